@@ -1,0 +1,11 @@
+"""Treadle's own exceptions. Mistakes that Python has a name for raise the built-in type."""
+
+__all__ = ["CompileError", "PluginError"]
+
+
+class CompileError(RuntimeError):
+    """A kernel or function cannot be compiled. The message shows the file, line and source text."""
+
+
+class PluginError(RuntimeError):
+    """A plugin was asked for, but it is broken or its framework is missing."""
