@@ -52,6 +52,83 @@ typedef struct tr_variant {
     double atomic_cost; /* estimated extra nanoseconds per thread when not alone */
 } tr_variant;
 
+/* ---- The runtime. Every function may be called from any thread. ---- */
+
+typedef enum tr_status { TR_OK = 0, TR_OUT_OF_MEMORY = 1, TR_FAULTED = 2, TR_INTERRUPTED = 3 } tr_status;
+
+/* ---- Memory ---- */
+
+enum { TR_ALIGNMENT = 64 };
+
+typedef struct tr_memory_usage {
+    uint64_t current_bytes;
+    uint64_t peak_bytes;
+    uint64_t current_blocks;
+    uint64_t total_blocks; /* ever allocated */
+} tr_memory_usage;
+
+/* Returns a block aligned to TR_ALIGNMENT, also for 0 bytes, or NULL when memory has run out. */
+void* tr_allocate(size_t bytes, int32_t zeroed);
+/* Accepts NULL. */
+void tr_free(void* block);
+tr_memory_usage tr_get_memory_usage(void);
+
+/* Copies between arrays of the target's shape, as if the source were read in full first. Only `data`, `shape` and
+ * `strides` are used. Overlap may need a temporary, hence TR_OUT_OF_MEMORY. */
+tr_status tr_copy(const tr_array* target, const tr_array* source, int32_t rank, size_t element_size);
+/* Sets every element. `element` must not lie inside the target. */
+void tr_fill(const tr_array* target, int32_t rank, const void* element, size_t element_size);
+
+/* ---- Launches ---- */
+
+/* What earlier launches of a variant measured. It starts as zeros, and concurrent launches may share it. */
+typedef struct tr_history {
+    /* All are nanoseconds per thread of the grid. */
+    double work;         /* summed over workers; a recent maximum */
+    double alone_delay;  /* elapsed, without help */
+    double shared_delay; /* elapsed, on the pool */
+} tr_history;
+
+/* Everything that a launch needs. It borrows what it points to, and can be run any number of times. */
+typedef struct tr_launch {
+    tr_grid grid;
+    const void* arguments;
+    const tr_variant* variant; /* must admit the grid and the arguments */
+    tr_history* history;       /* may be NULL */
+} tr_launch;
+
+/* What a kernel passed to `tr_worker.report`. */
+typedef struct tr_report {
+    uint64_t site;
+    int64_t thread;
+    const uint64_t* values;
+    int32_t count;
+} tr_report;
+
+/* The caller's side of a running launch. Calls come on the thread that called `tr_run`. Any slot may be NULL. */
+typedef struct tr_observer {
+    /* Called about every 20 ms. Non-zero stops the launch. */
+    int32_t (*interrupted)(struct tr_observer* self);
+    /* A batch of print reports, stably sorted by thread. Non-zero stops the launch. */
+    int32_t (*print)(struct tr_observer* self, const tr_report* reports, size_t count);
+    /* The fault of the lowest thread, after every worker has stopped. */
+    void (*fault)(struct tr_observer* self, const tr_report* report);
+} tr_observer;
+
+/* Runs a launch to its end, on the pool if that is worthwhile. The grid has fewer than 2^62 threads. `observer` may be
+ * NULL. In a child that an observer forked, the launch ends with TR_INTERRUPTED, because its workers are gone. */
+tr_status tr_run(const tr_launch* launch, tr_observer* observer);
+
+/* Non-zero if the launch is sure to end within microseconds. */
+int32_t tr_is_brief(const tr_launch* launch);
+
+/* Cores that the process may use, by its affinity mask and its cgroup quota. */
+int32_t tr_core_count(void);
+/* Most threads that a launch may use, the caller's included. 0 lifts the limit. */
+void tr_set_thread_limit(int32_t limit);
+/* Threads that a large launch uses. */
+int32_t tr_thread_count(void);
+
 #ifdef __cplusplus
 }
 #endif
