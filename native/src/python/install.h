@@ -5,6 +5,9 @@
 
 namespace treadle {
 
-// Each returns 0, or -1 with an exception set.
+// Each returns false with an exception set on failure.
+bool install_arrays(PyObject* module);
+bool install_plan(PyObject* module);
+bool install_launch(PyObject* module);
 
 }  // namespace treadle

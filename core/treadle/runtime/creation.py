@@ -1,0 +1,203 @@
+"""Functions that make arrays, and the annotations of a fixed rank."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from treadle.runtime import host_values, layout
+from treadle.runtime.array import array, copy
+from treadle.runtime.device import DeviceLike, get_device
+from treadle.types.arrays import ArrayType
+
+ShapeLike = int | Iterable[int] | None
+
+
+class _FixedRank:
+    _ndim: ClassVar[int]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return array(*args, **kwargs, ndim=cls._ndim)  # type: ignore[misc]
+
+    def __class_getitem__(cls, dtype: Any) -> ArrayType:
+        return array.__class_getitem__((dtype, cls._ndim))
+
+
+class array1d(_FixedRank):
+    """`array` with `ndim=1`. Annotate with `array1d[T]` or `array1d(dtype=T)`."""
+
+    _ndim = 1
+
+
+class array2d(_FixedRank):
+    """`array` with `ndim=2`. Annotate with `array2d[T]` or `array2d(dtype=T)`."""
+
+    _ndim = 2
+
+
+class array3d(_FixedRank):
+    """`array` with `ndim=3`. Annotate with `array3d[T]` or `array3d(dtype=T)`."""
+
+    _ndim = 3
+
+
+class array4d(_FixedRank):
+    """`array` with `ndim=4`. Annotate with `array4d[T]` or `array4d(dtype=T)`."""
+
+    _ndim = 4
+
+
+def empty(
+    shape: ShapeLike = None,
+    dtype: Any = float,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pinned: bool = False,
+    retain_grad: bool = False,
+    **kwargs: Any,
+) -> array:
+    """Return an uninitialised array. Other keywords, such as `strides`, go to `array`."""
+    shape = 0 if shape is None else shape
+    return array(
+        None, dtype, shape, device=device, pinned=pinned, requires_grad=requires_grad, retain_grad=retain_grad, **kwargs
+    )
+
+
+def zeros(
+    shape: ShapeLike = None,
+    dtype: Any = float,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pinned: bool = False,
+    retain_grad: bool = False,
+    **kwargs: Any,
+) -> array:
+    """Return an array of zeros."""
+    if kwargs or shape is None:
+        return full(shape, 0, dtype, device, requires_grad, pinned, retain_grad, **kwargs)
+    get_device(device)
+    # The allocator can hand out pages that are already zero, without touching them.
+    result = array._new(host_values.element_type(dtype), layout.as_shape(shape), zeroed=True)
+    return result._with_gradient(requires_grad, retain_grad)
+
+
+def ones(
+    shape: ShapeLike = None,
+    dtype: Any = float,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pinned: bool = False,
+    retain_grad: bool = False,
+    **kwargs: Any,
+) -> array:
+    """Return an array in which every scalar is one."""
+    return full(shape, 1, dtype, device, requires_grad, pinned, retain_grad, **kwargs)
+
+
+def full(
+    shape: ShapeLike = None,
+    value: Any = 0,
+    dtype: Any = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pinned: bool = False,
+    retain_grad: bool = False,
+    **kwargs: Any,
+) -> array:
+    """Return an array whose every element is `value`, by default with the dtype that `value` has in a kernel."""
+    dtype = host_values.fill_type(value) if dtype is None else dtype
+    result = empty(shape, dtype, device, requires_grad, pinned, retain_grad, **kwargs)
+    result.fill_(value)
+    return result
+
+
+def _like(
+    src: array, device: DeviceLike, requires_grad: bool | None, pinned: bool | None, retain_grad: bool
+) -> dict[str, Any]:
+    if not isinstance(src, array):
+        raise TypeError(f"expected a Treadle array, not {type(src).__name__}; `from_dlpack` makes one from a tensor")
+    return {
+        "shape": src.shape,
+        "dtype": src.dtype,
+        "device": src.device if device is None else device,
+        "requires_grad": src.requires_grad if requires_grad is None else requires_grad,
+        "pinned": src.pinned if pinned is None else pinned,
+        "retain_grad": retain_grad,
+    }
+
+
+def empty_like(
+    src: array,
+    device: DeviceLike = None,
+    requires_grad: bool | None = None,
+    pinned: bool | None = None,
+    retain_grad: bool = False,
+) -> array:
+    """Return an uninitialised array with the shape, dtype and other settings of `src`."""
+    return empty(**_like(src, device, requires_grad, pinned, retain_grad))
+
+
+def zeros_like(
+    src: array,
+    device: DeviceLike = None,
+    requires_grad: bool | None = None,
+    pinned: bool | None = None,
+    retain_grad: bool = False,
+) -> array:
+    """Return zeros with the shape, dtype and other settings of `src`."""
+    return zeros(**_like(src, device, requires_grad, pinned, retain_grad))
+
+
+def ones_like(
+    src: array,
+    device: DeviceLike = None,
+    requires_grad: bool | None = None,
+    pinned: bool | None = None,
+    retain_grad: bool = False,
+) -> array:
+    """Return ones with the shape, dtype and other settings of `src`."""
+    return ones(**_like(src, device, requires_grad, pinned, retain_grad))
+
+
+def full_like(
+    src: array,
+    value: Any,
+    device: DeviceLike = None,
+    requires_grad: bool | None = None,
+    pinned: bool | None = None,
+    retain_grad: bool = False,
+) -> array:
+    """Return an array filled with `value`, with the shape, dtype and other settings of `src`."""
+    return full(value=value, **_like(src, device, requires_grad, pinned, retain_grad))
+
+
+def clone(
+    src: array,
+    device: DeviceLike = None,
+    requires_grad: bool | None = None,
+    pinned: bool | None = None,
+    retain_grad: bool = False,
+) -> array:
+    """Return a contiguous, writable copy of `src`. Its gradient, if it has one, starts at zero."""
+    result = empty_like(src, device, requires_grad, pinned, retain_grad)
+    copy(result, src)
+    return result
+
+
+def from_numpy(
+    arr: np.ndarray,
+    dtype: Any = None,
+    shape: ShapeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    retain_grad: bool = False,
+) -> array:
+    """Return a copy of a NumPy array; `from_dlpack` shares instead.
+
+    Without `dtype`, the rows of a 2-D array become vectors, and the last two axes of a 3-D array matrices.
+    """
+    if not isinstance(arr, np.ndarray):
+        raise TypeError(f"from_numpy takes a NumPy array, not {type(arr).__name__}")
+    if dtype is None:
+        dtype = host_values.block_type(arr.shape[1:], host_values.dtype_from_numpy(arr.dtype.newbyteorder("=")))
+    return array(arr, dtype, shape, device=device, requires_grad=requires_grad, retain_grad=retain_grad)

@@ -1,0 +1,147 @@
+"""Python and NumPy values as the contents of arrays. Rounding is allowed; a value that does not fit is an error."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from treadle.runtime.layout import Shape
+from treadle.types import scalars
+from treadle.types.composites import MAX_COMPONENTS, matrix, vector
+from treadle.types.describe import as_type, is_composite, is_generic, type_name, type_of
+from treadle.types.packing import held_arrays, pack
+from treadle.types.structs import Struct, is_struct_type
+
+
+def dtype_from_numpy(numpy_dtype: Any) -> Any:
+    """Return the scalar dtype that matches a NumPy dtype."""
+    if (numpy_dtype := np.dtype(numpy_dtype)) not in scalars.OF_NUMPY:
+        raise TypeError(f"NumPy's {numpy_dtype} has no Treadle dtype")
+    return scalars.OF_NUMPY[numpy_dtype]
+
+
+def dtype_to_numpy(warp_dtype: Any) -> Any:
+    """Return the NumPy scalar type that matches a scalar dtype."""
+    if (dtype := as_type(warp_dtype)) not in scalars.SCALARS:
+        raise TypeError(f"{type_name(dtype)} is not a scalar dtype, so NumPy has no match for it")
+    return dtype._numpy_.type
+
+
+def element_type(annotation: Any) -> Any:
+    dtype = as_type(annotation)
+    if not isinstance(dtype, type) or is_generic(dtype):
+        raise TypeError(f"an array needs a concrete scalar, vector, matrix or struct dtype, not {type_name(dtype)}")
+    return dtype
+
+
+def block_type(shape: Shape, scalar: Any) -> Any:
+    """The vector or matrix type of this shape, or `scalar` if there is none."""
+    if len(shape) not in (1, 2) or not 0 < math.prod(shape) <= MAX_COMPONENTS:
+        return scalar
+    return vector(shape[0], scalar) if len(shape) == 1 else matrix((shape[0], shape[1]), scalar)
+
+
+def fill_type(value: Any) -> Any:
+    """The dtype of an array whose every element is `value`."""
+    if not isinstance(value, list | tuple | np.ndarray):
+        return type_of(value)
+    block = np.asarray(value)
+    return block_type(block.shape, dtype_from_numpy(block.dtype))
+
+
+def element_bytes(dtype: Any, value: Any) -> bytes:
+    """One element's memory. A number fills a whole vector or matrix, and 0 clears a struct."""
+    number = scalars.as_number(value)
+    if number is not None and is_composite(dtype):
+        return pack(dtype._scalar_, number, "the fill value") * dtype._length_
+    if number == 0 and is_struct_type(dtype):
+        return bytes(dtype._size_)
+    if is_composite(dtype) and isinstance(value, list | tuple | np.ndarray) and np.shape(value) == (dtype._length_,):
+        return b"".join(pack(dtype._scalar_, component, "the fill value") for component in value)
+    return pack(dtype, value, "the fill value")
+
+
+def arrays_in(instances: Any) -> list[Any]:
+    """The arrays that the struct instances among `instances` point to."""
+    return [held for instance in instances if isinstance(instance, Struct) for _, _, held in held_arrays(instance)]
+
+
+def folded_shape(shape: Shape, dtype: Any) -> Shape:
+    """The shape in elements of a block of scalars. Its last axis may hold several whole vectors or matrices."""
+    inner = dtype._shape_
+    if not inner:
+        return shape
+    if shape[-len(inner) :] == inner:
+        return shape[: -len(inner)] or (1,)
+    if not shape or shape[-1] % dtype._length_:
+        raise ValueError(f"data of shape {shape} does not divide into {type_name(dtype)}, which has shape {inner}")
+    count = shape[-1] // dtype._length_
+    return (shape[:-1] or (1,)) if count == 1 else (*shape[:-1], count)
+
+
+def convert(data: Any, dtype: Any) -> tuple[np.ndarray, Any, list[Any]]:
+    """`data` in the NumPy form of `dtype` (None infers it), that dtype, and the arrays that its structs point to."""
+    try:
+        values = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"the data is not a rectangular block of values: {error}") from None
+    if dtype is None and values.dtype == object and values.size and isinstance(values.flat[0], Struct):
+        dtype = type_of(values.flat[0])
+    if is_struct_type(dtype):
+        return _records(values, dtype), dtype, arrays_in(values.flat) if values.dtype == object else []
+    if dtype is None:
+        dtype = dtype_from_numpy(values.dtype.newbyteorder("="))
+    elif values.dtype.kind == "f" and dtype._numpy_.kind in "iu" and isinstance(data, list | tuple):
+        values = np.array(data, object)  # NumPy turns a mix of large integers into floats, which loses bits
+    return _cast(values, dtype._scalar_), dtype, []
+
+
+def _records(values: np.ndarray, dtype: Any) -> np.ndarray:
+    if values.dtype == dtype._numpy_:
+        return values
+    if values.dtype == object or values.size == 0:
+        packed = b"".join(pack(dtype, value, "each element") for value in values.flat)
+        return np.frombuffer(packed, dtype._numpy_).reshape(values.shape)
+    raise TypeError(
+        f"an array of {type_name(dtype)} needs its instances or records of {dtype._numpy_}, not {values.dtype}"
+    )
+
+
+def _cast(values: np.ndarray, scalar: Any) -> np.ndarray:
+    target = scalar._numpy_
+    if values.dtype == target:
+        return values
+    if scalar is scalars.handle and values.dtype == np.int64:  # how the frameworks carry handles
+        return values.view(target)
+    if values.dtype == scalars.bfloat16._numpy_:
+        values = values.astype(np.float32)
+    elif values.dtype == object:
+        values = _numbers(values, scalar)
+    elif values.dtype.kind not in "biuf":
+        raise TypeError(f"{values.dtype} data cannot be converted to {type_name(scalar)}")
+
+    if scalar in scalars.FLOATS:
+        return _rounded(values, scalar)
+    if target.kind in "iu" and values.size:
+        limits = np.iinfo(target)
+        for extreme in np.array([values.min(), values.max()], values.dtype).tolist():
+            if not limits.min - 1 < extreme < limits.max + 1:  # a fraction is truncated, as in a cast
+                raise OverflowError(f"the data holds {extreme}, which does not fit in {type_name(scalar)}")
+    return values.astype(target)
+
+
+def _numbers(values: np.ndarray, scalar: Any) -> np.ndarray:
+    numbers = [scalars.as_number(value) for value in values.flat]
+    if None in numbers:
+        culprit = values.flat[numbers.index(None)]
+        raise TypeError(f"the data holds a {type(culprit).__name__}, which cannot be converted to {type_name(scalar)}")
+    return np.array(numbers, np.float64 if scalar in scalars.FLOATS else object).reshape(values.shape)
+
+
+def _rounded(values: np.ndarray, scalar: Any) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        rounded = values.astype(scalar._numpy_)
+        infinite = np.isinf(rounded)
+    if infinite.any() and (overflowed := values[infinite & np.isfinite(values)]).size:
+        raise OverflowError(f"the data holds {overflowed[0]}, which does not fit in {type_name(scalar)}")
+    return rounded

@@ -1,0 +1,138 @@
+"""Other libraries' tensors as arrays. The protocols are native; this is what they ask of Python."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle._native import core
+from treadle.runtime import host_values
+from treadle.runtime.array import ArrayDescriptor, array
+from treadle.runtime.device import CPU
+from treadle.types import scalars
+from treadle.types.arrays import MAX_RANK, ArrayType
+from treadle.types.composites import composite
+from treadle.types.describe import accepts, is_composite, is_generic, type_name
+from treadle.types.structs import is_struct_type
+
+
+class TensorRules(NamedTuple):
+    """What a plugin adds to the protocols for one tensor type. `interop.Converter` explains the fields."""
+
+    read_only: bool = False
+    prepare: Callable[[Any], Any] | None = None
+    retain: Callable[[Any], Any] | None = None
+    on_write: Callable[[Any], Any] | None = None
+
+
+# Each is asked once about a type, on first meeting one of its instances.
+rule_finders: list[Callable[[type], TensorRules | None]] = []
+
+
+def from_dlpack(source: Any, dtype: Any = None) -> array:
+    """Return an array that shares the memory of a tensor, a buffer or a DLPack capsule, and keeps it alive.
+
+    `dtype` folds trailing axes into vectors or matrices, or views integers with the other signedness or as handles.
+    """
+    return core.import_tensor(source, dtype)
+
+
+def to_dlpack(wp_array: array) -> Any:
+    """Return a legacy DLPack capsule that shares the array's memory. It can be imported once.
+
+    Such a capsule cannot say that memory is read-only, so prefer handing the array itself to a `from_dlpack`.
+    """
+    return core.export_dlpack(wp_array, False, False)
+
+
+def as_array(value: Any, wanted: ArrayType, written: bool, what: str) -> array:
+    """`value` as an array of a possibly generic type, for the length of one launch. Errors begin with `what`."""
+    try:
+        dtype = _inferred_dtype(value, wanted) if is_generic(wanted.dtype) else wanted.dtype
+        result: array = core.as_array(value, dtype, -1 if wanted.ndim is Any else wanted.ndim, written)
+    except (TypeError, ValueError, BufferError) as error:
+        kind = next(kind for kind in (TypeError, ValueError, BufferError) if isinstance(error, kind))
+        raise kind(f"{what}: {error}") from None
+    if not accepts(wanted, result.__treadle_type__):
+        raise TypeError(f"{what} must be {wanted}, not {result.__treadle_type__}")
+    return result
+
+
+def _inferred_dtype(value: Any, wanted: ArrayType) -> Any:
+    """The vector or matrix type that a foreign tensor's trailing axes make. None stands for the value's own dtype."""
+    pattern = wanted.dtype
+    if isinstance(value, array | ArrayDescriptor) or not is_composite(pattern):
+        return None
+    tensor = core.as_array(value, None, -1, False)
+    shape = tensor.shape[-len(pattern._shape_) :]
+    if len(shape) < len(pattern._shape_) or any(
+        size not in (Any, n) for size, n in zip(pattern._shape_, shape, strict=True)
+    ):
+        raise TypeError(f"data of shape {tensor.shape} cannot be viewed as {type_name(pattern)}")
+    return composite(pattern._kind_, shape, tensor.dtype)
+
+
+# ---- Services to the native half ----
+
+_INT, _UINT, _FLOAT, _BFLOAT, _COMPLEX, _BOOL = 0, 1, 2, 4, 5, 6
+_CODE_OF_KIND = {"i": _INT, "u": _UINT, "f": _FLOAT, "b": _BOOL}
+_DLPACK_TYPES = {
+    scalar: (_BFLOAT if scalar is scalars.bfloat16 else _CODE_OF_KIND[scalar._numpy_.kind], 8 * scalar._size_)
+    for scalar in scalars.SCALARS
+    if scalar is not scalars.handle
+}
+_SCALARS = {dlpack_type: scalar for scalar, dlpack_type in _DLPACK_TYPES.items()}
+
+
+def _describe_dtype(annotation: Any) -> tuple[Any, ...]:
+    dtype = host_values.element_type(annotation)
+    is_handle = dtype._scalar_ is scalars.handle
+    # Handles travel as int64, since Paddle and torch can do little with uint64.
+    stored = _DLPACK_TYPES.get(scalars.int64 if is_handle else dtype._scalar_, (0, 0))
+    shape = dtype._shape_
+    return dtype, type_name(dtype), dtype._size_, dtype._alignment_, stored, len(shape), (*shape, 0, 0)[:2], is_handle
+
+
+def _dtype_of_scalar(code: int, bits: int) -> Any:
+    if (code, bits) not in _SCALARS:
+        name = f"complex{bits}" if code == _COMPLEX else f"{bits}-bit values of DLPack type code {code}"
+        raise TypeError(f"Treadle has no dtype for {name}")
+    return _SCALARS[code, bits]
+
+
+def _describe_tensor_type(tensor_type: type) -> TensorRules:
+    if tensor_type is not np.ndarray:  # so that NumPy alone never pays for finding plugins
+        for find in rule_finders:
+            if rules := find(tensor_type):
+                return rules
+    return TensorRules()
+
+
+def _import_interface(source: Any, dtype: Any) -> array:
+    if not hasattr(source, "__array_interface__"):
+        raise TypeError(f"expected an array or a tensor, not {type(source).__name__}")
+    values = np.asarray(source)
+    if is_struct_type(dtype):
+        if values.dtype != dtype._numpy_:
+            raise TypeError(f"{values.dtype} data cannot be viewed as {type_name(dtype)}, which is {dtype._numpy_}")
+    elif not values.dtype.isnative:
+        raise TypeError(f"{values.dtype} data has the wrong byte order to be shared; `array(data)` makes a copy")
+    elif values.dtype.names:
+        raise TypeError("structured data can be shared only as a struct dtype with the same layout")
+    else:
+        scalar = host_values.dtype_from_numpy(values.dtype)
+        # An array cannot hold more axes than this, so they are folded before it is made.
+        if values.ndim > MAX_RANK and is_composite(dtype) and dtype._scalar_ is scalar:
+            bits = core.import_tensor(values.view(f"u{values.itemsize}"), _unsigned_twin(dtype))
+            return bits.view(dtype)
+        dtype = scalar
+    return array._alias(dtype, values.shape, values.strides, values.ctypes.data, values, values.flags.writeable)
+
+
+def _unsigned_twin(dtype: Any) -> Any:
+    return host_values.block_type(dtype._shape_, _SCALARS[_UINT, 8 * dtype._scalar_._size_])
+
+
+core.configure_arrays(
+    array, ArrayDescriptor, CPU, _describe_dtype, _dtype_of_scalar, _describe_tensor_type, _import_interface
+)

@@ -1,0 +1,342 @@
+// The native base class of `treadle.array`. The Python half validates shapes and strides before it calls in.
+#include "python/array.h"
+
+#include <algorithm>
+
+namespace treadle {
+
+ArrayServices array_services;
+PyTypeObject* array_base_class;
+
+Owned<Array> new_array(PyTypeObject* type) {
+    Owned<Array> array(array_of(PyType_GenericAlloc(type, 0)));
+    if (array) array->descriptor.present = 1;
+    return array;
+}
+
+void set_base(Array* view, Array* base) {
+    // A plain view adds nothing to its base, and skipping it keeps chains of views short.
+    const bool is_plain = base->base && !base->source && !base->legacy_tensor && !base->versioned_tensor;
+    view->base = is_plain ? base->base : base;
+    Py_INCREF(object_of(view->base));
+}
+
+PyObject* tuple_of(const int64_t* values, int count) {
+    Owned<> tuple(PyTuple_New(count));
+    for (int i = 0; tuple && i < count; ++i) {
+        PyObject* item = PyLong_FromLongLong(values[i]);
+        if (!item || PyTuple_SetItem(tuple.get(), i, item) != 0) return nullptr;
+    }
+    return tuple.release();
+}
+
+namespace {
+
+// Below this, giving up the GIL costs more than the transfer.
+constexpr int64_t long_transfer_bytes = 64 << 10;
+
+Array* root_of(Array* array) {
+    while (array->base) array = array->base;
+    return array;
+}
+
+int64_t size_of(const Array* array) {
+    int64_t size = 1;
+    for (int axis = 0; axis < array->rank; ++axis) size *= array->descriptor.shape[axis];
+    return size;
+}
+
+template <class Transfer>
+void run_transfer(const Array* target, Transfer transfer) {
+    PyThreadState* state = size_of(target) * target->element->size >= long_transfer_bytes ? PyEval_SaveThread() : nullptr;
+    transfer();
+    if (state) PyEval_RestoreThread(state);
+}
+
+bool check_writable(const Array* array) {
+    if (!array->descriptor.writable) PyErr_SetString(PyExc_ValueError, "the array is read-only; write to a `clone` of it");
+    return array->descriptor.writable;
+}
+
+// ---- Making and destroying ----
+
+Owned<Array> new_array_with_layout(PyObject* type, PyObject* dtype, PyObject* shape, PyObject* strides) {
+    const ElementType* element = element_type(dtype);
+    if (!element) return nullptr;
+    const Py_ssize_t rank = PyTuple_Size(shape);
+    if (rank > max_rank) {
+        PyErr_Format(PyExc_ValueError, "an array has at most %d dimensions, not %zd", max_rank, rank);
+        return nullptr;
+    }
+    Owned<Array> array = new_array(reinterpret_cast<PyTypeObject*>(type));
+    if (!array) return nullptr;
+    array->element = element;
+    array->rank = static_cast<int>(rank);
+    for (int axis = 0; axis < rank; ++axis) {
+        PyObject* stride = PyTuple_GetItem(strides, axis);
+        if (!stride) return nullptr;
+        array->descriptor.shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape, axis));
+        array->descriptor.strides[axis] = PyLong_AsLongLong(stride);
+        if (PyErr_Occurred()) return nullptr;
+    }
+    return array;
+}
+
+PyObject* allocate(PyObject* type, PyObject* arguments) {
+    PyObject *dtype, *shape, *strides;
+    Py_ssize_t bytes, offset;
+    int zeroed;
+    if (!PyArg_ParseTuple(arguments, "OO!O!nnp", &dtype, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &bytes, &offset,
+                          &zeroed)) {
+        return nullptr;
+    }
+    release_deleted_exports();
+    Owned<Array> array = new_array_with_layout(type, dtype, shape, strides);
+    if (!array) return nullptr;
+    array->block = tr_allocate(bytes, zeroed);
+    if (!array->block) return PyErr_Format(PyExc_MemoryError, "cannot allocate %zd bytes for an array of shape %R", bytes, shape);
+    array->descriptor.data = static_cast<char*>(array->block) + offset;
+    array->descriptor.writable = 1;
+    return check_alignment(array.get()) ? object_of(array.release()) : nullptr;
+}
+
+PyObject* alias(PyObject* type, PyObject* arguments) {
+    PyObject *dtype, *shape, *strides, *owner;
+    unsigned long long address;
+    int writable;
+    if (!PyArg_ParseTuple(arguments, "OO!O!KOp", &dtype, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &address, &owner,
+                          &writable)) {
+        return nullptr;
+    }
+    Owned<Array> array = new_array_with_layout(type, dtype, shape, strides);
+    if (!array) return nullptr;
+    array->descriptor.data = reinterpret_cast<void*>(address);
+    array->descriptor.writable = writable;
+    if (is_array(owner)) {
+        set_base(array.get(), array_of(owner));
+    } else {
+        array->owner = Py_NewRef(owner);
+    }
+    return check_alignment(array.get()) ? object_of(array.release()) : nullptr;
+}
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+    const Array* array = array_of(self);
+    Py_VISIT(Py_TYPE(self));
+    Py_VISIT(array->grad);
+    Py_VISIT(array->base);
+    Py_VISIT(array->owner);
+    Py_VISIT(array->source);
+    return 0;
+}
+
+// Owners are left alone, so that the memory is valid to the end. A cycle through one has another link to cut.
+int clear(PyObject* self) {
+    array_of(self)->descriptor.grad = nullptr;
+    Py_CLEAR(array_of(self)->grad);
+    return 0;
+}
+
+template <class Managed>
+void delete_tensor(Managed* tensor) {
+    if (!tensor || !tensor->deleter) return;
+    PyObject *type, *value, *traceback;  // the deleter may run Python code while an exception is on its way
+    PyErr_Fetch(&type, &value, &traceback);
+    tensor->deleter(tensor);
+    PyErr_Restore(type, value, traceback);
+}
+
+void deallocate(PyObject* self) {
+    Array* array = array_of(self);
+    PyObject_GC_UnTrack(self);
+    clear(self);
+    tr_free(array->block);
+    delete_tensor(array->legacy_tensor);
+    delete_tensor(array->versioned_tensor);
+    if (array->buffer.obj) PyBuffer_Release(&array->buffer);
+    Py_CLEAR(array->base);
+    Py_CLEAR(array->owner);
+    Py_CLEAR(array->source);
+    Py_CLEAR(array->watchers);
+    PyTypeObject* type = Py_TYPE(self);
+    PyObject_GC_Del(self);
+    Py_DECREF(reinterpret_cast<PyObject*>(type));
+}
+
+// ---- Writing ----
+
+PyObject* after_write(PyObject* self, PyObject* = nullptr) { return notify_written(self) ? Py_NewRef(Py_None) : nullptr; }
+
+PyObject* copy_from(PyObject* self, PyObject* argument) {
+    const Array *target = array_of(self), *source = array_of(argument);
+    if (!is_array(argument) || source->rank != target->rank || source->element->size != target->element->size ||
+        !std::equal(source->descriptor.shape, source->descriptor.shape + source->rank, target->descriptor.shape)) {
+        return PyErr_Format(PyExc_ValueError, "the source must be an array of the same shape and element size");
+    }
+    if (!check_writable(target)) return nullptr;
+    tr_status status;
+    run_transfer(target, [&] { status = tr_copy(&target->descriptor, &source->descriptor, target->rank, target->element->size); });
+    return status == TR_OK ? after_write(self) : PyErr_NoMemory();
+}
+
+PyObject* fill(PyObject* self, PyObject* element) {
+    const Array* target = array_of(self);
+    if (!PyBytes_Check(element) || PyBytes_Size(element) != target->element->size) {
+        return PyErr_Format(PyExc_ValueError, "expected the bytes of one %U", target->element->name);
+    }
+    if (!check_writable(target)) return nullptr;
+    const char* bytes = PyBytes_AsString(element);
+    run_transfer(target, [&] { tr_fill(&target->descriptor, target->rank, bytes, target->element->size); });
+    return after_write(self);
+}
+
+bool drop_dead_watchers(PyObject* watchers) {
+    Py_ssize_t kept = 0;
+    for (Py_ssize_t i = 0; i < PyList_Size(watchers); ++i) {
+        PyObject* reference = PyList_GetItem(watchers, i);
+        if (Owned<>(PyObject_CallNoArgs(reference)).get() != Py_None) PyList_SetItem(watchers, kept++, Py_NewRef(reference));
+    }
+    return PyList_SetSlice(watchers, kept, PyList_Size(watchers), nullptr) == 0;
+}
+
+PyObject* watch(PyObject* self, PyObject* tensor) {
+    Array* root = root_of(array_of(self));
+    const Owned<> reference(PyWeakref_NewRef(tensor, nullptr));
+    if (!reference || (!root->watchers && !(root->watchers = PyList_New(0)))) return nullptr;
+    const Py_ssize_t count = PyList_Size(root->watchers);
+    const bool has_doubled = count >= 8 && (count & (count - 1)) == 0;
+    if (has_doubled && !drop_dead_watchers(root->watchers)) return nullptr;
+    return PyList_Append(root->watchers, reference.get()) == 0 ? Py_NewRef(Py_None) : nullptr;
+}
+
+// ---- Attributes ----
+
+PyObject* descriptor_bytes(PyObject* self, PyObject*) {
+    return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(&array_of(self)->descriptor), sizeof(tr_array));
+}
+
+PyObject* get_dtype(PyObject* self, void*) { return Py_NewRef(array_of(self)->element->dtype); }
+PyObject* get_ndim(PyObject* self, void*) { return PyLong_FromLong(array_of(self)->rank); }
+PyObject* get_shape(PyObject* self, void*) { return tuple_of(descriptor_of(self).shape, array_of(self)->rank); }
+PyObject* get_strides(PyObject* self, void*) { return tuple_of(descriptor_of(self).strides, array_of(self)->rank); }
+PyObject* get_size(PyObject* self, void*) { return PyLong_FromLongLong(size_of(array_of(self))); }
+PyObject* get_address(PyObject* self, void*) { return PyLong_FromVoidPtr(descriptor_of(self).data); }
+PyObject* get_writable(PyObject* self, void*) { return PyBool_FromLong(descriptor_of(self).writable); }
+PyObject* get_device(PyObject*, void*) { return Py_NewRef(array_services.cpu); }
+PyObject* get_root(PyObject* self, void*) { return Py_NewRef(object_of(root_of(array_of(self)))); }
+
+PyObject* get_ptr(PyObject* self, void*) {
+    return size_of(array_of(self)) > 0 ? get_address(self, nullptr) : Py_NewRef(Py_None);
+}
+
+PyObject* get_is_contiguous(PyObject* self, void*) {
+    const Array* array = array_of(self);
+    if (size_of(array) == 0) Py_RETURN_TRUE;
+    int64_t expected = array->element->size;
+    for (int axis = array->rank - 1; axis >= 0; --axis) {
+        if (array->descriptor.shape[axis] > 1 && array->descriptor.strides[axis] != expected) Py_RETURN_FALSE;
+        expected *= array->descriptor.shape[axis];
+    }
+    Py_RETURN_TRUE;
+}
+
+PyObject* get_grad(PyObject* self, void*) {
+    return Py_NewRef(array_of(self)->grad ? object_of(array_of(self)->grad) : Py_None);
+}
+
+int set_grad(PyObject* self, PyObject* grad, void*) {
+    if (!grad || (grad != Py_None && !is_array(grad))) {
+        PyErr_SetString(PyExc_TypeError, "a gradient is an array or None");
+        return -1;
+    }
+    Array* array = array_of(self);
+    const Owned<Array> previous(array->grad);
+    array->grad = grad == Py_None ? nullptr : array_of(Py_NewRef(grad));
+    array->descriptor.grad = array->grad ? array->grad->descriptor.data : nullptr;
+    return 0;
+}
+
+// ---- The module's members ----
+
+PyObject* configure_arrays(PyObject*, PyObject* arguments) {
+    ArrayServices& services = array_services;
+    if (!PyArg_ParseTuple(arguments, "O!O!OOOOO", &PyType_Type, &services.array_class, &PyType_Type,
+                          &services.descriptor_class, &services.cpu, &services.describe_dtype, &services.dtype_of_scalar,
+                          &services.describe_tensor_type, &services.import_interface)) {
+        return nullptr;
+    }
+    Py_INCREF(arguments);  // the services are borrowed from it for good
+    Py_RETURN_NONE;
+}
+
+PyObject* as_array_from_python(PyObject*, PyObject* arguments) {
+    PyObject *value, *dtype;
+    int ndim, written;
+    if (!PyArg_ParseTuple(arguments, "OOip", &value, &dtype, &ndim, &written)) return nullptr;
+    const ElementType* element = nullptr;
+    if (dtype != Py_None && !(element = element_type(dtype))) return nullptr;
+    return as_array(value, element, ndim, written);
+}
+
+template <class Function>
+PyCFunction fastcall(Function function) {
+    return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
+PyMethodDef functions[] = {
+    {"configure_arrays", configure_arrays, METH_VARARGS, nullptr},
+    {"as_array", as_array_from_python, METH_VARARGS, nullptr},
+    {"import_tensor", fastcall(import_tensor), METH_FASTCALL, nullptr},
+    {"export_dlpack", fastcall(export_dlpack), METH_FASTCALL, nullptr},
+    {},
+};
+
+PyMethodDef methods[] = {
+    {"_allocate", allocate, METH_VARARGS | METH_CLASS, nullptr},
+    {"_alias", alias, METH_VARARGS | METH_CLASS, nullptr},
+    {"_copy_from", copy_from, METH_O, nullptr},
+    {"_fill", fill, METH_O, nullptr},
+    {"_watch", watch, METH_O, nullptr},
+    {"_notify_written", after_write, METH_NOARGS, nullptr},
+    {"__treadle_descriptor__", descriptor_bytes, METH_NOARGS, nullptr},
+    {},
+};
+
+PyGetSetDef attributes[] = {
+    {"dtype", get_dtype, nullptr, "The type of the elements.", nullptr},
+    {"ndim", get_ndim, nullptr, "The number of dimensions, not counting those of a vector or matrix dtype.", nullptr},
+    {"shape", get_shape, nullptr, "The number of elements along each axis.", nullptr},
+    {"strides", get_strides, nullptr, "The step in bytes along each axis.", nullptr},
+    {"size", get_size, nullptr, "The number of elements.", nullptr},
+    {"ptr", get_ptr, nullptr, "The address of the first element, or None if there are no elements.", nullptr},
+    {"device", get_device, nullptr, "The device that holds the memory.", nullptr},
+    {"writable", get_writable, nullptr, "False if Treadle refuses to write to the memory.", nullptr},
+    {"is_contiguous", get_is_contiguous, nullptr, "Whether the elements are in row-major order without gaps.", nullptr},
+    {"_address", get_address, nullptr, nullptr, nullptr},
+    {"_root", get_root, nullptr, nullptr, nullptr},
+    {"_grad", get_grad, set_grad, nullptr, nullptr},
+    {},
+};
+
+PyType_Slot slots[] = {
+    {Py_tp_dealloc, reinterpret_cast<void*>(deallocate)},
+    {Py_tp_traverse, reinterpret_cast<void*>(traverse)},
+    {Py_tp_clear, reinterpret_cast<void*>(clear)},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, attributes},
+    {},
+};
+
+PyType_Spec specification{
+    "treadle._native._core.ArrayBase", sizeof(Array), 0,
+    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+
+}  // namespace
+
+bool install_arrays(PyObject* module) {
+    array_base_class = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&specification));
+    if (!array_base_class || PyModule_AddType(module, array_base_class) < 0) return false;
+    return PyModule_AddFunctions(module, functions) == 0;
+}
+
+}  // namespace treadle

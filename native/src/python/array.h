@@ -1,0 +1,120 @@
+// The native half of `treadle.array`, shared by the files that make, import and export arrays. All needs the GIL.
+#pragma once
+
+#include <Python.h>
+
+#include <memory>
+
+#include "python/dlpack.h"
+#include "python/tensor.h"
+
+namespace treadle {
+
+constexpr int max_rank = 4;
+constexpr int max_element_rank = 2;
+constexpr int max_scalar_rank = max_rank + max_element_rank;
+
+struct ElementType {
+    PyObject* dtype;
+    PyObject* name;
+    int64_t size;
+    int64_t alignment;
+    dlpack::DataType scalar;  // zero bits for a struct; int64 for a handle
+    int rank;
+    int64_t shape[max_element_rank];
+    bool is_handle;
+
+    bool is_struct() const { return scalar.bits == 0; }
+};
+
+// Layout and ownership never change once an array is made, which is why a kernel can use it without the GIL.
+struct Array {
+    PyObject ob_base;
+    tr_array descriptor;
+    const ElementType* element;
+    int rank;
+    Array* grad;
+
+    // Any of these may keep the memory alive.
+    Array* base;
+    PyObject* owner;
+    void* block;
+    dlpack::ManagedTensor* legacy_tensor;
+    dlpack::ManagedTensorVersioned* versioned_tensor;
+    Py_buffer buffer;
+
+    // A write calls `on_write(source)` here and in each base, then tells the exported tensors of the last base.
+    PyObject* source;
+    PyObject* on_write;
+    PyObject* watchers;  // a list of weak references, or null
+};
+
+// Memory as scalars, the way that other libraries see it.
+struct ScalarLayout {
+    char* data;
+    dlpack::DataType scalar;
+    int rank;
+    int64_t shape[max_scalar_rank];
+    int64_t strides[max_scalar_rank];  // in bytes
+    bool writable;
+
+    bool is_empty() const;
+    // True if the axes from `first` on are row-major without gaps.
+    bool is_dense_from(int first) const;
+    void set_dense_strides();
+};
+
+// What the Python half provides, through `configure_arrays`.
+struct ArrayServices {
+    PyTypeObject* array_class;
+    PyTypeObject* descriptor_class;  // its instances have an `array`
+    PyObject* cpu;
+    PyObject* describe_dtype;        // dtype -> the fields of an ElementType
+    PyObject* dtype_of_scalar;       // (DLPack code, bits) -> dtype
+    PyObject* describe_tensor_type;  // type -> (read_only, prepare, retain, on_write)
+    PyObject* import_interface;      // (object with __array_interface__, dtype or None) -> array
+};
+
+extern ArrayServices array_services;
+extern PyTypeObject* array_base_class;
+
+struct Decref {
+    template <class T>
+    void operator()(T* object) const {
+        Py_DECREF(reinterpret_cast<PyObject*>(object));
+    }
+};
+
+template <class T = PyObject>
+using Owned = std::unique_ptr<T, Decref>;
+
+inline PyObject* object_of(Array* array) { return &array->ob_base; }
+inline Array* array_of(PyObject* object) { return reinterpret_cast<Array*>(object); }
+
+inline bool is_array(PyObject* object) {
+    return Py_TYPE(object) == array_services.array_class || PyObject_TypeCheck(object, array_base_class);
+}
+
+// array.cpp
+Owned<Array> new_array(PyTypeObject* type = array_services.array_class);
+void set_base(Array* view, Array* base);
+PyObject* tuple_of(const int64_t* values, int count);
+
+// array_layout.cpp. Each fails with an exception set.
+bool unfold(const Array* array, ScalarLayout* layout);
+// Gives `array` this memory as elements of `element`, or as the scalars that it holds if that is null.
+bool fold(const ScalarLayout& layout, const ElementType* element, Array* array);
+bool check_alignment(const Array* array);
+
+// dlpack_export.cpp
+PyObject* export_dlpack(PyObject* module, PyObject* const* arguments, Py_ssize_t count);
+// The array behind a tensor that we exported, and null for any other.
+Array* exporter_of(const dlpack::ManagedTensor* tensor);
+Array* exporter_of(const dlpack::ManagedTensorVersioned* tensor);
+// Lets go of the arrays whose exports were deleted. This can run any Python code.
+void release_deleted_exports();
+
+// tensor.cpp
+PyObject* import_tensor(PyObject* module, PyObject* const* arguments, Py_ssize_t count);
+
+}  // namespace treadle
