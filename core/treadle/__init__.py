@@ -34,8 +34,11 @@ from treadle.runtime.device import synchronize as synchronize
 from treadle.runtime.device import synchronize_device as synchronize_device
 from treadle.runtime.host_values import dtype_from_numpy as dtype_from_numpy
 from treadle.runtime.host_values import dtype_to_numpy as dtype_to_numpy
+from treadle.runtime.startup import init as init
 from treadle.runtime.tensors import from_dlpack as from_dlpack
 from treadle.runtime.tensors import to_dlpack as to_dlpack
+from treadle.runtime.timer import ScopedTimer as ScopedTimer
+from treadle.runtime.usage import get_memory_usage as get_memory_usage
 from treadle.types.aliases import mat22 as mat22
 from treadle.types.aliases import mat22d as mat22d
 from treadle.types.aliases import mat22f as mat22f

@@ -1,4 +1,5 @@
-// Aligned host memory on top of malloc, which recycles blocks well and takes large zeroed ones straight from the kernel.
+// Aligned host memory on top of malloc, which recycles blocks well and takes large zeroed ones straight from the
+// kernel.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -36,7 +37,8 @@ void prefer_huge_pages([[maybe_unused]] uintptr_t block, [[maybe_unused]] size_t
 void count_allocation(size_t bytes) {
     const uint64_t now = current_bytes.fetch_add(bytes, std::memory_order_relaxed) + bytes;
     uint64_t peak = peak_bytes.load(std::memory_order_relaxed);
-    while (peak < now && !peak_bytes.compare_exchange_weak(peak, now, std::memory_order_relaxed)) {}
+    while (peak < now && !peak_bytes.compare_exchange_weak(peak, now, std::memory_order_relaxed)) {
+    }
     current_blocks.fetch_add(1, std::memory_order_relaxed);
     total_blocks.fetch_add(1, std::memory_order_relaxed);
 }

@@ -80,10 +80,11 @@ struct Span {
     intptr_t begin, end;
 };
 
-Span span_of(const Transfer& transfer, const char* data, int64_t Axis::*stride) {
+Span span_of(const Transfer& transfer, const char* data, int64_t Axis::* stride) {
     const auto origin = reinterpret_cast<intptr_t>(data);
     Span span{origin, origin + transfer.element_size};
-    for (const Axis& axis : transfer.axes) (axis.*stride < 0 ? span.begin : span.end) += axis.*stride * (axis.extent - 1);
+    for (const Axis& axis : transfer.axes)
+        (axis.*stride < 0 ? span.begin : span.end) += axis.*stride * (axis.extent - 1);
     return span;
 }
 
@@ -198,7 +199,8 @@ tr_status tr_copy(const tr_array* target, const tr_array* source, int32_t rank, 
     const Axis& row = transfer.axes[0];
     if (!sides_may_overlap(transfer)) {
         run(transfer);
-    } else if (transfer.rank <= 1 && row.target_stride == transfer.element_size && row.source_stride == row.target_stride) {
+    } else if (transfer.rank <= 1 && row.target_stride == transfer.element_size &&
+               row.source_stride == row.target_stride) {
         std::memmove(transfer.target, transfer.source, row.extent * element_size);
     } else {
         return copy_through_temporary(*target, *source, rank, element_size);

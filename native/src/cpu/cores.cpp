@@ -1,4 +1,6 @@
 // How many cores the process may use. More threads than that would be throttled or wait for each other.
+#include "cpu/cores.h"
+
 #include <sched.h>
 
 #include <algorithm>
@@ -8,7 +10,6 @@
 #include <string>
 #include <thread>
 
-#include "cpu/cores.h"
 #include "treadle.h"
 
 namespace treadle {

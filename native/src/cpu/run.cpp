@@ -180,7 +180,7 @@ private:
                           int32_t count) {
         Worker& worker = *static_cast<Worker*>(self);
         Run& run = worker.run;
-        if (run.status_ != TR_OK) return;
+        if (run.status_ != TR_OK) return;  // nobody may be left to make room
         try {
             if (kind == TR_REPORT_FAULT) return run.reports_.add_fault({site, thread, values, count});
             run.reports_.add_print({site, thread, values, count});
@@ -200,24 +200,31 @@ private:
             deliver_prints();
             next_print_ = Clock::now() + print_interval;
         }
-        if (status_ == TR_OK && observer_ && observer_->interrupted) heed(observer_->interrupted(observer_) == 0);
+        if (status_ == TR_OK && observer_ && observer_->interrupted) {
+            if (observer_->interrupted(observer_)) stop(TR_INTERRUPTED);
+            stop_if_forked();
+        }
         // A launch that has lasted this long deserves every helper, also those that were busy when it began.
         if (crew_ && hiring_ && !stopped_) crew_->hire(tr_thread_count() - 1);
         next_check_ = Clock::now() + check_interval;
     }
 
     void deliver_prints() {
-        if (status_ != TR_OK || !reports_.has_prints()) return;
+        if (!printing_ || !reports_.has_prints()) return;
         try {
-            heed(reports_.deliver_prints(observer_));
+            printing_ = reports_.deliver_prints(observer_);
+            if (!printing_) stop(TR_INTERRUPTED);
         } catch (const std::bad_alloc&) {
             stop(TR_OUT_OF_MEMORY);
         }
+        stop_if_forked();
     }
 
-    // Follows each call of the observer, which can do anything, even fork.
-    void heed(bool go_on) {
-        if (!go_on || (crew_ && crew_->lost())) stop(TR_INTERRUPTED);
+    // An observer can do anything. In a child, the helpers are gone, and one of them may have held the reports' lock.
+    void stop_if_forked() {
+        if (!crew_ || !crew_->lost()) return;
+        printing_ = false;
+        stop(TR_INTERRUPTED);
     }
 
     const tr_launch& launch_;
@@ -233,7 +240,7 @@ private:
     // Only the calling thread touches these, and it does so often.
     alignas(64) Worker caller_;
     Crew* crew_ = nullptr;
-    bool hiring_ = true;
+    bool hiring_ = true, printing_ = true;
     Clock::time_point next_check_ = Clock::time_point::max(), next_print_;
 };
 

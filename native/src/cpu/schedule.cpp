@@ -50,7 +50,8 @@ Schedule choose_schedule(const tr_launch& launch, int64_t threads, double work) 
 
     Schedule schedule{};
     schedule.workers = useful < 2 ? 1 : static_cast<int>(std::min<double>(useful, tr_thread_count()));
-    if (schedule.workers > 1 && variant.atomic_cost > 0 && variant.atomic_cost >= variant.cost * (schedule.workers - 1)) {
+    if (schedule.workers > 1 && variant.atomic_cost > 0 &&
+        variant.atomic_cost >= variant.cost * (schedule.workers - 1)) {
         // With loops neither cost is known, since the atomics may be inside them or after them.
         schedule.on_trial = variant.has_loops;
         if (!schedule.on_trial || alone_wins_trial(launch.history)) schedule.workers = 1;

@@ -3,23 +3,15 @@
 
 #include <cstdint>
 
-namespace treadle {
-namespace {
-
-int install(PyObject* module) {
-    (void)module;
-    return 0;
-}
-
-}  // namespace
-}  // namespace treadle
+#include "python/tensor.h"
 
 extern "C" int32_t tr_install(const char* module_name) {
+    using namespace treadle;
     const PyGILState_STATE state = PyGILState_Ensure();  // cffi released it
     PyObject* module = PyImport_ImportModule(module_name);
-    const int status = module ? treadle::install(module) : -1;
-    if (status < 0) PyErr_WriteUnraisable(module);  // cffi cannot pass an exception on
+    const bool installed = module && install_arrays(module) && install_plan(module) && install_launch(module);
+    if (!installed) PyErr_WriteUnraisable(module);  // cffi cannot pass an exception on
     Py_XDECREF(module);
     PyGILState_Release(state);
-    return status;
+    return installed ? 0 : -1;
 }

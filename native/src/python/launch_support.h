@@ -1,0 +1,82 @@
+// Small tools for code that calls Python while native work is under way.
+#pragma once
+
+#include <Python.h>
+#include <unistd.h>
+
+#include <cstring>
+
+namespace treadle {
+
+// At exit, CPython ends a daemon thread by unwinding it when it asks for the GIL. That would drop references without
+// the GIL, and free a stack that helpers still use. So such a thread sleeps for ever instead, as from Python 3.14.
+template <class Function>
+auto without_unwinding(Function function) {
+    struct Guard {
+        bool unwinding = true;
+        ~Guard() {
+            while (unwinding) pause();
+        }
+    } guard;
+    const auto result = function();
+    guard.unwinding = false;
+    return result;
+}
+
+// Zeroed items, on the stack when there are few. `data` is null, with MemoryError set, if memory has run out.
+template <class Item, size_t stack_count>
+class Scratch {
+public:
+    explicit Scratch(size_t count)
+        : data(count <= stack_count ? stack_ : static_cast<Item*>(PyMem_Calloc(count, sizeof(Item)))) {
+        if (data == stack_) std::memset(stack_, 0, count * sizeof(Item));
+        if (!data) PyErr_NoMemory();
+    }
+    Scratch(const Scratch&) = delete;
+    ~Scratch() {
+        if (data != stack_) PyMem_Free(data);
+    }
+
+    Item* const data;
+
+private:
+    alignas(16) Item stack_[stack_count];
+};
+
+// An exact list or tuple, or null for no items. Nothing may run Python while it is read.
+class Items {
+public:
+    static bool accepts(PyObject* object) { return !object || PyList_CheckExact(object) || PyTuple_CheckExact(object); }
+
+    explicit Items(PyObject* object) : object_(object) {}
+
+    Py_ssize_t size() const { return object_ ? Py_SIZE(object_) : 0; }
+    PyObject* operator[](Py_ssize_t i) const {
+        return PyList_CheckExact(object_) ? PyList_GetItem(object_, i) : PyTuple_GetItem(object_, i);
+    }
+
+private:
+    PyObject* object_;
+};
+
+// Keeps the first of several exceptions, so that clean-up can go on calling Python.
+class FirstError {
+public:
+    bool occurred() const { return type_; }
+
+    // Takes the current exception.
+    void keep() {
+        if (occurred()) return PyErr_Clear();
+        PyErr_Fetch(&type_, &value_, &traceback_);
+    }
+
+    void raise() {
+        PyErr_Restore(type_, value_, traceback_);
+        type_ = nullptr;
+    }
+
+private:
+    PyObject *type_ = nullptr, *value_ = nullptr, *traceback_ = nullptr;
+};
+
+}  // namespace treadle

@@ -1,0 +1,106 @@
+#include "python/observer.h"
+
+namespace treadle {
+namespace {
+
+// `make(i)` returns a new reference, or null with an exception set.
+template <class Make>
+PyObject* make_tuple(Py_ssize_t size, Make make) {
+    PyObject* tuple = PyTuple_New(size);
+    for (Py_ssize_t i = 0; tuple && i < size; ++i) {
+        PyObject* item = make(i);
+        if (!item || PyTuple_SetItem(tuple, i, item) < 0) Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+PyObject* values_tuple(const tr_report& report) {
+    return make_tuple(report.count, [&](Py_ssize_t i) { return PyLong_FromUnsignedLongLong(report.values[i]); });
+}
+
+class Observer : tr_observer {
+public:
+    Observer(const tr_launch& launch, size_t block_size, PyObject* plan, FirstError& error)
+        : tr_observer{on_interrupted, on_print, on_fault},
+          launch_(launch),
+          block_size_(block_size),
+          plan_(plan),
+          error_(error) {}
+
+    tr_status run() {
+        // Beside a busy Python thread, getting the GIL back takes milliseconds.
+        if (tr_is_brief(&launch_)) return tr_run(&launch_, this);
+        released_ = PyEval_SaveThread();
+        const tr_status status = tr_run(&launch_, this);
+        PyEval_RestoreThread(released_);
+        return status;
+    }
+
+private:
+    // `function` returns false with an exception set. The result is non-zero if it did.
+    template <class Function>
+    int32_t with_gil(Function function) {
+        return without_unwinding([&] {
+            if (released_) PyEval_RestoreThread(released_);
+            const bool succeeded = function();
+            if (!succeeded) error_.keep();
+            if (released_) PyEval_SaveThread();
+            return !succeeded;
+        });
+    }
+
+    static int32_t on_interrupted(tr_observer* self) {
+        return static_cast<Observer*>(self)->with_gil([] { return PyErr_CheckSignals() == 0; });
+    }
+
+    static int32_t on_print(tr_observer* self, const tr_report* reports, size_t count) {
+        Observer& observer = *static_cast<Observer*>(self);
+        return observer.with_gil([&] {
+            PyObject* batch = make_tuple(count, [&](Py_ssize_t i) {
+                return Py_BuildValue("KN", static_cast<unsigned long long>(reports[i].site), values_tuple(reports[i]));
+            });
+            PyObject* result = PyObject_CallMethod(observer.plan_, "print", "(N)", batch);
+            Py_XDECREF(result);
+            return result != nullptr;
+        });
+    }
+
+    static void on_fault(tr_observer* self, const tr_report* report) {
+        Observer& observer = *static_cast<Observer*>(self);
+        observer.with_gil([&] {
+            const auto* block = static_cast<const char*>(observer.launch_.arguments);
+            PyObject* exception = PyObject_CallMethod(
+                observer.plan_, "fault", "KLNNN", static_cast<unsigned long long>(report->site),
+                static_cast<long long>(report->thread), values_tuple(*report), extent_tuple(observer.launch_.grid),
+                PyBytes_FromStringAndSize(block, observer.block_size_));
+            if (exception) PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(exception)), exception);
+            Py_XDECREF(exception);
+            return false;
+        });
+    }
+
+    const tr_launch& launch_;
+    const size_t block_size_;
+    PyObject* const plan_;
+    FirstError& error_;
+    PyThreadState* released_ = nullptr;
+};
+
+}  // namespace
+
+PyObject* extent_tuple(const tr_grid& grid) {
+    return make_tuple(grid.rank, [&](Py_ssize_t i) { return PyLong_FromLongLong(grid.extent[i]); });
+}
+
+void run_observed(const tr_launch& launch, size_t block_size, PyObject* plan, FirstError& error) {
+    const tr_status status = Observer{launch, block_size, plan, error}.run();
+    if (status == TR_OK || error.occurred()) return;
+    if (status == TR_OUT_OF_MEMORY) {
+        PyErr_SetString(PyExc_MemoryError, "out of memory for a kernel's reports");
+    } else {
+        PyErr_SetString(PyExc_RuntimeError, "the process forked during a launch, which only the parent can finish");
+    }
+    error.keep();
+}
+
+}  // namespace treadle

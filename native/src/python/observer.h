@@ -1,0 +1,17 @@
+// Runs a launch record for a Python caller: without the GIL, but with signals, printing and exceptions.
+#pragma once
+
+#include <Python.h>
+
+#include "python/launch_support.h"
+#include "treadle.h"
+
+namespace treadle {
+
+// Needs the GIL. Reports go to the `print` and `fault` methods of `plan`, and whatever is raised goes to `error`.
+void run_observed(const tr_launch& launch, size_t block_size, PyObject* plan, FirstError& error);
+
+// The extents of the grid's `rank` axes as a new tuple, or null with an exception set.
+PyObject* extent_tuple(const tr_grid& grid);
+
+}  // namespace treadle

@@ -1,0 +1,345 @@
+#include "python/plan.h"
+
+#include <cmath>
+#include <list>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "python/install.h"
+#include "python/observer.h"
+#include "python/tensor.h"
+
+namespace treadle {
+namespace {
+
+// Scalars go by NumPy's letters.
+enum Kind : char {
+    boolean = 'b',
+    signed_integer = 'i',
+    unsigned_integer = 'u',
+    floating = 'f',
+    plain_bytes = 'v',  // a vector, a matrix, or a struct that holds no array
+    array = 'a',
+    unusual = '?',
+};
+
+struct Slot {
+    int kind;
+    Py_ssize_t offset, size;
+    PyObject* type;  // for an array, its dtype; the subclass keeps it alive
+    int ndim, written;
+    const ElementType* element;
+};
+
+// Places in `Packed`, the named tuple that holds an argument that Python has converted.
+constexpr Py_ssize_t packed_data = 0, packed_written = 3;
+
+struct Variant {
+    tr_variant code;
+    tr_history history;
+};
+
+struct Layout {
+    std::vector<Slot> slots;
+    Py_ssize_t block_size = 0;
+    PyObject* packed_type = nullptr;
+    std::list<Variant> variants;  // running launches point into it
+};
+
+struct Plan {
+    PyObject_HEAD
+    Layout layout;
+};
+
+Layout& layout_of(PyObject* plan) { return reinterpret_cast<Plan*>(plan)->layout; }
+
+PyObject *value_name, *bytes_name;
+
+// ---- The usual arguments. These return false, perhaps with an exception set, for all others. ----
+
+template <class Number>
+bool store(char* target, Number number) {
+    std::memcpy(target, &number, sizeof number);
+    return true;
+}
+
+bool read_integer(PyObject* value, long long& number) {
+    if (!PyLong_CheckExact(value)) return false;
+    int overflow;
+    number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    return !overflow;
+}
+
+bool pack_integer(const Slot& slot, PyObject* value, char* target) {
+    long long number;
+    if (!read_integer(value, number)) return false;
+    const bool is_signed = slot.kind == signed_integer;
+    if (number < 0 && !is_signed) return false;
+    if (slot.size < 8 && (number < 0 ? ~number : number) >> (8 * slot.size - is_signed)) return false;
+    switch (slot.size) {
+        case 1: return store<uint8_t>(target, number);
+        case 2: return store<uint16_t>(target, number);
+        case 4: return store<uint32_t>(target, number);
+        default: return store<uint64_t>(target, number);
+    }
+}
+
+bool pack_float(const Slot& slot, PyObject* value, char* target) {
+    double number;
+    if (long long integer; read_integer(value, integer)) {
+        if (integer != static_cast<int32_t>(integer)) return false;  // might be rounded twice
+        number = integer;
+    } else if (PyFloat_CheckExact(value)) {
+        number = PyFloat_AsDouble(value);
+    } else {
+        return false;
+    }
+    if (slot.size == 8) return store(target, number);
+    const auto narrow = static_cast<float>(number);
+    return slot.size == 4 && std::isinf(narrow) == std::isinf(number) && store(target, narrow);
+}
+
+bool pack_number(const Slot& slot, PyObject* value, char* target) {
+    if (slot.kind == floating) return pack_float(slot, value, target);
+    if (slot.kind == boolean) return PyBool_Check(value) && store<uint8_t>(target, value == Py_True);
+    return pack_integer(slot, value, target);
+}
+
+bool pack_instance(const Slot& slot, PyObject* value, char* target) {
+    PyObject* content = PyObject_GetAttr(value, slot.kind == plain_bytes ? bytes_name : value_name);
+    if (!content) return false;
+    bool packed;
+    if (slot.kind == plain_bytes) {
+        packed = PyByteArray_CheckExact(content) && Py_SIZE(content) == slot.size;
+        if (packed) std::memcpy(target, PyByteArray_AsString(content), slot.size);
+    } else {
+        packed = pack_number(slot, content, target);
+    }
+    Py_DECREF(content);
+    return packed;
+}
+
+// Replaces `value` with the array that keeps its memory valid.
+bool pack_array(const Slot& slot, PyObject*& value, char* target) {
+    if (value == Py_None) return true;
+    PyObject* view = as_array(value, slot.element, slot.ndim, slot.written);
+    if (!view) return false;
+    Py_DECREF(std::exchange(value, view));
+    return store(target, descriptor_of(view));
+}
+
+bool pack_usual(const Slot& slot, PyObject*& value, char* target) {
+    if (slot.kind == array) return pack_array(slot, value, target);
+    if (slot.kind == unusual) return false;
+    if (reinterpret_cast<PyObject*>(Py_TYPE(value)) == slot.type) return pack_instance(slot, value, target);
+    return slot.kind != plain_bytes && pack_number(slot, value, target);
+}
+
+bool read_usual_dim(PyObject* dim, tr_grid& grid) {
+    grid = {{1, 1, 1, 1}, 1};
+    const bool is_sequence = Items::accepts(dim);
+    const Py_ssize_t axes = is_sequence ? Py_SIZE(dim) : 1;
+    if (axes > 4) return false;
+    int64_t threads = 1;
+    for (Py_ssize_t axis = 0; axis < axes; ++axis) {
+        long long extent;
+        if (!read_integer(is_sequence ? Items{dim}[axis] : dim, extent) || extent < 0 || extent > INT32_MAX)
+            return false;
+        if (__builtin_mul_overflow(threads, extent, &threads) || threads >> 62) return false;
+        grid.extent[axis] = extent;
+        if (extent != 1) grid.rank = axis + 1;
+    }
+    return true;
+}
+
+// One launch, from its Python arguments to its end. Methods that return false have set an exception.
+class Call {
+public:
+    Call(PyObject* plan, Items inputs, Items outputs)
+        : plan_(plan), layout_(layout_of(plan)), values_(layout_.slots.size()), block_(layout_.block_size) {
+        if (!values_.data) return;
+        // Own them, since converting one can run Python that changes the lists.
+        for (Items items : {inputs, outputs}) {
+            for (Py_ssize_t i = 0; i < items.size(); ++i) values_.data[count_++] = Py_NewRef(items[i]);
+        }
+    }
+
+    ~Call() {
+        for (Py_ssize_t i = 0; i < count_; ++i) Py_DECREF(values_.data[i]);
+    }
+
+    bool run(PyObject* dim) {
+        if (!values_.data || !block_.data || !read_dim(dim)) return false;
+        for (Py_ssize_t i = 0; i < count_; ++i) {
+            if (!pack(i)) return false;
+        }
+        if (!grid_.extent[0] || !grid_.extent[1] || !grid_.extent[2] || !grid_.extent[3]) return true;
+        Variant* variant = find_variant();
+        if (!variant) return false;
+
+        FirstError error;
+        run_observed({grid_, block_.data, &variant->code, &variant->history}, layout_.block_size, plan_, error);
+        for (Py_ssize_t i = 0; i < count_; ++i) notify_owners(i, error);  // a launch that failed may have written too
+        if (!error.occurred()) return true;
+        error.raise();
+        return false;
+    }
+
+private:
+    bool read_dim(PyObject* dim) {
+        if (read_usual_dim(dim, grid_)) return true;
+        PyObject* extent = PyObject_CallMethod(plan_, "extent", "(O)", dim);
+        if (!extent) return false;
+        const bool valid = read_usual_dim(extent, grid_);
+        Py_DECREF(extent);
+        return valid || broken_promise("extent");
+    }
+
+    bool is_packed(PyObject* value) const { return reinterpret_cast<PyObject*>(Py_TYPE(value)) == layout_.packed_type; }
+
+    bool pack(Py_ssize_t index) {
+        const Slot& slot = layout_.slots[index];
+        PyObject*& value = values_.data[index];
+        char* target = block_.data + slot.offset;
+        if (!is_packed(value)) {
+            if (pack_usual(slot, value, target)) return true;
+            if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return false;  // such as Ctrl-C
+            PyErr_Clear();
+            PyObject* packed = PyObject_CallMethod(plan_, "pack", "nO", index, value);
+            if (!packed) return false;
+            Py_DECREF(std::exchange(value, packed));
+        }
+        PyObject* bytes = is_packed(value) ? PyTuple_GetItem(value, packed_data) : nullptr;
+        if (!bytes || !PyBytes_Check(bytes) || Py_SIZE(bytes) != slot.size) return broken_promise("pack");
+        std::memcpy(target, PyBytes_AsString(bytes), slot.size);
+        return true;
+    }
+
+    Variant* find_variant() {
+        for (Variant& variant : layout_.variants) {
+            if (variant.code.admits(&grid_, block_.data)) return &variant;
+        }
+        PyObject* fields = PyObject_CallMethod(plan_, "specialise", "NN", extent_tuple(grid_),
+                                               PyBytes_FromStringAndSize(block_.data, layout_.block_size));
+        if (!fields) return nullptr;
+        tr_variant code;
+        unsigned long long admits, run;
+        const bool parsed = PyArg_ParseTuple(fields, "KKipdd", &admits, &run, &code.lanes, &code.has_loops, &code.cost,
+                                             &code.atomic_cost);
+        Py_DECREF(fields);
+        if (!parsed) return nullptr;
+        code.admits = reinterpret_cast<decltype(code.admits)>(admits);
+        code.run = reinterpret_cast<decltype(code.run)>(run);
+        if (!code.admits(&grid_, block_.data)) return broken_promise("specialise"), nullptr;
+        try {
+            return &layout_.variants.emplace_back(Variant{code, {}});
+        } catch (const std::bad_alloc&) {
+            return PyErr_NoMemory(), nullptr;
+        }
+    }
+
+    void notify_owners(Py_ssize_t index, FirstError& error) {
+        PyObject* value = values_.data[index];
+        if (is_packed(value)) {
+            const Items written{PyTuple_GetItem(value, packed_written)};
+            for (Py_ssize_t i = 0; i < written.size(); ++i) {
+                if (!notify_written(written[i])) error.keep();
+            }
+        } else if (layout_.slots[index].written && value != Py_None && !notify_written(value)) {
+            error.keep();
+        }
+    }
+
+    static bool broken_promise(const char* method) {
+        PyErr_Format(PyExc_SystemError, "Plan.%s returned something that does not fit the launch", method);
+        return false;
+    }
+
+    PyObject* const plan_;
+    Layout& layout_;
+    Scratch<PyObject*, 64> values_;
+    Scratch<char, 4096> block_;
+    Py_ssize_t count_ = 0;
+    tr_grid grid_;
+};
+
+// ---- The type ----
+
+PyObject* plan_new(PyTypeObject* type, PyObject*, PyObject*) {
+    PyObject* plan = PyType_GenericAlloc(type, 0);
+    if (plan) new (&layout_of(plan)) Layout;
+    return plan;
+}
+
+int plan_init(PyObject* plan, PyObject* arguments, PyObject*) {
+    Layout& layout = layout_of(plan);
+    PyObject* slots;
+    if (!PyArg_ParseTuple(arguments, "O!nO", &PyTuple_Type, &slots, &layout.block_size, &layout.packed_type)) return -1;
+    try {
+        layout.slots.resize(Py_SIZE(slots));
+    } catch (const std::bad_alloc&) {
+        return PyErr_NoMemory(), -1;
+    }
+    for (Py_ssize_t i = 0; i < Py_SIZE(slots); ++i) {
+        Slot& slot = layout.slots[i];
+        if (!PyArg_ParseTuple(PyTuple_GetItem(slots, i), "CnnOip", &slot.kind, &slot.offset, &slot.size, &slot.type,
+                              &slot.ndim, &slot.written)) {
+            return -1;
+        }
+        if (slot.kind == array && !(slot.element = element_type(slot.type))) return -1;
+    }
+    return 0;
+}
+
+void plan_dealloc(PyObject* plan) {
+    PyTypeObject* type = Py_TYPE(plan);
+    layout_of(plan).~Layout();
+    reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(plan);
+    Py_DECREF(type);
+}
+
+PyObject* plan_launch(PyObject* plan, PyObject* const* arguments, Py_ssize_t count) {
+    if (count != 2 || !Items::accepts(arguments[1]) || Py_SIZE(arguments[1]) != parameter_count(plan)) {
+        PyErr_SetString(PyExc_TypeError, "Plan.launch takes `dim` and a list of one value for each parameter");
+        return nullptr;
+    }
+    return launch_plan(plan, arguments[0], Items{arguments[1]}, Items{nullptr});
+}
+
+PyMethodDef plan_methods[] = {
+    {"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(plan_launch)), METH_FASTCALL,
+     "launch($self, dim, values, /)\n--\n\nRun the kernel with one value for each parameter."},
+    {},
+};
+
+PyType_Slot plan_slots[] = {
+    {Py_tp_new, reinterpret_cast<void*>(plan_new)},
+    {Py_tp_init, reinterpret_cast<void*>(plan_init)},
+    {Py_tp_dealloc, reinterpret_cast<void*>(plan_dealloc)},
+    {Py_tp_methods, plan_methods},
+    {},
+};
+
+PyType_Spec plan_spec{"treadle._native._core.Plan", sizeof(Plan), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+                      plan_slots};
+
+}  // namespace
+
+Py_ssize_t parameter_count(PyObject* plan) { return layout_of(plan).slots.size(); }
+
+PyObject* launch_plan(PyObject* plan, PyObject* dim, Items inputs, Items outputs) {
+    Call call{plan, inputs, outputs};
+    return without_unwinding([&] { return call.run(dim); }) ? Py_NewRef(Py_None) : nullptr;
+}
+
+bool install_plan(PyObject* module) {
+    value_name = PyUnicode_InternFromString("value");
+    bytes_name = PyUnicode_InternFromString("_bytes");
+    PyObject* type = value_name && bytes_name ? PyType_FromSpec(&plan_spec) : nullptr;
+    const bool added = type && PyModule_AddObjectRef(module, "Plan", type) == 0;
+    Py_XDECREF(type);
+    return added;
+}
+
+}  // namespace treadle

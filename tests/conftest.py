@@ -1,0 +1,35 @@
+import os
+
+import hypothesis
+import pytest
+
+from treadle import config
+
+# The same examples on every run, and no deadline, since a first launch compiles.
+hypothesis.settings.register_profile(
+    "treadle",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("treadle")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def temporary_kernel_cache(tmp_path_factory):
+    """Keep this run, and the processes that it starts, out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TREADLE_CACHE_DIR", os.fspath(tmp_path_factory.mktemp("kernel-cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def restore_settings():
+    """Let a test assign to `config` freely."""
+    saved = {name: getattr(config, name) for name in config._RULES}
+    yield
+    for name, value in saved.items():
+        if getattr(config, name) != value:
+            setattr(config, name, value)
