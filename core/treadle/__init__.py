@@ -1,9 +1,13 @@
 """Python kernels, compiled to SIMD on all cores, that run on any framework's tensors."""
 
+import typing as _typing
+
 from treadle import config as config
+from treadle import interop as interop
 from treadle import types as types
 from treadle.errors import CompileError as CompileError
 from treadle.errors import PluginError as PluginError
+from treadle.interop.discovery import plugin_function as _plugin_function
 from treadle.runtime.array import array as array
 from treadle.runtime.array import copy as copy
 from treadle.runtime.creation import array1d as array1d
@@ -124,3 +128,9 @@ from treadle.types.scalars import uint64 as uint64
 from treadle.types.structs import struct as struct
 
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """A plugin named x provides `from_x`, `to_x` and the like. It is loaded when one is first asked for."""
+    function = globals()[name] = _plugin_function(name)
+    return function

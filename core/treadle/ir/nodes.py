@@ -1,0 +1,133 @@
+"""Values, ops, regions and functions. `ops.py` says what each op means."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from treadle.ir.scalars import BOOL, Number, Type
+
+
+class Value:
+    """The result of an op, the parameter of a region, or a constant."""
+
+    __slots__ = ("const", "op", "type")
+
+    def __init__(self, type: Type, op: "Op | None" = None, const: Number | None = None) -> None:
+        self.type = type
+        self.op = op
+        self.const: Any = const
+
+
+_constants: dict[tuple[Type, str], Value] = {}
+
+
+def const(type: Type, number: Number) -> Value:
+    """The one `Value` for this constant, so that equal constants are identical."""
+    number = type.convert(number)
+    key = (type, repr(number))  # repr tells -0.0 from 0.0, and makes NaN equal to itself
+    return _constants.get(key) or _constants.setdefault(key, Value(type, const=number))
+
+
+TRUE, FALSE = const(BOOL, True), const(BOOL, False)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A line of the user's source."""
+
+    file: str
+    line: int
+    text: str
+    function: str
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a check raises or a `print` writes. Only a number for it reaches generated code."""
+
+    template: str  # %-format of the op's reported values
+    error: type[Exception] | None = None
+    array: str | None = None  # the expression that was indexed
+
+
+class Op:
+    __slots__ = ("args", "attr", "location", "name", "regions", "results")
+
+    def __init__(
+        self,
+        name: str,
+        args: Sequence[Value],
+        result_types: Sequence[Type] = (),
+        attr: Any = None,
+        regions: Sequence["Region"] = (),
+        location: Location | None = None,
+    ) -> None:
+        self.name = name
+        self.args = tuple(args)
+        self.results = tuple([Value(type, self) for type in result_types])
+        self.attr = attr
+        self.regions = tuple(regions)
+        self.location = location  # None inside a built-in, until inlining gives it the caller's
+
+
+@dataclass(eq=False)
+class Region:
+    params: list[Value] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    yields: list[Value] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Op]:
+        """Every op in here at any depth, each before those that it contains."""
+        pending = self.ops[::-1]
+        while pending:
+            op = pending.pop()
+            yield op
+            for region in op.regions[::-1]:
+                pending += region.ops[::-1]
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    body: Region
+    is_builtin: bool = False
+
+    def with_callees(self) -> list["Function"]:
+        """This function and all that it reaches, each after its callees."""
+        found: dict[Function, None] = {}
+
+        def visit(function: Function) -> None:
+            for op in function.body.walk():
+                if op.name == "call" and op.attr not in found:
+                    visit(op.attr)
+            found[function] = None
+
+        visit(self)
+        return list(found)
+
+    def reachable_ops(self) -> Iterator[Op]:
+        for function in self.with_callees():
+            yield from function.body.walk()
+
+
+@dataclass(frozen=True)
+class Atomic:
+    """The attribute of `atomic`: how to combine, and the byte offset of each component."""
+
+    kind: str  # add, min, max, and, or, xor, exch or cas
+    offsets: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Extern:
+    """The attribute of `extern`: a C function `int32_t f(void* frame)`, which returns non-zero for a fault.
+
+    The frame has an 8-byte slot for each argument, then one for each result, then `reported` int64 slots that
+    fill the site's template after a fault.
+    """
+
+    symbol: str
+    address: int = field(repr=False, compare=False)
+    site: Site = field(repr=False)
+    reported: int = 0
+    written: tuple[int, ...] = ()  # positions of the pointer arguments that it writes through

@@ -1,0 +1,54 @@
+"""The primitives. Everything else is written in the kernel language.
+
+Pure ops have one result and never trap, so they can be repeated, moved and run in inactive lanes.
+Half floats take part only in `cast`, `bitcast`, `select` and memory ops.
+
+| Op | Arguments | Attribute | Meaning |
+|---|---|---|---|
+| add sub mul neg | numbers | | Integers wrap |
+| div rem | numbers (`rem`: integers) | | Truncating; an integer 0 divides like 1 |
+| and or xor not | integers or bools | | |
+| shl shr | integers | | The count is taken modulo the width |
+| popcount clz | integer | | |
+| abs sqrt floor ceil trunc rint copysign fma | floats | | Exactly rounded |
+| eq ne lt le | scalars | | NaN is unequal to everything |
+| select | condition, then, else | | |
+| cast bitcast | scalar | result type | See `Type.convert` |
+| offset | pointer, index, stride | | pointer + index * stride |
+| tid extent | | axis | The thread's index and the launch's size, as i64 |
+| local | | bytes | Uninitialised memory of this thread's own |
+| load | pointer | byte offsets | One result for each offset |
+| store | pointer, values | byte offsets | |
+| atomic | pointer, values | `Atomic` | Gives the old values; `cas` takes (expected, new) |
+| accumulate | pointer, values | byte offsets | An atomic add that may wait for the end of the launch |
+| index | index, size | `Site` | Faults unless -size <= index < size; wraps it, in the type of size |
+| require | condition, reported values | `Site` | Faults unless the condition holds |
+| print | reported values | `Site` | |
+| extern | scalars | `Extern` | |
+| call | scalars | `Function` | |
+| if | condition | | Two regions yield its results |
+| while | go, initial values | | Its region maps values to (go, values) |
+| for | count, initial values | | Its region maps (trip number, values) to (go, values) |
+"""
+
+from treadle.ir.nodes import Op, Value
+
+ARITHMETIC = frozenset({"add", "sub", "mul", "div", "neg"})
+BITWISE = frozenset({"and", "or", "xor", "not"})
+INTEGER = frozenset({"rem", "shl", "shr", "popcount", "clz"})
+FLOAT = frozenset({"abs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma"})
+COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
+CASTS = frozenset({"cast", "bitcast"})
+PURE = ARITHMETIC | BITWISE | INTEGER | FLOAT | COMPARISONS | CASTS | {"select", "offset", "tid", "extent"}
+
+WRITES = frozenset({"store", "atomic", "accumulate"})
+CHECKS = frozenset({"index", "require"})
+LOOPS = frozenset({"for", "while"})
+# Kept even when nothing uses their results.
+EFFECTS = WRITES | CHECKS | {"print", "extern"}
+ALL = PURE | EFFECTS | LOOPS | {"local", "load", "call", "if"}
+
+
+def carried_params(loop: Op) -> list[Value]:
+    """The parameters of a loop's region that match `loop.args[1:]`, its yields after `go`, and its results."""
+    return loop.regions[0].params[loop.name == "for" :]

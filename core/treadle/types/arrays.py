@@ -1,0 +1,32 @@
+"""The type of an array as kernels see it. The array itself lives in the runtime."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from treadle.ir.scalars import BOOL, I64, PTR
+from treadle.types.scalars import Leaves
+
+MAX_RANK = 4
+# Byte offsets in `tr_array`.
+DATA, GRAD, SHAPE, STRIDES, WRITABLE, PRESENT, DESCRIPTOR_SIZE = 0, 8, 16, 48, 80, 81, 88
+
+
+@dataclass(frozen=True, repr=False)
+class ArrayType:
+    dtype: Any
+    ndim: Any = 1
+
+    _size_ = DESCRIPTOR_SIZE
+    _alignment_ = 8
+    _shape_ = ()
+    _scalar_ = None
+
+    @property
+    def _leaves_(self) -> Leaves:
+        axes = range(0, 8 * self.ndim, 8)
+        sizes = [(I64, start + axis) for start in (SHAPE, STRIDES) for axis in axes]
+        return ((PTR, DATA), (PTR, GRAD), *sizes, (BOOL, WRITABLE), (BOOL, PRESENT))
+
+    def __repr__(self) -> str:
+        rank = "" if self.ndim == 1 else f", ndim={getattr(self.ndim, '__name__', self.ndim)}"
+        return f"array(dtype={getattr(self.dtype, '__name__', self.dtype)}{rank})"

@@ -1,0 +1,89 @@
+"""From annotations and values to types, and the matching of generic types."""
+
+import enum
+import typing
+from types import UnionType
+from typing import Any
+
+import numpy as np
+
+from treadle.types import scalars
+from treadle.types.arrays import ArrayType
+from treadle.types.composites import Composite
+from treadle.types.scalars import DataType
+
+
+def as_type(annotation: Any) -> Any:
+    """The dtype, array type or generic type that `annotation` stands for."""
+    if isinstance(annotation, type):
+        if issubclass(annotation, DataType) and annotation._canonical_:
+            return annotation._canonical_
+        if annotation in scalars.OF_PYTHON:
+            return scalars.OF_PYTHON[annotation]
+        if issubclass(annotation, enum.Enum) and issubclass(annotation, int):
+            return scalars.int32
+        if issubclass(annotation, np.generic) and annotation not in (np.generic, np.number, np.floating, np.integer):
+            annotation = np.dtype(annotation)
+    if isinstance(annotation, np.dtype):
+        if annotation in scalars.OF_NUMPY:
+            return scalars.OF_NUMPY[annotation]
+    elif annotation is Any or isinstance(annotation, typing.TypeVar):
+        return annotation
+    elif isinstance(annotation, ArrayType):
+        return ArrayType(as_type(annotation.dtype), annotation.ndim)
+    elif typing.get_origin(annotation) is typing.Annotated:
+        return as_type(annotation.__metadata__[0])
+    elif isinstance(described := getattr(annotation, "__treadle_type__", None), ArrayType):
+        return described
+    raise TypeError(f"{type_name(annotation)} is not a type that kernels can use")
+
+
+def type_of(value: Any) -> Any:
+    """The type that `value` has in a kernel. A Python int is an int32, and a Python float a float32."""
+    if not isinstance(value, type):
+        for python_type in (bool, int, float):
+            if isinstance(value, python_type) and not isinstance(value, np.generic):
+                return scalars.OF_PYTHON[python_type]
+        if isinstance(value, DataType | np.generic):
+            return as_type(type(value))
+        if isinstance(described := getattr(value, "__treadle_type__", None), ArrayType):
+            return described
+    raise TypeError(f"a value of type {type(value).__name__} cannot be used in a kernel")
+
+
+def type_name(type_: Any) -> str:
+    if typing.get_origin(type_) in (typing.Union, UnionType):
+        return " or ".join(map(type_name, typing.get_args(type_)))
+    if typing.get_origin(type_):
+        return repr(type_)
+    return getattr(type_, "__name__", None) or repr(type_)
+
+
+def is_composite(type_: Any) -> bool:
+    return isinstance(type_, type) and issubclass(type_, Composite)
+
+
+def is_generic(type_: Any) -> bool:
+    if isinstance(type_, ArrayType):
+        return type_.ndim is Any or is_generic(type_.dtype)
+    return not hasattr(type_, "_leaves_")
+
+
+def accepts(pattern: Any, type_: Any) -> bool:
+    """Whether a parameter of the possibly generic type `pattern` takes a value of `type_`."""
+    if pattern is type_ or pattern is Any:
+        return True
+    if isinstance(pattern, typing.TypeVar):
+        return pattern not in scalars.GENERIC or type_ in scalars.GENERIC[pattern]
+    if isinstance(pattern, ArrayType):
+        return (
+            isinstance(type_, ArrayType) and pattern.ndim in (Any, type_.ndim) and accepts(pattern.dtype, type_.dtype)
+        )
+    if is_composite(pattern):
+        return (
+            is_composite(type_)
+            and pattern._kind_ is type_._kind_
+            and all(wanted in (Any, size) for wanted, size in zip(pattern._shape_, type_._shape_, strict=True))
+            and accepts(pattern._scalar_, type_._scalar_)
+        )
+    return pattern in (scalars.handle, scalars.uint64) and type_ in (scalars.handle, scalars.uint64)

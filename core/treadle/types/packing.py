@@ -1,0 +1,47 @@
+"""Python values to the bytes that kernels read, and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.types import scalars
+from treadle.types.composites import Composite
+from treadle.types.describe import accepts, as_type, is_composite, type_name
+from treadle.types.scalars import DataType, ScalarValue, as_number, fit
+
+
+def pack(dtype: Any, value: Any, what: str) -> bytes:
+    """The memory of `value` as a `dtype`. Errors begin with `what`."""
+    if issubclass(dtype, ScalarValue):
+        if (number := as_number(value)) is not None:
+            return dtype._ir_.to_bytes(fit(dtype, number, what))
+    elif isinstance(value, DataType) and not isinstance(value, ScalarValue):
+        if accepts(dtype, as_type(type(value))):
+            return bytes(value._bytes)  # type: ignore[attr-defined]
+    elif is_composite(dtype) and (isinstance(value, Sequence | np.ndarray) or as_number(value) is not None):
+        try:
+            return bytes(dtype(value)._bytes)
+        except (TypeError, ValueError, OverflowError) as error:
+            kind = OverflowError if isinstance(error, OverflowError) else TypeError
+            raise kind(f"{what} must be {type_name(dtype)}: {error}") from None
+    raise TypeError(f"{what} must be {type_name(dtype)}, not {type(value).__name__}")
+
+
+def unpack(dtype: Any, data: bytes | bytearray) -> Any:
+    """An instance of `dtype` with a copy of `data`. The array fields of a struct are None."""
+    if issubclass(dtype, ScalarValue):
+        return dtype(dtype._ir_.from_bytes(data))
+    return dtype._from_bytes(data)
+
+
+def unpack_plain(dtype: Any, data: bytes | bytearray) -> Any:
+    """Like `unpack`, but a bool, int32 or float32 is a plain Python number."""
+    if issubclass(dtype, ScalarValue):
+        return scalars.to_python(dtype, dtype._ir_.from_bytes(data))
+    return dtype._from_bytes(data)
+
+
+def held_arrays(instance: Any) -> list[tuple[int, str, Any]]:
+    """The byte offset, dotted name and array of each array field, at any depth, that is not None."""
+    return [] if isinstance(instance, ScalarValue | Composite) else instance._held_arrays()
