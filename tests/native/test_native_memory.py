@@ -121,6 +121,12 @@ def test_copies_and_fills_large_enough_for_the_pool(sides, size):
     assert actual.tobytes() == expected.tobytes()
 
 
+def test_broadcast_target_is_written_once():
+    cell = np.zeros(1, np.uint8)
+    copy(np.lib.stride_tricks.as_strided(cell, (2**40, 3), (0, 0)), np.broadcast_to(np.uint8([1, 2, 3]), (2**40, 3)))
+    assert cell[0] == 3
+
+
 def test_overlap_without_room_for_a_temporary_is_reported():
-    endless = np.broadcast_to(np.zeros(1, np.uint8), (2**30, 2**30))
+    endless = np.lib.stride_tricks.as_strided(np.zeros(1, np.uint8), (2**30, 2**30), (1, 1))
     assert lib.tr_copy(descriptor(endless), descriptor(endless), 2, 1) == lib.TR_OUT_OF_MEMORY

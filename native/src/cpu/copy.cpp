@@ -44,7 +44,10 @@ Transfer simplify(const tr_array& target, const tr_array& source, int rank, size
     Axis sorted[4];
     int count = 0;
     for (int i = 0; i < rank; ++i) {
-        if (target.shape[i] == 1) continue;
+        if (target.shape[i] == 1 || target.strides[i] == 0) {  // only the last write to one place matters
+            transfer.source += (target.shape[i] - 1) * source.strides[i];
+            continue;
+        }
         int place = count++;
         for (; place > 0 && std::abs(sorted[place - 1].target_stride) >= std::abs(target.strides[i]); --place) {
             sorted[place] = sorted[place - 1];
