@@ -60,22 +60,28 @@ class array(core.ArrayBase):
         get_device(device)
         if ptr is None and (capacity is not None or deleter is not None):
             raise ValueError("`capacity` and `deleter` describe the memory at `ptr`, which was not given")
+        if deleter is not None and not callable(deleter):
+            raise TypeError(f"`deleter` must be callable, not {type(deleter).__name__}")
         if data is not None:
             if ptr is not None or strides is not None:
                 raise ValueError("`data` cannot be combined with `ptr` or `strides`")
             dtype = None if dtype is Any or dtype is None else host_values.element_type(dtype)
             self = cls._copy_of(data, dtype, shape) if copy else cls._share(data, dtype, shape)
         elif ptr is not None:
-            self = cls._at_address(ptr, host_values.element_type(dtype), shape, strides, capacity, deleter)
+            self = cls._at_address(ptr, host_values.element_type(dtype), shape, strides, capacity)
         elif shape is not None:
             self = cls._new(host_values.element_type(dtype), layout.as_shape(shape), strides, zeroed=False)
         elif is_generic(annotation := _array_type(dtype, 1 if ndim is None else ndim)):
             return typing.cast(Self, annotation)
         else:
-            self = cls._at_address(0, annotation.dtype, (0,) * annotation.ndim, None, None, None)
+            self = cls._at_address(0, annotation.dtype, (0,) * annotation.ndim, None, None)
         if ndim is not None and ndim != self.ndim:
             raise ValueError(f"ndim={ndim} does not match the shape {self.shape}")
-        return self._with_gradient(requires_grad, retain_grad, grad)
+        self._with_gradient(requires_grad, retain_grad, grad)
+        if deleter is not None:  # last, so that a refused call leaves the memory with the caller
+            finalizer = weakref.finalize(self, deleter, self._address, self.capacity)
+            finalizer.atexit = False  # exported tensors may use the memory until the very end
+        return self
 
     def __class_getitem__(cls, parameters: Any) -> ArrayType:
         """`array[dtype]` or `array[dtype, Literal[ndim]]`."""
@@ -91,11 +97,9 @@ class array(core.ArrayBase):
         return cls._allocate(dtype, shape, strides, high - low, -low, zeroed)
 
     @classmethod
-    def _at_address(cls, ptr: int, dtype: Any, shape: Any, strides: Any, capacity: int | None, deleter: Any) -> Self:
+    def _at_address(cls, ptr: int, dtype: Any, shape: Any, strides: Any, capacity: int | None) -> Self:
         if shape is None:
             raise ValueError("`ptr` needs a `shape`")
-        if deleter is not None and not callable(deleter):
-            raise TypeError(f"`deleter` must be callable, not {type(deleter).__name__}")
         ptr, shape = operator.index(ptr), layout.as_shape(shape)
         strides = layout.as_strides(strides, shape, dtype._size_)
         needed = layout.byte_range(shape, strides, dtype._size_)[1]
@@ -105,9 +109,6 @@ class array(core.ArrayBase):
             raise ValueError(f"shape {shape} with strides {strides} needs {needed} bytes, but capacity={capacity}")
         self = cls._alias(dtype, shape, strides, ptr, None, True)
         self._capacity = capacity
-        if deleter is not None:
-            # Views and exports keep this array alive, and at exit some may still be in use.
-            weakref.finalize(self, deleter, ptr, self.capacity).atexit = False
         return self
 
     @classmethod
@@ -129,21 +130,23 @@ class array(core.ArrayBase):
         self._hold(held)
         return self
 
-    @classmethod
-    def _share(cls, data: Any, dtype: Any, shape: Any) -> Self:
-        if isinstance(data, array):
-            shared = data.view(dtype or data.dtype)
+    @staticmethod
+    def _share(data: Any, dtype: Any, shape: Any) -> Any:
+        try:
+            if not isinstance(data, array):
+                data = _import_any_rank(data, dtype, dtype and (dtype._scalar_ or dtype))
+            elif dtype not in (None, data.dtype) and not _same_scalars(data.dtype, dtype):
+                raise TypeError(f"{type_name(data.dtype)} data cannot be viewed as {type_name(dtype)}")
+        except TypeError as error:
+            raise TypeError(f"copy=False shares memory, but {error}") from None
+        if (
+            dtype is not None
+            and not data.dtype._shape_
+            and data.shape[data.ndim - len(dtype._shape_) :] != dtype._shape_
+        ):
+            shared = data._dense_view(dtype, host_values.folded_shape(data.shape, dtype))
         else:
-            try:
-                shared = _import_any_rank(data, dtype, dtype and (dtype._scalar_ or dtype))
-            except TypeError as error:
-                raise TypeError(f"copy=False shares memory, but {error}") from None
-            if dtype not in (None, shared.dtype):
-                folded = host_values.folded_shape(shared.shape, dtype)
-                if shared.shape[-len(dtype._shape_) :] == dtype._shape_:
-                    shared = shared.view(dtype)
-                else:
-                    shared = shared._dense_view(dtype, folded)
+            shared = data.view(dtype or data.dtype)
         if shape is not None and (shape := layout.reshaped(shared.size, shape)) != shared.shape:
             shared = shared.reshape(shape)
         return shared
@@ -277,26 +280,20 @@ class array(core.ArrayBase):
         return self._view(self.dtype, *layout.transposed(self.shape, self.strides, axes))
 
     def view(self, dtype: Any) -> "array":
-        """Return a view as a dtype of the same size, or between vectors or matrices and their scalars."""
+        """Return a view as a dtype of the same size, or between vectors or matrices and scalars of their size."""
         source, target = self.dtype, host_values.element_type(dtype)
-        if target._size_ == source._size_ and not self._regroups(target):
-            return self._view(target, self.shape, self.strides)
-        if target._scalar_ is None or source._scalar_ is None or not self._regroups(target):
+        if source._scalar_ and target._scalar_ and source._scalar_._size_ == target._scalar_._size_:
+            if source._shape_ and not target._shape_:
+                return self._view(target, *self._scalar_layout())
+            if target._shape_ and not source._shape_:
+                folded = core.import_tensor(self._view(target._scalar_, self.shape, self.strides), target)
+                return self._view(target, folded.shape, folded.strides)
+        if target._size_ != source._size_:
             raise TypeError(
-                f"an array of {type_name(source)} ({source._size_} bytes) cannot be viewed as "
-                f"{type_name(target)} ({target._size_} bytes)"
+                f"an array of {type_name(source)} cannot be viewed as {type_name(target)}: "
+                f"their sizes in bytes are {source._size_} and {target._size_}"
             )
-        if not target._shape_:
-            return self._view(target, *self._scalar_layout())
-        folded = core.import_tensor(
-            array._alias(target._scalar_, self.shape, self.strides, self._address, self, False), target
-        )
-        return self._view(target, folded.shape, folded.strides)
-
-    def _regroups(self, target: Any) -> bool:
-        """Whether viewing as `target` only folds scalars into vectors or matrices, or unfolds them."""
-        source = self.dtype
-        return bool(source._shape_) != bool(target._shape_) and source._numpy_.itemsize == target._numpy_.itemsize
+        return self._view(target, self.shape, self.strides)
 
     def _scalar_layout(self) -> Layout:
         dtype = self.dtype
@@ -436,7 +433,7 @@ def copy(
         raise TypeError(f"copy takes two Treadle arrays, not {type(dest).__name__} and {type(src).__name__}")
     if stream is not None:
         raise ValueError("a copy between CPU arrays takes no stream")
-    if dest.dtype is not src.dtype and not _bits_keep_their_meaning(src.dtype, dest.dtype):
+    if dest.dtype._size_ != src.dtype._size_ or not _same_scalars(src.dtype, dest.dtype):
         raise TypeError(
             f"cannot copy {type_name(src.dtype)} into {type_name(dest.dtype)}; "
             "`array(src, dtype=...)` converts values, and `view` reinterprets bits"
@@ -460,10 +457,10 @@ def copy(
         dest._hold(src._held())
 
 
-def _bits_keep_their_meaning(source: Any, target: Any) -> bool:
-    """True for dtypes such as vec4 and quat, or int32 and uint32."""
-    a, b = source._numpy_, target._numpy_
-    return source._size_ == target._size_ and (a == b or ({a.kind, b.kind} <= {"i", "u"} and a.itemsize == b.itemsize))
+def _same_scalars(first: Any, second: Any) -> bool:
+    """Whether bits mean the same in both dtypes, as in vec4 and quat. Signed and unsigned integers count as one."""
+    a, b = first._numpy_, second._numpy_
+    return a == b or ({a.kind, b.kind} <= {"i", "u"} and a.itemsize == b.itemsize)
 
 
 def _import_any_rank(tensor: Any, dtype: Any, scalar: Any = None) -> Any:

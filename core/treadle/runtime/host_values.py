@@ -124,9 +124,9 @@ def _cast(values: np.ndarray, scalar: Any) -> np.ndarray:
         return _rounded(values, scalar)
     if target.kind in "iu" and values.size:
         limits = np.iinfo(target)
-        for extreme in np.array([values.min(), values.max()], values.dtype).tolist():
-            if not limits.min - 1 < extreme < limits.max + 1:  # a fraction is truncated, as in a cast
-                raise OverflowError(f"the data holds {extreme}, which does not fit in {type_name(scalar)}")
+        for value in values.flat if values.dtype == object else (values.min().item(), values.max().item()):
+            if not limits.min - 1 < value < limits.max + 1:  # a fraction is truncated, as in a cast
+                raise OverflowError(f"the data holds {value}, which does not fit in {type_name(scalar)}")
     return values.astype(target)
 
 

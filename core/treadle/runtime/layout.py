@@ -21,7 +21,7 @@ class Layout(NamedTuple):
 def integers(values: Any, what: str) -> Shape:
     """One integer, or a sequence of them, as a tuple."""
     try:
-        if isinstance(values, Iterable) and getattr(values, "ndim", 1):
+        if isinstance(values, Iterable) and getattr(values, "ndim", None) != 0:
             return tuple(map(operator.index, values))
         return (operator.index(values),)
     except TypeError:
@@ -137,7 +137,7 @@ def sliced(shape: Shape, strides: Shape, key: Any) -> Layout:
 
 
 def _position(index: Any, axis: int, size: int) -> int:
-    if isinstance(index, bool) or not hasattr(index, "__index__") or getattr(index, "ndim", 0):
+    if isinstance(index, bool) or not hasattr(index, "__index__") or getattr(index, "ndim", 0) > 0:
         raise TypeError(f"an array is indexed by integers, slices, `...` and None, not by {type(index).__name__}")
     index = operator.index(index)
     if not -size <= index < size:

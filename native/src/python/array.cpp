@@ -48,13 +48,15 @@ int64_t size_of(const Array* array) {
 
 template <class Transfer>
 void run_transfer(const Array* target, Transfer transfer) {
-    PyThreadState* state = size_of(target) * target->element->size >= long_transfer_bytes ? PyEval_SaveThread() : nullptr;
+    PyThreadState* state =
+        size_of(target) * target->element->size >= long_transfer_bytes ? PyEval_SaveThread() : nullptr;
     transfer();
     if (state) PyEval_RestoreThread(state);
 }
 
 bool check_writable(const Array* array) {
-    if (!array->descriptor.writable) PyErr_SetString(PyExc_ValueError, "the array is read-only; write to a `clone` of it");
+    if (!array->descriptor.writable)
+        PyErr_SetString(PyExc_ValueError, "the array is read-only; write to a `clone` of it");
     return array->descriptor.writable;
 }
 
@@ -86,15 +88,16 @@ PyObject* allocate(PyObject* type, PyObject* arguments) {
     PyObject *dtype, *shape, *strides;
     Py_ssize_t bytes, offset;
     int zeroed;
-    if (!PyArg_ParseTuple(arguments, "OO!O!nnp", &dtype, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &bytes, &offset,
-                          &zeroed)) {
+    if (!PyArg_ParseTuple(arguments, "OO!O!nnp", &dtype, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &bytes,
+                          &offset, &zeroed)) {
         return nullptr;
     }
     release_deleted_exports();
     Owned<Array> array = new_array_with_layout(type, dtype, shape, strides);
     if (!array) return nullptr;
     array->block = tr_allocate(bytes, zeroed);
-    if (!array->block) return PyErr_Format(PyExc_MemoryError, "cannot allocate %zd bytes for an array of shape %R", bytes, shape);
+    if (!array->block)
+        return PyErr_Format(PyExc_MemoryError, "cannot allocate %zd bytes for an array of shape %R", bytes, shape);
     array->descriptor.data = static_cast<char*>(array->block) + offset;
     array->descriptor.writable = 1;
     return check_alignment(array.get()) ? object_of(array.release()) : nullptr;
@@ -104,8 +107,8 @@ PyObject* alias(PyObject* type, PyObject* arguments) {
     PyObject *dtype, *shape, *strides, *owner;
     unsigned long long address;
     int writable;
-    if (!PyArg_ParseTuple(arguments, "OO!O!KOp", &dtype, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &address, &owner,
-                          &writable)) {
+    if (!PyArg_ParseTuple(arguments, "OO!O!KOp", &dtype, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &address,
+                          &owner, &writable)) {
         return nullptr;
     }
     Owned<Array> array = new_array_with_layout(type, dtype, shape, strides);
@@ -165,7 +168,9 @@ void deallocate(PyObject* self) {
 
 // ---- Writing ----
 
-PyObject* after_write(PyObject* self, PyObject* = nullptr) { return notify_written(self) ? Py_NewRef(Py_None) : nullptr; }
+PyObject* after_write(PyObject* self, PyObject* = nullptr) {
+    return notify_written(self) ? Py_NewRef(Py_None) : nullptr;
+}
 
 PyObject* copy_from(PyObject* self, PyObject* argument) {
     const Array *target = array_of(self), *source = array_of(argument);
@@ -175,7 +180,9 @@ PyObject* copy_from(PyObject* self, PyObject* argument) {
     }
     if (!check_writable(target)) return nullptr;
     tr_status status;
-    run_transfer(target, [&] { status = tr_copy(&target->descriptor, &source->descriptor, target->rank, target->element->size); });
+    run_transfer(target, [&] {
+        status = tr_copy(&target->descriptor, &source->descriptor, target->rank, target->element->size);
+    });
     return status == TR_OK ? after_write(self) : PyErr_NoMemory();
 }
 
@@ -194,7 +201,8 @@ bool drop_dead_watchers(PyObject* watchers) {
     Py_ssize_t kept = 0;
     for (Py_ssize_t i = 0; i < PyList_Size(watchers); ++i) {
         PyObject* reference = PyList_GetItem(watchers, i);
-        if (Owned<>(PyObject_CallNoArgs(reference)).get() != Py_None) PyList_SetItem(watchers, kept++, Py_NewRef(reference));
+        if (Owned<>(PyObject_CallNoArgs(reference)).get() != Py_None)
+            PyList_SetItem(watchers, kept++, Py_NewRef(reference));
     }
     return PyList_SetSlice(watchers, kept, PyList_Size(watchers), nullptr) == 0;
 }
@@ -261,8 +269,8 @@ int set_grad(PyObject* self, PyObject* grad, void*) {
 PyObject* configure_arrays(PyObject*, PyObject* arguments) {
     ArrayServices& services = array_services;
     if (!PyArg_ParseTuple(arguments, "O!O!OOOOO", &PyType_Type, &services.array_class, &PyType_Type,
-                          &services.descriptor_class, &services.cpu, &services.describe_dtype, &services.dtype_of_scalar,
-                          &services.describe_tensor_type, &services.import_interface)) {
+                          &services.descriptor_class, &services.cpu, &services.describe_dtype,
+                          &services.dtype_of_scalar, &services.describe_tensor_type, &services.import_interface)) {
         return nullptr;
     }
     Py_INCREF(arguments);  // the services are borrowed from it for good

@@ -58,9 +58,9 @@ const ElementType* element_type(PyObject* dtype) {
     ElementType element{};
     int is_handle = 0;
     long long size, alignment, rows, columns;
-    if (!fields || !PyArg_ParseTuple(fields.get(), "OULL(bb)i(LL)p", &element.dtype, &element.name, &size, &alignment,
-                                     &element.scalar.code, &element.scalar.bits, &element.rank, &rows, &columns,
-                                     &is_handle)) {
+    if (!fields ||
+        !PyArg_ParseTuple(fields.get(), "OULL(bb)i(LL)p", &element.dtype, &element.name, &size, &alignment,
+                          &element.scalar.code, &element.scalar.bits, &element.rank, &rows, &columns, &is_handle)) {
         return nullptr;
     }
     // One record for each dtype, however it was spelled, so that callers can compare pointers.
@@ -103,7 +103,8 @@ void ScalarLayout::set_dense_strides() {
 bool unfold(const Array* array, ScalarLayout* layout) {
     const ElementType* element = array->element;
     if (element->is_struct()) {
-        PyErr_Format(PyExc_TypeError, "an array of struct %U is not a tensor of scalars; `numpy()` gives a structured view",
+        PyErr_Format(PyExc_TypeError,
+                     "an array of struct %U is not a tensor of scalars; `numpy()` gives a structured view",
                      element->name);
         return false;
     }
@@ -122,11 +123,13 @@ bool fold(const ScalarLayout& layout, const ElementType* element, Array* array) 
     if (!can_alias(layout.scalar, element->scalar)) return refuse_scalars(layout.scalar, element);
 
     const int rank = layout.rank - element->rank;
-    const bool shape_fits = rank >= 0 && std::equal(element->shape, element->shape + element->rank, layout.shape + rank);
+    const bool shape_fits =
+        rank >= 0 && std::equal(element->shape, element->shape + element->rank, layout.shape + rank);
     if (!shape_fits || !layout.is_dense_from(rank)) return refuse_trailing_axes(layout, element, shape_fits);
     if (rank > max_rank) {
-        PyErr_Format(PyExc_ValueError, "an array has at most %d dimensions, not %d; a vector or matrix dtype takes up more",
-                     max_rank, rank);
+        PyErr_Format(PyExc_ValueError,
+                     "an array has at most %d dimensions, not %d; a vector or matrix dtype takes up more", max_rank,
+                     rank);
         return false;
     }
     if (!layout.data && !layout.is_empty()) {
@@ -156,7 +159,8 @@ bool check_alignment(const Array* array) {
         if (descriptor.shape[axis] > 1) bits |= descriptor.strides[axis];
     }
     if ((bits & (array->element->alignment - 1)) == 0) return true;
-    PyErr_Format(PyExc_ValueError, "the data is misaligned: the address and strides of %U must be multiples of %lld bytes",
+    PyErr_Format(PyExc_ValueError,
+                 "the data is misaligned: the address and strides of %U must be multiples of %lld bytes",
                  array->element->name, static_cast<long long>(array->element->alignment));
     return false;
 }

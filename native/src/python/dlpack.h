@@ -13,14 +13,14 @@ struct Version {
 // The oldest version with everything that we export, so that every 1.x consumer accepts it.
 constexpr Version exported_version{1, 0};
 
-enum DeviceType : int32_t { cpu = 1, cuda = 2, cuda_host = 3 };
+enum DeviceType : int32_t { cpu = 1, cuda_host = 3 };
 
 struct Device {
     int32_t device_type;
     int32_t device_id;
 };
 
-enum TypeCode : uint8_t { signed_int = 0, unsigned_int = 1, floating = 2, bfloat = 4, complex = 5, boolean = 6 };
+enum TypeCode : uint8_t { signed_int = 0, unsigned_int = 1, floating = 2, bfloat = 4, boolean = 6 };
 
 struct DataType {
     uint8_t code;

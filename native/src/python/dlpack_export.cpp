@@ -40,7 +40,8 @@ template <class Managed>
 void delete_export(Managed* tensor) {
     auto* exported = static_cast<Export*>(tensor->manager_ctx);
     exported->next_deleted = deleted_exports.load();
-    while (!deleted_exports.compare_exchange_weak(exported->next_deleted, exported)) {}
+    while (!deleted_exports.compare_exchange_weak(exported->next_deleted, exported)) {
+    }
     if (Py_IsInitialized() && !release_is_scheduled.exchange(true) &&
         Py_AddPendingCall(run_scheduled_release, nullptr) != 0) {
         release_is_scheduled = false;
@@ -50,7 +51,8 @@ void delete_export(Managed* tensor) {
 template <class Managed>
 void destroy_capsule(PyObject* capsule) {
     if (!PyCapsule_IsValid(capsule, Managed::capsule_name)) return;  // a consumer has renamed it, and owns the export
-    release(static_cast<Export*>(static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::capsule_name))->manager_ctx));
+    release(
+        static_cast<Export*>(static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::capsule_name))->manager_ctx));
 }
 
 template <class Managed>
@@ -117,8 +119,8 @@ PyObject* export_dlpack(PyObject*, PyObject* const* arguments, Py_ssize_t count)
         exported->strides[axis] = std::abs(layout.strides[axis]) / (layout.scalar.bits / 8);
     }
     // The offset is always part of `data`, as Paddle ignores `byte_offset`.
-    const dlpack::Tensor tensor{layout.data,     {dlpack::cpu, 0},  layout.rank, layout.scalar,
-                                exported->shape, exported->strides, 0};
+    const dlpack::Tensor tensor{
+        layout.data, {dlpack::cpu, 0}, layout.rank, layout.scalar, exported->shape, exported->strides, 0};
     if (arguments[1] != Py_True) return capsule_of(exported, &exported->legacy, tensor);
 
     exported->versioned.version = dlpack::exported_version;

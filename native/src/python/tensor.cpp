@@ -48,8 +48,9 @@ const TensorType* tensor_type_of(PyObject* tensor) {
     PyObject *prepare, *retain, *on_write;
     if (!fields || !PyArg_ParseTuple(fields.get(), "pOOO", &read_only, &prepare, &retain, &on_write)) return nullptr;
     const auto optional = [](PyObject* function) { return function == Py_None ? nullptr : Py_NewRef(function); };
-    const TensorType described{exchange_table_of(type), PyObject_CheckBuffer(tensor) != 0, read_only != 0,
-                               optional(prepare),       optional(retain),                  optional(on_write)};
+    const TensorType described{exchange_table_of(type), PyObject_CheckBuffer(tensor) != 0,
+                               read_only != 0,          optional(prepare),
+                               optional(retain),        optional(on_write)};
     return &known.emplace(Py_NewRef(type), described).first->second;
 }
 
@@ -229,8 +230,8 @@ bool import_array(Array* source, const ElementType* element, Array* array) {
 }
 
 bool import_by_interface(PyObject* tensor, const ElementType* element, Array* array) {
-    const Owned<> source(
-        PyObject_CallFunctionObjArgs(array_services.import_interface, tensor, element ? element->dtype : Py_None, nullptr));
+    const Owned<> source(PyObject_CallFunctionObjArgs(array_services.import_interface, tensor,
+                                                      element ? element->dtype : Py_None, nullptr));
     return source && import_array(array_of(source.get()), element, array);
 }
 
@@ -320,7 +321,8 @@ PyObject* as_array(PyObject* value, const ElementType* element, int ndim, bool w
     }
 
     if (element && !are_interchangeable(array->element, element)) {
-        return PyErr_Format(PyExc_TypeError, "expected an array of %U, not one of %U", element->name, array->element->name);
+        return PyErr_Format(PyExc_TypeError, "expected an array of %U, not one of %U", element->name,
+                            array->element->name);
     }
     if (ndim >= 0 && array->rank != ndim) {
         return PyErr_Format(PyExc_TypeError, "expected a %d-dimensional array of %U, not a %d-dimensional one", ndim,

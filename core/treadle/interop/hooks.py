@@ -1,0 +1,97 @@
+"""The hook specifications, and the objects that hooks return.
+
+A plugin implements any of the hooks. Treadle keeps their answers, so no launch or conversion goes through pluggy.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pluggy
+
+from treadle.runtime.array import array
+from treadle.runtime.device import Device
+
+PROJECT = "treadle"  # also the entry-point group
+
+hookimpl = pluggy.HookimplMarker(PROJECT)
+_hookspec = pluggy.HookspecMarker(PROJECT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Converter:
+    """How one library's tensors cross into Treadle and back.
+
+    For a plugin named x, the first six fields are `from_x`, `to_x`, `dtype_from_x`, `dtype_to_x`, `device_from_x` and
+    `device_to_x`. The others apply by every route that sees a tensor of the plugin's, such as `launch` and
+    `from_dlpack`, so they should be cheap.
+    """
+
+    from_tensor: Callable[..., Any]
+    to_tensor: Callable[..., Any]
+    dtype_from: Callable[[Any], Any] | None = None
+    dtype_to: Callable[[Any], Any] | None = None
+    device_from: Callable[[Any], Device] | None = None
+    device_to: Callable[[Any], Any] | None = None
+
+    read_only: bool = False
+    """The tensors are immutable, whatever their exports say."""
+
+    prepare: Callable[[Any], Any] | None = None
+    """Given a tensor, raises if its memory must not be shared. Otherwise returns the tensor, or an object that shares
+    its memory and offers DLPack, the buffer protocol or the array interface."""
+
+    retain: Callable[[Any], Any] | None = None
+    """Called with a tensor whose array outlives the call that made it. It may raise, or keep the library from moving
+    the memory. The array keeps the result alive."""
+
+    on_write: Callable[[Any], Any] | None = None
+    """Called with a tensor after Treadle has written to its memory."""
+
+
+class StreamBridge(Protocol):
+    """Orders Treadle's work with a library's work on a device that has streams."""
+
+    def current_stream(self, device: Device) -> int:
+        """The driver's handle of the stream on which the library now queues work for `device`."""
+
+    def stream_from(self, stream: Any) -> Any:
+        """The library's stream as Treadle's. For a plugin named x, this is `stream_from_x`."""
+
+    def stream_to(self, stream: Any) -> Any:
+        """Treadle's stream as the library's. For a plugin named x, this is `stream_to_x`."""
+
+
+class AutogradAdapter(Protocol):
+    """Makes a library's differentiation aware of kernels."""
+
+    def wrap(self, operator: Any) -> Callable[..., Any]:
+        """A function on the library's tensors that runs `operator`, and that the library can differentiate."""
+
+
+def report_writes(a: array, tensor: Any) -> None:
+    """Call the converter's `on_write(tensor)` after each write to the memory of `a`, for as long as `tensor` lives.
+
+    `to_tensor` uses this for the tensors that it makes. They must support weak references.
+    """
+    a._watch(tensor)
+
+
+@_hookspec(firstresult=True)
+def treadle_owns(tensor_type: type) -> Any:
+    """Return whether this is one of the library's tensor types. Every plugin is asked, so import nothing here."""
+
+
+@_hookspec(firstresult=True)
+def treadle_converter() -> Any:
+    """Return the plugin's `Converter`. This is the place to import the library."""
+
+
+@_hookspec(firstresult=True)
+def treadle_stream_bridge() -> Any:
+    """Return the plugin's `StreamBridge`."""
+
+
+@_hookspec(firstresult=True)
+def treadle_autograd_adapter() -> Any:
+    """Return the plugin's `AutogradAdapter`."""

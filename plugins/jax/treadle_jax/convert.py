@@ -1,0 +1,102 @@
+"""JAX arrays as Treadle arrays, and back."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import treadle as tr
+from treadle.interop import Converter
+
+_ALIGNMENT = 64  # of the memory that XLA uses in place
+
+
+def from_jax(jax_array: jax.Array, dtype: Any = None, *, copy: bool = False) -> tr.array:
+    """Return a read-only array that shares the JAX array's memory, or a writable copy with `copy=True`.
+
+    `dtype` folds trailing axes into vectors or matrices, or views integers with the other signedness or as handles.
+    """
+    if not isinstance(jax_array, jax.Array):
+        raise TypeError(f"from_jax takes a jax.Array, not {type(jax_array).__name__}")
+    a = tr.from_dlpack(jax_array, dtype)
+    return tr.clone(a) if copy else a
+
+
+def to_jax(warp_array: tr.array, *, copy: bool = False) -> jax.Array:
+    """Return a JAX array that shares the array's memory, or a copy with `copy=True`.
+
+    JAX takes its arrays to be immutable and reads them asynchronously, so do not write to shared memory afterwards.
+    """
+    if not isinstance(warp_array, tr.array):
+        raise TypeError(f"to_jax takes a Treadle array, not {type(warp_array).__name__}")
+    if _has_64_bit_scalars(warp_array.dtype) and not jax.config.jax_enable_x64:
+        raise TypeError(
+            f"JAX would narrow {tr.types.type_repr(warp_array.dtype)} to 32 bits; "
+            'enable x64 with `jax.config.update("jax_enable_x64", True)`, or convert the array first'
+        )
+    if copy or not warp_array.size:
+        warp_array = tr.clone(warp_array, requires_grad=False)  # JAX's own copy=True still shares aligned memory
+    elif cause := _why_jax_cannot_share(warp_array):
+        raise BufferError(f"JAX cannot share this array's memory, as {cause}; pass copy=True for a copy")
+    return jax.dlpack.from_dlpack(warp_array, copy=False)
+
+
+@functools.cache
+def _has_64_bit_scalars(dtype: Any) -> bool:
+    storage = tr.empty(0, dtype).numpy().dtype
+    return storage.itemsize == 8 and not storage.names
+
+
+def _why_jax_cannot_share(a: tr.array) -> str | None:
+    if not a.is_contiguous:
+        values = a.numpy()
+        if any(stride < 0 and size > 1 for stride, size in zip(values.strides, values.shape, strict=True)):
+            return f"its strides {values.strides} include a negative one"
+        if not values.transpose(np.argsort(values.strides)).flags.f_contiguous:
+            return f"its strides {values.strides} leave gaps or repeat elements"
+    if a.ptr and a.ptr % _ALIGNMENT:
+        return f"its address is not aligned to {_ALIGNMENT} bytes"
+    return None
+
+
+def dtype_from_jax(jax_dtype: Any) -> Any:
+    """Return the scalar dtype that matches a JAX dtype."""
+    return tr.dtype_from_numpy(jnp.dtype(jax_dtype))
+
+
+def dtype_to_jax(warp_dtype: Any) -> Any:
+    """Return the JAX scalar type that matches a scalar dtype. Handles travel as int64."""
+    return jnp.int64 if warp_dtype is tr.handle else getattr(jnp, np.dtype(tr.dtype_to_numpy(warp_dtype)).name)
+
+
+def device_from_jax(jax_device: jax.Device) -> tr.Device:
+    """Return the Treadle device that matches a JAX device."""
+    if not isinstance(jax_device, jax.Device):
+        raise TypeError(f"device_from_jax takes a jax.Device, not {type(jax_device).__name__}")
+    return tr.get_device("cpu" if jax_device.platform == "cpu" else str(jax_device))
+
+
+def device_to_jax(warp_device: tr.DeviceLike) -> jax.Device:
+    """Return the JAX device that matches a Treadle device."""
+    device = tr.get_device(warp_device)
+    return jax.local_devices(backend="cpu")[0] if device.is_cpu else jax.local_devices(backend="cuda")[device.ordinal]
+
+
+def _prepare(jax_array: jax.Array) -> jax.Array:
+    if isinstance(jax_array, jax.core.Tracer):
+        raise TypeError("a JAX tracer has no memory to share; call Treadle outside `jit`, `grad` and `vmap`")
+    return jax_array
+
+
+CONVERTER = Converter(
+    from_tensor=from_jax,
+    to_tensor=to_jax,
+    dtype_from=dtype_from_jax,
+    dtype_to=dtype_to_jax,
+    device_from=device_from_jax,
+    device_to=device_to_jax,
+    read_only=True,
+    prepare=_prepare,
+)

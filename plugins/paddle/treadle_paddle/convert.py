@@ -1,0 +1,197 @@
+"""Paddle tensors as Treadle arrays, and back."""
+
+from typing import Any
+
+import numpy as np
+import paddle
+
+import treadle as tr
+from treadle.interop import Converter, report_writes
+
+_FROM_PADDLE = {
+    paddle.bool: tr.bool,
+    paddle.int8: tr.int8,
+    paddle.int16: tr.int16,
+    paddle.int32: tr.int32,
+    paddle.int64: tr.int64,
+    paddle.uint8: tr.uint8,
+    paddle.uint16: tr.uint16,
+    paddle.uint32: tr.uint32,
+    paddle.uint64: tr.uint64,
+    paddle.float16: tr.float16,
+    paddle.bfloat16: tr.bfloat16,
+    paddle.float32: tr.float32,
+    paddle.float64: tr.float64,
+}
+_EXACT = {ours: theirs for theirs, ours in _FROM_PADDLE.items()}
+_SIGNED_STAND_INS = {tr.uint16: paddle.int16, tr.uint32: paddle.int32, tr.uint64: paddle.int64}
+# The dtypes that Paddle takes from NumPy only in disguise. It reads uint16 as bfloat16.
+_DISGUISES = {
+    np.dtype(tr.dtype_to_numpy(dtype)): disguise
+    for dtype, disguise in [
+        (tr.bfloat16, np.uint16),
+        (tr.uint16, np.int16),
+        (tr.uint32, np.int32),
+        (tr.uint64, np.int64),
+    ]
+}
+_CPU = paddle.CPUPlace()
+
+
+def from_paddle(
+    t: paddle.Tensor,
+    dtype: Any = None,
+    requires_grad: bool | None = None,
+    grad: Any = None,
+    return_ctype: bool = False,
+    retain_grad: bool = False,
+    *,
+    copy: bool = False,
+) -> Any:
+    """Return an array that shares the tensor's memory, or a contiguous copy with `copy=True`.
+
+    `dtype` folds trailing axes into vectors or matrices, or views integers with the other signedness or as handles.
+    With `requires_grad`, which defaults to the tensor's, the array's gradient shares `t.grad`, which is made if need
+    be; Paddle lets only leaves have one, so for other tensors the array has its own. `grad`, a tensor or an array, is
+    shared instead if it is given. `return_ctype` gives a descriptor for `launch`.
+    """
+    if not isinstance(t, paddle.Tensor):
+        raise TypeError(f"from_paddle takes a paddle.Tensor, not {type(t).__name__}")
+    tracked = not t.stop_gradient
+    data = t.detach() if tracked else t  # which shares the version counter
+    a = tr.clone(tr.from_dlpack(data.contiguous(), dtype)) if copy else tr.from_dlpack(data, dtype)
+    if grad is not None:
+        a.grad = tr.from_dlpack(grad.detach(), a.dtype) if isinstance(grad, paddle.Tensor) else grad
+    elif tracked if requires_grad is None else requires_grad:
+        _share_gradient(t, a)
+    if retain_grad:
+        a.retain_grad = True
+    return a.__ctype__() if return_ctype else a
+
+
+def _share_gradient(t: paddle.Tensor, a: tr.array) -> None:
+    if not t.is_leaf:
+        a.requires_grad = True
+        return
+    _check_gradient_layout(a)
+    current = t.grad
+    buffer = paddle.zeros_like(t) if current is None else current.detach().contiguous()
+    a.grad = tr.from_dlpack(buffer, a.dtype)
+    if current is None or not current.is_contiguous():
+        t.grad_ = buffer  # assigning to `grad` would copy
+
+
+def _check_gradient_layout(a: tr.array) -> None:
+    # Paddle's backward pass rewrites a strided gradient in row-major order, in the same memory.
+    if not a.is_contiguous:
+        raise ValueError(
+            f"Paddle can share a gradient only for contiguous data, not for strides {a.strides}; "
+            "pass copy=True or requires_grad=False"
+        )
+
+
+def to_paddle(a: tr.array, requires_grad: bool | None = None, *, copy: bool = False) -> paddle.Tensor:
+    """Return a tensor that shares the array's memory, or a contiguous copy with `copy=True`.
+
+    With `requires_grad`, which defaults to the array's, the tensor's `.grad` shares the array's gradient. Keep the
+    tensor until `backward`, since Paddle skips leaves that are gone. Paddle has no read-only tensors, so it can write
+    to memory that Treadle would not.
+    """
+    if not isinstance(a, tr.array):
+        raise TypeError(f"to_paddle takes a Treadle array, not {type(a).__name__}")
+    data = tr.clone(a, requires_grad=False) if copy else a
+    t = _share(data)
+    report_writes(data, t)
+    grad = a.grad
+    if (grad is not None and t.is_floating_point()) if requires_grad is None else requires_grad:
+        t.stop_gradient = False
+        if grad is not None:
+            _check_gradient_layout(data)
+            t.grad_ = to_paddle(grad, False, copy=copy)
+    return t
+
+
+def _share(a: tr.array) -> paddle.Tensor:
+    """Go through NumPy. Paddle's DLPack import keeps one deleter for each address, so importing twice would leak."""
+    values = a.numpy()
+    if values.dtype.names:
+        raise TypeError("an array of structs is not a tensor of scalars; `numpy()` gives a structured view")
+    disguise = _DISGUISES.get(values.dtype)
+    stored = values if disguise is None else values.view(disguise)
+    if stored.flags.c_contiguous:
+        t = paddle.Tensor(value=stored, place=_CPU, zero_copy=True)
+    else:
+        t = _share_strided(stored)
+    if disguise is None or values.dtype.kind != "u" or _holds_handles(a):
+        return t
+    return t.view(_EXACT[tr.dtype_from_numpy(values.dtype)])
+
+
+def _share_strided(values: np.ndarray) -> paddle.Tensor:
+    steps = [
+        stride // values.itemsize if size > 1 else 1 for size, stride in zip(values.shape, values.strides, strict=True)
+    ]
+    if min(steps) < 0:
+        raise BufferError(f"Paddle cannot share the negative stride in {values.strides}; pass copy=True for a copy")
+    span = 1 + sum((size - 1) * step for size, step in zip(values.shape, steps, strict=True))
+    flat = np.lib.stride_tricks.as_strided(values, (span,), (values.itemsize,))
+    return paddle.as_strided(paddle.Tensor(value=flat, place=_CPU, zero_copy=True), values.shape, steps)
+
+
+def _holds_handles(a: tr.array) -> bool:
+    return np.from_dlpack(a).dtype == np.int64  # other unsigned arrays export as unsigned
+
+
+def dtype_from_paddle(paddle_dtype: paddle.dtype) -> Any:
+    """Return the scalar dtype that matches a Paddle dtype."""
+    if paddle_dtype not in _FROM_PADDLE:
+        raise TypeError(f"{paddle_dtype!r} has no Treadle dtype")
+    return _FROM_PADDLE[paddle_dtype]
+
+
+def dtype_to_paddle(warp_dtype: Any) -> paddle.dtype:
+    """Return the Paddle dtype to store a scalar dtype in: a signed one for the unsigned that Paddle can barely use."""
+    scalar = tr.dtype_from_numpy(tr.dtype_to_numpy(warp_dtype))
+    return _SIGNED_STAND_INS.get(scalar, _EXACT[scalar])
+
+
+def device_from_paddle(paddle_device: Any) -> tr.Device:
+    """Return the Treadle device that matches a Paddle place, or a name such as "cpu" or "gpu:0"."""
+    if isinstance(paddle_device, str):
+        return tr.get_device(paddle_device.replace("gpu", "cuda"))
+    if not hasattr(paddle_device, "is_cpu_place"):
+        raise TypeError(f"device_from_paddle takes a Paddle place or a string, not {type(paddle_device).__name__}")
+    if paddle_device.is_cpu_place() or paddle_device.is_cuda_pinned_place():
+        return tr.get_device("cpu")
+    return tr.get_device(
+        f"cuda:{paddle_device.gpu_device_id()}" if paddle_device.is_gpu_place() else str(paddle_device)
+    )
+
+
+def device_to_paddle(warp_device: tr.DeviceLike) -> str:
+    """Return Paddle's name for a Treadle device."""
+    return str(tr.get_device(warp_device)).replace("cuda", "gpu")
+
+
+def _prepare(t: paddle.Tensor) -> paddle.Tensor:
+    if not t.is_dense():
+        raise BufferError("only a dense Paddle tensor has memory to share, not a sparse or distributed one")
+    return t
+
+
+def _retain(t: paddle.Tensor) -> None:
+    if not t.stop_gradient:
+        raise BufferError("the tensor requires a gradient, which would be lost; use `from_paddle`, or `detach()` it")
+
+
+CONVERTER = Converter(
+    from_tensor=from_paddle,
+    to_tensor=to_paddle,
+    dtype_from=dtype_from_paddle,
+    dtype_to=dtype_to_paddle,
+    device_from=device_from_paddle,
+    device_to=device_to_paddle,
+    prepare=_prepare,
+    retain=_retain,
+    on_write=paddle.Tensor._bump_inplace_version,
+)

@@ -1,0 +1,18 @@
+"""The entry point. It imports paddle only when asked for the converter."""
+
+import sys
+
+from treadle.interop import Converter, hookimpl
+
+
+@hookimpl
+def treadle_owns(tensor_type: type) -> bool:
+    paddle = sys.modules.get("paddle")
+    return paddle is not None and issubclass(tensor_type, paddle.Tensor)
+
+
+@hookimpl
+def treadle_converter() -> Converter:
+    from treadle_paddle.convert import CONVERTER
+
+    return CONVERTER

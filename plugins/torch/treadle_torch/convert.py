@@ -1,0 +1,149 @@
+"""torch tensors as Treadle arrays, and back."""
+
+import warnings
+from typing import Any
+
+import torch
+
+import treadle as tr
+from treadle.interop import Converter, report_writes
+
+_FROM_TORCH = {
+    torch.bool: tr.bool,
+    torch.int8: tr.int8,
+    torch.int16: tr.int16,
+    torch.int32: tr.int32,
+    torch.int64: tr.int64,
+    torch.uint8: tr.uint8,
+    torch.uint16: tr.uint16,
+    torch.uint32: tr.uint32,
+    torch.uint64: tr.uint64,
+    torch.float16: tr.float16,
+    torch.bfloat16: tr.bfloat16,
+    torch.float32: tr.float32,
+    torch.float64: tr.float64,
+}
+_SIGNED_STAND_INS = {tr.uint16: torch.int16, tr.uint32: torch.int32, tr.uint64: torch.int64}
+_TO_TORCH = {ours: theirs for theirs, ours in _FROM_TORCH.items()} | _SIGNED_STAND_INS
+
+
+def from_torch(
+    t: torch.Tensor,
+    dtype: Any = None,
+    requires_grad: bool | None = None,
+    grad: Any = None,
+    return_ctype: bool = False,
+    retain_grad: bool = False,
+    *,
+    copy: bool = False,
+) -> Any:
+    """Return an array that shares the tensor's memory, or a contiguous copy with `copy=True`.
+
+    `dtype` folds trailing axes into vectors or matrices, or views integers with the other signedness or as handles.
+    With `requires_grad`, which defaults to the tensor's, the array's gradient shares `t.grad`, which is made if need
+    be. `grad`, a tensor or an array, is shared instead if it is given. `return_ctype` gives a descriptor for `launch`.
+    """
+    if not isinstance(t, torch.Tensor):
+        raise TypeError(f"from_torch takes a torch.Tensor, not {type(t).__name__}")
+    tracked = t.requires_grad
+    data = t.detach() if tracked else t  # which shares the version counter
+    if copy:
+        data = data.clone(memory_format=torch.contiguous_format)
+    a = tr.from_dlpack(data, dtype)
+    if grad is not None:
+        a.grad = tr.from_dlpack(grad.detach(), a.dtype) if isinstance(grad, torch.Tensor) else grad
+    elif tracked if requires_grad is None else requires_grad:
+        _share_gradient(t, data, a)
+    if retain_grad:
+        a.retain_grad = True
+    return a.__ctype__() if return_ctype else a
+
+
+def _share_gradient(t: torch.Tensor, data: torch.Tensor, a: tr.array) -> None:
+    """Make `t.grad` and `a.grad` one buffer with the strides of `data`, which is what kernels index it by."""
+    current = _gradient_of(t)
+    if current is not None and current.layout == torch.strided and current.stride() == data.stride():
+        a.grad = tr.from_dlpack(current.detach(), a.dtype)
+        return
+    buffer = torch.empty_strided(data.shape, data.stride(), dtype=data.dtype, device=data.device)
+    a.grad = tr.from_dlpack(buffer, a.dtype)
+    buffer.zero_()
+    if current is not None:
+        buffer.copy_(current.to_dense())
+    t.grad = buffer
+
+
+def _gradient_of(t: torch.Tensor) -> torch.Tensor | None:
+    if t.is_leaf:
+        return t.grad
+    with warnings.catch_warnings(action="ignore"):  # torch warns that its own backward pass will not fill it
+        return t.grad
+
+
+def to_torch(a: tr.array, requires_grad: bool | None = None, *, copy: bool = False) -> torch.Tensor:
+    """Return a tensor that shares the array's memory, or a contiguous copy with `copy=True`.
+
+    With `requires_grad`, which defaults to the array's, the tensor's `.grad` shares the array's gradient.
+    torch has no read-only tensors, so it can write to memory that Treadle would not.
+    """
+    t = torch.from_dlpack(tr.to_dlpack(tr.clone(a, requires_grad=False) if copy else a))
+    if not copy:
+        report_writes(a, t)
+    grad = a.grad
+    if (grad is not None and t.is_floating_point()) if requires_grad is None else requires_grad:
+        t.requires_grad = True
+        if grad is not None:
+            t.grad = to_torch(grad, False, copy=copy)
+    return t
+
+
+def dtype_from_torch(torch_dtype: torch.dtype) -> Any:
+    """Return the scalar dtype that matches a torch dtype."""
+    if torch_dtype not in _FROM_TORCH:
+        raise TypeError(f"{torch_dtype!r} has no Treadle dtype")
+    return _FROM_TORCH[torch_dtype]
+
+
+def dtype_to_torch(warp_dtype: Any) -> torch.dtype:
+    """Return the torch dtype to store a scalar dtype in: a signed one for the unsigned that torch can barely use."""
+    return _TO_TORCH[tr.dtype_from_numpy(tr.dtype_to_numpy(warp_dtype))]
+
+
+def device_from_torch(torch_device: torch.device | str) -> tr.Device:
+    """Return the Treadle device that matches a torch device."""
+    device = torch.device(torch_device)
+    return tr.get_device("cpu" if device.type == "cpu" else str(device))
+
+
+def device_to_torch(warp_device: tr.DeviceLike) -> str:
+    """Return torch's name for a Treadle device."""
+    return str(tr.get_device(warp_device))
+
+
+def _prepare(t: torch.Tensor) -> torch.Tensor:
+    if t.is_neg():
+        raise BufferError("the tensor is a lazily negated view, whose memory has the wrong sign; use `resolve_neg()`")
+    return t
+
+
+def _retain(t: torch.Tensor) -> torch.UntypedStorage:
+    if t.requires_grad:
+        raise BufferError("the tensor requires a gradient, which would be lost; use `from_torch`, or `detach()` it")
+    storage = t.untyped_storage()
+    if storage.resizable() and storage.nbytes():
+        # `resize_` would free the memory under the array. torch forbids it for good once NumPy has seen a storage.
+        (t.view(torch.int16) if t.dtype == torch.bfloat16 else t).numpy()
+    return storage  # the tensor alone would let it go on `t.data = ...`
+
+
+CONVERTER = Converter(
+    from_tensor=from_torch,
+    to_tensor=to_torch,
+    dtype_from=dtype_from_torch,
+    dtype_to=dtype_to_torch,
+    device_from=device_from_torch,
+    device_to=device_to_torch,
+    prepare=_prepare,
+    retain=_retain,
+    on_write=torch.autograd.graph.increment_version,
+)

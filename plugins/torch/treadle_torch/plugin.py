@@ -1,0 +1,18 @@
+"""The entry point. It imports torch only when asked for the converter."""
+
+import sys
+
+from treadle.interop import Converter, hookimpl
+
+
+@hookimpl
+def treadle_owns(tensor_type: type) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and issubclass(tensor_type, torch.Tensor)
+
+
+@hookimpl
+def treadle_converter() -> Converter:
+    from treadle_torch.convert import CONVERTER
+
+    return CONVERTER
