@@ -119,12 +119,18 @@ def _share(a: tr.array) -> paddle.Tensor:
     disguise = _DISGUISES.get(values.dtype)
     stored = values if disguise is None else values.view(disguise)
     if stored.flags.c_contiguous:
-        t = paddle.Tensor(value=stored, place=_CPU, zero_copy=True)
+        t = _share_dense(stored)
     else:
         t = _share_strided(stored)
     if disguise is None or values.dtype.kind != "u" or _holds_handles(a):
         return t
     return t.view(_EXACT[tr.dtype_from_numpy(values.dtype)])
+
+
+def _share_dense(values: np.ndarray) -> paddle.Tensor:
+    t = paddle._C_ops.empty([0], paddle.float32, _CPU)  # the Tensor constructor leaks a little on every call
+    t.get_tensor().set(values, _CPU, zero_copy=True)
+    return t
 
 
 def _share_strided(values: np.ndarray) -> paddle.Tensor:
@@ -135,7 +141,7 @@ def _share_strided(values: np.ndarray) -> paddle.Tensor:
         raise BufferError(f"Paddle cannot share the negative stride in {values.strides}; pass copy=True for a copy")
     span = 1 + sum((size - 1) * step for size, step in zip(values.shape, steps, strict=True))
     flat = np.lib.stride_tricks.as_strided(values, (span,), (values.itemsize,))
-    return paddle.as_strided(paddle.Tensor(value=flat, place=_CPU, zero_copy=True), values.shape, steps)
+    return paddle.as_strided(_share_dense(flat), values.shape, steps)
 
 
 def _holds_handles(a: tr.array) -> bool:
