@@ -5,11 +5,24 @@ import typing as _typing
 from treadle import config as config
 from treadle import interop as interop
 from treadle import types as types
+from treadle.compiler.cache import clear_kernel_cache as clear_kernel_cache
+from treadle.compiler.inspection import dump as dump
 from treadle.errors import CompileError as CompileError
 from treadle.errors import PluginError as PluginError
+from treadle.frontend.function import Function as Function
+from treadle.frontend.function import func as func
+from treadle.frontend.kernel import Kernel as Kernel
+from treadle.frontend.kernel import kernel as kernel
+from treadle.frontend.kernel import overload as overload
+from treadle.frontend.module import Module as Module
+from treadle.frontend.module import get_module as get_module
+from treadle.frontend.module import get_module_options as get_module_options
+from treadle.frontend.module import set_module_options as set_module_options
 from treadle.interop.discovery import plugin_function as _plugin_function
+from treadle.runtime import host_calls as _host_calls
 from treadle.runtime.array import array as array
 from treadle.runtime.array import copy as copy
+from treadle.runtime.command import Launch as Launch
 from treadle.runtime.creation import array1d as array1d
 from treadle.runtime.creation import array2d as array2d
 from treadle.runtime.creation import array3d as array3d
@@ -38,11 +51,58 @@ from treadle.runtime.device import synchronize as synchronize
 from treadle.runtime.device import synchronize_device as synchronize_device
 from treadle.runtime.host_values import dtype_from_numpy as dtype_from_numpy
 from treadle.runtime.host_values import dtype_to_numpy as dtype_to_numpy
+from treadle.runtime.launch import launch as launch
+from treadle.runtime.loading import force_load as force_load
+from treadle.runtime.loading import load_module as load_module
 from treadle.runtime.startup import init as init
 from treadle.runtime.tensors import from_dlpack as from_dlpack
 from treadle.runtime.tensors import to_dlpack as to_dlpack
 from treadle.runtime.timer import ScopedTimer as ScopedTimer
 from treadle.runtime.usage import get_memory_usage as get_memory_usage
+from treadle.stdlib.atomics import atomic_add as atomic_add
+from treadle.stdlib.atomics import atomic_and as atomic_and
+from treadle.stdlib.atomics import atomic_cas as atomic_cas
+from treadle.stdlib.atomics import atomic_exch as atomic_exch
+from treadle.stdlib.atomics import atomic_max as atomic_max
+from treadle.stdlib.atomics import atomic_min as atomic_min
+from treadle.stdlib.atomics import atomic_or as atomic_or
+from treadle.stdlib.atomics import atomic_sub as atomic_sub
+from treadle.stdlib.atomics import atomic_xor as atomic_xor
+from treadle.stdlib.constructors import identity as identity
+from treadle.stdlib.constructors import matrix as matrix
+from treadle.stdlib.constructors import matrix_from_cols as matrix_from_cols
+from treadle.stdlib.constructors import matrix_from_rows as matrix_from_rows
+from treadle.stdlib.constructors import quaternion as quaternion
+from treadle.stdlib.constructors import transformation as transformation
+from treadle.stdlib.constructors import vector as vector
+from treadle.stdlib.language import block_dim as block_dim
+from treadle.stdlib.language import cast as cast
+from treadle.stdlib.language import constant as constant
+from treadle.stdlib.language import len as len
+from treadle.stdlib.language import static as static
+from treadle.stdlib.language import tid as tid
+from treadle.stdlib.language import where as where
+from treadle.stdlib.linalg import dot as dot
+from treadle.stdlib.operators import add as add
+from treadle.stdlib.operators import bit_and as bit_and
+from treadle.stdlib.operators import bit_or as bit_or
+from treadle.stdlib.operators import bit_xor as bit_xor
+from treadle.stdlib.operators import div as div
+from treadle.stdlib.operators import floordiv as floordiv
+from treadle.stdlib.operators import invert as invert
+from treadle.stdlib.operators import lshift as lshift
+from treadle.stdlib.operators import mod as mod
+from treadle.stdlib.operators import mul as mul
+from treadle.stdlib.operators import neg as neg
+from treadle.stdlib.operators import pos as pos
+from treadle.stdlib.operators import rshift as rshift
+from treadle.stdlib.operators import sub as sub
+from treadle.stdlib.operators import unot as unot
+from treadle.stdlib.printing import expect_eq as expect_eq
+from treadle.stdlib.printing import expect_near as expect_near
+from treadle.stdlib.printing import print as print
+from treadle.stdlib.printing import printf as printf
+from treadle.stdlib.scalar import sqrt as sqrt
 from treadle.types.aliases import mat22 as mat22
 from treadle.types.aliases import mat22d as mat22d
 from treadle.types.aliases import mat22f as mat22f
@@ -128,6 +188,8 @@ from treadle.types.scalars import uint64 as uint64
 from treadle.types.structs import struct as struct
 
 __version__ = "0.1.0"
+
+_host_calls.install()
 
 
 def __getattr__(name: str) -> _typing.Any:

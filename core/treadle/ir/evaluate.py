@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from treadle.ir.nodes import Function, Value
+from treadle.ir.nodes import Function, Op, Value
 from treadle.ir.scalars import BOOL, Number, Type
 
 
@@ -70,13 +70,17 @@ def evaluate(name: str, operands: Sequence[Number], source: Type, result: Type) 
     return result.convert(_RULES[name](*operands))
 
 
-def run(function: Function, arguments: Sequence[Number], extent: Sequence[int]) -> list[Number]:
-    """The results of a function that consists of evaluable ops and `extent`."""
-    known: dict[Value, Number] = dict(zip(function.body.params, arguments, strict=True))
-    for op in function.body.ops:
+def run_ops(ops: Sequence[Op], known: dict[Value, Number], extent: Sequence[int]) -> None:
+    """Add to `known` the results of ops that are evaluable or `extent`."""
+    for op in ops:
         if op.name == "extent":
             known[op.results[0]] = extent[op.attr]
         else:
             operands = [known.get(arg, arg.const) for arg in op.args]
             known[op.results[0]] = evaluate(op.name, operands, op.args[0].type, op.results[0].type)
+
+
+def run(function: Function, arguments: Sequence[Number], extent: Sequence[int]) -> list[Number]:
+    known = dict(zip(function.body.params, arguments, strict=True))
+    run_ops(function.body.ops, known, extent)
     return [known.get(value, value.const) for value in function.body.yields]

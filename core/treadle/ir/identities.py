@@ -51,6 +51,8 @@ def _select(builder: "Builder", condition: Value, then: Value, otherwise: Value)
         return builder.pure("and", builder.pure("not", condition), otherwise)
     if otherwise is FALSE:
         return builder.pure("and", condition, then)
+    if otherwise is TRUE:
+        return builder.pure("or", builder.pure("not", condition), then)
     return None
 
 

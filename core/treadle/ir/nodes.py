@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 from treadle.ir.scalars import BOOL, Number, Type
 
@@ -10,7 +11,7 @@ from treadle.ir.scalars import BOOL, Number, Type
 class Value:
     """The result of an op, the parameter of a region, or a constant."""
 
-    __slots__ = ("const", "op", "type")
+    __slots__ = ("__weakref__", "const", "op", "type")
 
     def __init__(self, type: Type, op: "Op | None" = None, const: Number | None = None) -> None:
         self.type = type
@@ -18,7 +19,7 @@ class Value:
         self.const: Any = const
 
 
-_constants: dict[tuple[Type, str], Value] = {}
+_constants: WeakValueDictionary[tuple[Type, str], Value] = WeakValueDictionary()
 
 
 def const(type: Type, number: Number) -> Value:
@@ -91,6 +92,8 @@ class Function:
     name: str
     body: Region
     is_builtin: bool = False
+    inline: bool | None = None  # None leaves it to the inliner
+    has_effects: bool = True  # False once pruning has shown that an unused call can go
 
     def with_callees(self) -> list["Function"]:
         """This function and all that it reaches, each after its callees."""

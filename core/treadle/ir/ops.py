@@ -19,6 +19,7 @@ Half floats take part only in `cast`, `bitcast`, `select` and memory ops.
 | local | | bytes | Uninitialised memory of this thread's own |
 | load | pointer | byte offsets | One result for each offset |
 | store | pointer, values | byte offsets | |
+| stream | pointer, values | byte offsets | A store that may bypass the cache |
 | atomic | pointer, values | `Atomic` | Gives the old values; `cas` takes (expected, new) |
 | accumulate | pointer, values | byte offsets | An atomic add that may wait for the end of the launch |
 | index | index, size | `Site` | Faults unless -size <= index < size; wraps it, in the type of size |
@@ -41,7 +42,7 @@ COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 CASTS = frozenset({"cast", "bitcast"})
 PURE = ARITHMETIC | BITWISE | INTEGER | FLOAT | COMPARISONS | CASTS | {"select", "offset", "tid", "extent"}
 
-WRITES = frozenset({"store", "atomic", "accumulate"})
+WRITES = frozenset({"store", "stream", "atomic", "accumulate"})
 CHECKS = frozenset({"index", "require"})
 LOOPS = frozenset({"for", "while"})
 # Kept even when nothing uses their results.

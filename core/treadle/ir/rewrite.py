@@ -1,6 +1,7 @@
 """The base of every pass that changes IR: it copies a function through a builder, which simplifies it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from treadle.ir import ops
 from treadle.ir.builder import Builder
@@ -13,7 +14,7 @@ class Rewriter:
         self.copies: dict[Value, Value] = {}
 
     def rewrite(self, function: Function) -> Function:
-        return Function(function.name, self.copy_region(function.body), function.is_builtin)
+        return replace(function, body=self.copy_region(function.body))
 
     def copy_of(self, values: Sequence[Value]) -> list[Value]:
         return [value if value.const is not None else self.copies[value] for value in values]

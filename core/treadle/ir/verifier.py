@@ -53,7 +53,7 @@ def _is_well_typed(op: Op) -> bool:
             return args[0] is PTR and args[1].is_int and args[2] is I64
         case "load":
             return args == [PTR] and len(results) == len(op.attr)
-        case "store" | "accumulate":
+        case "store" | "stream" | "accumulate":
             return args[0] is PTR and len(args) == 1 + len(op.attr)
         case "atomic":
             return args == [PTR, *results * (2 if op.attr.kind == "cas" else 1)]

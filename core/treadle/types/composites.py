@@ -72,9 +72,7 @@ class Composite(DataType, Operand):
         size = self._scalar_._size_
         if not part._shape_:
             return to_python(part, part._ir_.from_bytes(self._bytes, positions[0] * size))
-        value = part._from_bytes(b"".join(self._bytes[k * size : (k + 1) * size] for k in positions))
-        value._whole = (self, key)  # so that `m[0][1] = x` writes through, as it does in a kernel
-        return value
+        return part._from_bytes(b"".join(self._bytes[k * size : (k + 1) * size] for k in positions))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         part, positions = subscript(type(self), key if isinstance(key, tuple) else (key,))
@@ -82,9 +80,6 @@ class Composite(DataType, Operand):
         size = self._scalar_._size_
         for position, data in zip(positions, encoded, strict=True):
             self._bytes[position * size : (position + 1) * size] = data
-        if "_whole" in vars(self):
-            whole, where = vars(self)["_whole"]
-            whole[where] = self
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._named_:
@@ -171,9 +166,7 @@ class Transformation(Composite):
 
     def __getattr__(self, name: str) -> Any:
         part = super().__getattr__(name)
-        if name == "q":
-            part.__class__ = quaternion(self._scalar_)
-        return part
+        return quaternion(self._scalar_)(part) if name == "q" else part
 
 
 def composite(kind: Any, shape: tuple[Any, ...], dtype: Any) -> Any:
@@ -264,9 +257,9 @@ def constructor_arguments(cls: Any, args: Sequence[Any], keywords: dict[str, Any
 
 
 def _leading_size(value: Any) -> int | None:
-    if isinstance(value, Sequence | Composite) or np.ndim(value) > 0:
+    if isinstance(value, Sequence | Composite):
         return len(value)
-    shape = getattr(getattr(value, "type", None), "_shape_", ())  # a value inside the compiler
+    shape = getattr(value, "shape", ())  # NumPy's, or that of a value inside the compiler
     return shape[0] if shape else None
 
 

@@ -1,19 +1,21 @@
 """The way from Python values up to compiled code, so that operators have one implementation.
 
-The runtime sits above the types, so it installs `call_builtin` when it is imported.
+The runtime sits above the types, so it sets `Host.call` when it is imported.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-call_builtin: Callable[..., Any]
+
+class Host:
+    call: Callable[..., Any]  # takes a function or a built-in's name, then its arguments
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def apply(self: Any, other: Any) -> Any:
         if not isinstance(other, Operand | int | float) and getattr(other, "shape", None) != ():
             return NotImplemented
-        return call_builtin(name, other, self) if reflected else call_builtin(name, self, other)
+        return Host.call(name, other, self) if reflected else Host.call(name, self, other)
 
     return apply
 
@@ -39,13 +41,13 @@ class Operand:
     __rshift__, __rrshift__ = _operator("rshift"), _operator("rshift", True)
 
     def __neg__(self) -> Any:
-        return call_builtin("neg", self)
+        return Host.call("neg", self)
 
     def __pos__(self) -> Any:
-        return call_builtin("pos", self)
+        return Host.call("pos", self)
 
     def __invert__(self) -> Any:
-        return call_builtin("invert", self)
+        return Host.call("invert", self)
 
     def __abs__(self) -> Any:
-        return call_builtin("abs", self)
+        return Host.call("abs", self)

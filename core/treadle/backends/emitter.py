@@ -1,0 +1,212 @@
+"""Emits regions for a gang: the dispatch on ops, and branches, loops and calls under a mask."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from treadle.backends import arithmetic, atomics, memory, services
+from treadle.backends.gang import STOP, WORKER, Gang, Unit
+from treadle.backends.text import Operand, i32, i64
+from treadle.ir import ops
+from treadle.ir.nodes import Op, Region, Value
+from treadle.passes.estimate import work_of
+from treadle.passes.lanes import Lanes
+
+ATTRIBUTES = "#0"
+_SPECULATION_BUDGET = 16  # ops that are cheaper to run for no lane than to jump over
+_SHORT_LOOP = 256  # trips that need no poll
+
+
+def emit_region(gang: Gang, region: Region) -> None:
+    for op in region.ops:
+        if op.name != "offset" or gang.is_uniform(op.results[0]):
+            gang.held.update(zip(op.results, _EMITTERS.get(op.name, _pure)(gang, op), strict=True))
+
+
+def _pure(gang: Gang, op: Op) -> list[Operand]:
+    result = op.results[0]
+    args = [gang.like(arg, result) for arg in op.args]
+    if op.name == "select" and gang.is_uniform(op.args[0]):
+        args[0] = gang.operand(op.args[0])
+    if op.name == "offset":
+        return [gang.advance(args[0], gang.distance(op.args[1], op.args[2], gang.operand))]
+    return [arithmetic.emit_pure(gang, op, args)]
+
+
+def recompute(gang: Gang, value: Value) -> Operand:
+    """A value that is the same for a whole launch, at a place that its definition does not dominate."""
+    done: set[Op] = set()
+
+    def visit(op: Op | None) -> None:
+        if op and op not in done:
+            done.add(op)
+            for arg in op.args:
+                visit(arg.op)
+            emit_region(gang, Region(ops=[op]))
+
+    visit(value.op)
+    return gang.operand(value)
+
+
+def _branch(gang: Gang, op: Op) -> list[Operand]:
+    def side(region: Region) -> list[Operand]:
+        emit_region(gang, region)
+        return [gang.like(value, result) for value, result in zip(region.yields, op.results, strict=True)]
+
+    condition, (then, otherwise) = gang.whole(op.args[0]), op.regions
+    if not gang.lanes.diverges(op):
+        if not all(map(_is_cheap, op.regions)):
+            return gang.either(condition, lambda: side(then), lambda: side(otherwise))
+        return [gang.select(condition, *pair) for pair in zip(side(then), side(otherwise), strict=True)]
+    outer, outcomes = gang.mask, []
+    for region, mask in (then, gang.among_active(condition)), (otherwise, gang.among_active(gang.invert(condition))):
+        gang.mask = mask
+        if _is_cheap(region):
+            outcomes.append(side(region))
+        else:
+            blanks = [gang.blank(result) for result in op.results]
+            outcomes.append(gang.either(gang.any(mask), partial(side, region), blanks.copy))
+    gang.mask = outer
+    return [gang.select(condition, *pair) for pair in zip(*outcomes, strict=True)]
+
+
+def _is_cheap(region: Region) -> bool:
+    for count, op in enumerate(region.walk()):
+        if count > _SPECULATION_BUDGET or (op.name not in ops.PURE and op.name != "if"):
+            return False
+    return work_of(region).shared <= _SPECULATION_BUDGET
+
+
+def _loop(gang: Gang, op: Op) -> list[Operand]:
+    """Lanes that have left go on computing, harmlessly, while a second set of registers keeps their results.
+
+    That keeps blends off the loop's critical path, and a counter that is uniform inside stays a scalar.
+    """
+    body, params, outer = op.regions[0], ops.carried_params(op), gang.mask
+    diverges, is_counted = gang.lanes.diverges(op), op.name == "for"
+    kept = [k for k, result in enumerate(op.results) if diverges and result in gang.used]
+    control = gang.whole(op.args[0])
+
+    def below_count(counter: Operand) -> Operand:
+        counter = gang.splat(counter, gang.width) if control.count else counter
+        return gang.compare("slt" if op.args[0].type.is_signed else "ult", counter, control)
+
+    def next_mask(mask: Operand | None, conditions: list[Operand]) -> tuple[Operand, list[Operand]]:
+        """Whether any lane goes on, and the mask of those that do if the loop needs one."""
+        tests = [condition for condition in conditions if not condition.count]
+        if diverges:
+            for condition in conditions:
+                mask = gang.binary("and", mask or condition, condition) if condition.count else mask
+            tests += [gang.any(mask)] if mask and len(tests) < len(conditions) else []
+        return gang.conjunction(tests), [gang.portable_mask(mask or gang.active())] if diverges else []
+
+    zero = Operand(control.element, 0, "0")
+    enters, mask = next_mask(outer, [below_count(zero) if is_counted else control])
+    initial = [gang.like(arg, param) for arg, param in zip(op.args[1:], params, strict=True)]
+    initial += [gang.vector(op.args[k + 1]) for k in kept] + mask + [zero] * is_counted
+    source, head, after = gang.block, gang.fresh("loop"), gang.fresh("after")
+    gang.branch(enters, head, after)
+
+    gang.start(head)
+    phis = [gang.open_phi(operand, source) for operand in initial]
+    current = [phi for phi, _ in phis]
+    gang.held.update(zip(params, current, strict=False))
+    if is_counted:
+        gang.held[body.params[0]] = current[-1]
+    if diverges:
+        gang.mask = gang.mask_from_portable(current[len(params) + len(kept)])
+    if not _is_short(op):
+        services.burn_fuel(gang, len(body.ops) + 4)
+    emit_region(gang, body)
+    following = [gang.like(value, param) for value, param in zip(body.yields[1:], params, strict=True)]
+    following += [
+        gang.select(gang.active(), gang.vector(body.yields[k + 1]), old)
+        for k, old in zip(kept, current[len(params) :], strict=False)
+    ]
+    counter = [gang.binary("add", current[-1], zero.named(1))] if is_counted else []
+    repeats, mask = next_mask(gang.mask, [gang.whole(body.yields[0]), *map(below_count, counter)])
+    following += mask + counter
+    for (_, place), operand in zip(phis, following, strict=True):
+        gang.close_phi(place, operand)
+    last = gang.block
+    gang.branch(repeats, head, after)
+
+    gang.start(after)
+    gang.mask = outer
+    positions = {k: len(params) + n for n, k in enumerate(kept)} if diverges else {k: k for k in range(len(params))}
+    final = {k: gang.phi([(initial[n], source), (following[n], last)]) for k, n in positions.items()}
+    return [final.get(k) or gang.blank(result) for k, result in enumerate(op.results)]
+
+
+def _is_short(loop: Op) -> bool:
+    trips = loop.args[0].const if loop.name == "for" else None
+    return trips is not None and trips <= _SHORT_LOOP and not any(op.name in ops.LOOPS for op in loop.regions[0].walk())
+
+
+def _call(gang: Gang, op: Op) -> list[Operand]:
+    """A callee takes the fuel, and returns what is left, or a negative number to stop, before its results."""
+    lanes = gang.lanes.callee(op)
+    args = [memory.to_stored(gang, gang.whole(arg)) for arg in op.args]
+    args += [gang.portable_mask(gang.mask)] if gang.mask else []
+    symbol = _define(gang.unit, lanes, args, gang.mask is not None)
+    results = [replace(gang.blank(result), element=memory.stored_type(result.type)) for result in op.results]
+    passed = ", ".join(map(str, [WORKER, gang.thread, gang.load("i32", 0, gang.fuel), *args]))
+    returned = gang.value(_record(results), 0, f"call fastcc {_record(results)} @{symbol}({passed})")
+    fuel, *values = (
+        gang.value(each.element, each.count, f"extractvalue {returned}, {k}")
+        for k, each in enumerate([i32(0), *results])
+    )
+    gang.store(fuel, gang.fuel)
+    gang.stop_if(gang.compare("slt", fuel, i32(0)))
+    return [memory.from_stored(gang, value, result.type) for value, result in zip(values, op.results, strict=True)]
+
+
+def _record(results: Sequence[Operand]) -> str:
+    return f"{{{', '.join(['i32', *(result.type for result in results)])}}}"
+
+
+def _define(unit: Unit, lanes: Lanes, args: list[Operand], is_masked: bool) -> str:
+    if (lanes, is_masked) in unit.symbols:
+        return unit.symbols[lanes, is_masked]
+    symbol = unit.symbols[lanes, is_masked] = f"function{len(unit.symbols)}"
+    gang, body = Gang(unit, lanes), lanes.function.body
+    params = [arg.named(f"%arg{k}") for k, arg in enumerate(args)]
+    gang.thread = i64(0).named("%thread")
+    gang.store(i32(0).named("%fuel"), gang.fuel)
+    gang.held.update(
+        {value: memory.from_stored(gang, param, value.type) for value, param in zip(body.params, params, strict=False)}
+    )
+    gang.mask = gang.mask_from_portable(params[-1]) if is_masked else None
+    if any(op.name == "call" for op in body.walk()):  # A tree of calls can take as long as a loop.
+        services.burn_fuel(gang, len(body.ops))
+    emit_region(gang, body)
+    results = [memory.to_stored(gang, gang.operand(value)) for value in body.yields]
+    record = blank = Operand(_record(results), 0, "zeroinitializer")
+    for k, result in enumerate([gang.load("i32", 0, gang.fuel), *results]):
+        record = gang.value(record.element, 0, f"insertvalue {record}, {result}, {k}")
+    gang.do(f"ret {record}")
+    gang.start(STOP)
+    gang.do(f"ret {gang.value(blank.element, 0, f'insertvalue {blank}, i32 -1, 0')}")
+    header = f"{blank.type} @{symbol}({', '.join(map(str, [WORKER, gang.thread, 'i32 %fuel', *params]))})"
+    unit.definitions.append(gang.text(f"internal fastcc {header} noinline {ATTRIBUTES}"))
+    return symbol
+
+
+_EMITTERS: dict[str, Callable[[Gang, Op], list[Operand]]] = {
+    "tid": lambda gang, op: [gang.indices[op.attr]],
+    "extent": lambda gang, op: [gang.extents[op.attr]],
+    "local": lambda gang, op: [gang.scrap(op.attr * gang.width, op)],
+    "load": memory.emit_load,
+    "store": memory.emit_store,
+    "stream": memory.emit_store,
+    "atomic": atomics.emit_atomic,
+    "accumulate": atomics.emit_accumulate,
+    "index": services.emit_index,
+    "require": services.emit_require,
+    "print": services.emit_print,
+    "extern": services.emit_extern,
+    "call": _call,
+    "if": _branch,
+    "for": _loop,
+    "while": _loop,
+}

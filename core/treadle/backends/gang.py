@@ -1,0 +1,114 @@
+"""The state of emitting one function for a gang of threads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from treadle.backends.target import Target
+from treadle.backends.text import Body, Operand, constant, constant_vector, i32, i64, pointer, scalar_type
+from treadle.ir.nodes import Op, Value
+from treadle.ir.scalars import BOOL, I64, PTR
+from treadle.passes.lanes import UNIFORM, Lanes
+from treadle.passes.prune import used_values
+
+# Byte offsets in `tr_worker`.
+WORKER_POLL, WORKER_REPORT, WORKER_ALONE = 0, 8, 16
+WORKER = pointer("%worker")
+STOP = "stop"  # the block that leaves the function after a fault or an interrupt
+
+
+@dataclass
+class Unit:
+    """One LLVM module in the making. Nothing that a user named reaches its text."""
+
+    target: Target
+    width: int
+    site_number: Callable[[Op], int]
+    declarations: dict[str, str] = field(default_factory=dict)
+    definitions: list[str] = field(default_factory=list)
+    symbols: dict[object, str] = field(default_factory=dict)
+
+
+class Gang(Body):
+    """A value whose lanes are evenly spaced is held as its first lane alone, and any other as a vector.
+
+    Code that can fault or has effects runs only while some lane is active, so it may use uniform values freely.
+    """
+
+    def __init__(self, unit: Unit, lanes: Lanes) -> None:
+        super().__init__(unit.declarations)
+        self.unit = unit
+        self.target = unit.target
+        self.width = unit.width
+        self.lanes = lanes
+        self.used = used_values(lanes.function)
+        self.held: dict[Value, Operand] = {}
+        self.mask: Operand | None = None  # None while every lane is active
+        self.is_tail = False  # some lane is known to be inactive
+        self.thread = i64(0)  # the number of lane 0's thread in the launch
+        self.indices: list[Operand] = []
+        self.extents: list[Operand] = []
+        self.fuel = self.variable(i32(0))
+        self.sums: dict[Op, list[Operand]] = {}
+        self.has_streamed = False
+
+    def is_uniform(self, value: Value) -> bool:
+        return self.lanes[value] == UNIFORM
+
+    def first_lane(self, value: Value) -> Operand:
+        return self.extract(self.operand(value), 0)
+
+    def operand(self, value: Value) -> Operand:
+        if value.const is not None:
+            return constant(value.type, value.const)
+        if value in self.held:
+            return self.held[value]
+        assert value.op and value.op.name == "offset"  # Memory ops seldom need these whole, so they wait.
+        base, index, stride = value.op.args
+        return self.advance(self.whole(base), self.distance(index, stride, self.whole))
+
+    def whole(self, value: Value) -> Operand:
+        """A scalar if `value` is uniform, else a vector."""
+        return self.operand(value) if self.is_uniform(value) else self.vector(value)
+
+    def vector(self, value: Value) -> Operand:
+        operand = self.operand(value)
+        if operand.count:
+            return operand
+        spread, stride = self.splat(operand, self.width), self.lanes[value].stride
+        if not stride:
+            return spread
+        steps = constant_vector(I64 if value.type is PTR else value.type, range(0, stride * self.width, stride))
+        return self.advance(spread, steps) if value.type is PTR else self.binary("add", spread, steps)
+
+    def like(self, value: Value, model: Value) -> Operand:
+        """`value` in the form that `model` is held in."""
+        return self.operand(value) if self.lanes[model].exact else self.vector(value)
+
+    def blank(self, model: Value) -> Operand:
+        """Zero, in the form that `model` is held in."""
+        return Operand(scalar_type(model.type), 0 if self.lanes[model].exact else self.width, "zeroinitializer")
+
+    def distance(self, index: Value, stride: Value, fetch: Callable[[Value], Operand]) -> Operand:
+        """index * stride in 64 bits."""
+        factors = [self.convert("sext", fetch(index), "i64"), fetch(stride)]
+        if factors[0].count != factors[1].count:
+            factors = [factor if factor.count else self.splat(factor, self.width) for factor in factors]
+        return self.binary("mul", *factors)
+
+    def active(self) -> Operand:
+        return self.mask or constant(BOOL, True, self.width if self.width > 1 else 0)
+
+    def among_active(self, condition: Operand) -> Operand:
+        return self.binary("and", self.mask, condition) if self.mask else condition
+
+    def portable_mask(self, mask: Operand) -> Operand:
+        """A mask in the form that crosses loops and calls best. Without mask registers, LLVM would pack its bits."""
+        return mask if self.target.has_mask_registers else self.convert("sext", mask, "i32")
+
+    def mask_from_portable(self, mask: Operand) -> Operand:
+        return mask if mask.element == "i1" else self.compare("slt", mask, mask.filled(0))
+
+    def stop_if(self, condition: Operand) -> None:
+        after = self.fresh("after")
+        self.branch(condition, STOP, after, rare=True)
+        self.start(after)

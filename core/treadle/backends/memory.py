@@ -1,0 +1,274 @@
+"""Loads and stores. Neighbouring lanes on neighbouring elements use whole vectors, and others go lane by lane."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from treadle.backends.gang import Gang
+from treadle.backends.text import Operand, constant, constant_vector, i32, i64, scalar_type
+from treadle.ir.nodes import Op, Value
+from treadle.ir.scalars import BOOL, I64, PTR, Type
+from treadle.passes.provenance import offset_chain
+
+_MAX_INTERLEAVE = 16  # scalars from one lane's element to the next, past which shuffling costs more than gathering
+_STREAM_ALIGNMENT = 16
+
+
+@dataclass
+class Address:
+    """Lane k is at `base + k * stride`, plus index * stride for each of the `terms` whose lanes are uneven."""
+
+    base: Operand
+    stride: int
+    terms: list[tuple[Value, Value]]
+    scale: int = 1  # of all distances: the gang's width in a local array whose lanes alternate
+
+
+def address_of(gang: Gang, pointer: Value) -> Address:
+    root, terms = offset_chain(pointer)
+    scale = gang.width if root in gang.lanes.interleaved else 1
+    spread = gang.lanes[root]
+    address = Address(gang.operand(root), (spread.stride or 0) if spread.exact else 0, [], scale)
+    for index, stride in terms:
+        while (op := index.op) and op.name == "cast" and op.args[0].op and op.args[0].op.name == "index":
+            index = op.args[0]  # It was checked at 32 bits, and is cheaper there.
+        spread = gang.lanes[index]
+        is_even = spread.exact and index.type is I64 and stride.const is not None
+        if is_even or (gang.is_uniform(index) and gang.is_uniform(stride)):
+            address.base = gang.advance(address.base, _scaled(gang, gang.distance(index, stride, gang.operand), scale))
+            address.stride += (spread.stride or 0) * (stride.const or 0) * scale
+        else:
+            address.terms.append((index, stride))
+    return address
+
+
+def _scaled(gang: Gang, distance: Operand, scale: int) -> Operand:
+    return distance if scale == 1 else gang.binary("mul", distance, distance.filled(scale))
+
+
+def is_uniform(address: Address) -> bool:
+    return not (address.base.count or address.stride or address.terms or address.scale > 1)
+
+
+def lane_pointers(gang: Gang, address: Address) -> Operand:
+    """A vector of each lane's pointer."""
+    steps = constant_vector(I64, [lane * address.stride for lane in range(gang.width)])
+    pointers = gang.advance(address.base, steps)
+    for index, stride in address.terms:
+        pointers = gang.advance(pointers, _scaled(gang, gang.distance(index, stride, gang.whole), address.scale))
+    return pointers
+
+
+def stored_type(type_: Type) -> str:
+    return "i8" if type_ is BOOL else scalar_type(type_)
+
+
+def to_stored(gang: Gang, value: Operand) -> Operand:
+    return gang.convert("zext", value, "i8") if value.element == "i1" else value
+
+
+def from_stored(gang: Gang, value: Operand, type_: Type) -> Operand:
+    return gang.compare("ne", value, value.filled(0)) if type_ is BOOL else value
+
+
+def emit_load(gang: Gang, op: Op) -> list[Operand]:
+    address, types = address_of(gang, op.args[0]), [result.type for result in op.results]
+    if is_uniform(address):
+        fields = zip(types, op.attr, strict=True)
+        loaded = [gang.load(stored_type(t), 0, gang.advance(address.base, offset), t.size) for t, offset in fields]
+    else:
+        loaded = _access(gang, _Access(gang, types, op.attr, None), address)
+    return [from_stored(gang, value, type_) for value, type_ in zip(loaded, types, strict=True)]
+
+
+def emit_store(gang: Gang, op: Op) -> list[Operand]:
+    address, values = address_of(gang, op.args[0]), op.args[1:]
+    if is_uniform(address):  # The last thread wins, as it would one by one.
+        last = i64(gang.width - 1)
+        if gang.mask:
+            last = gang.binary("sub", i64(63), gang.intrinsic("ctlz", gang.bits(gang.mask), constant(BOOL, True)))
+        for value, offset in zip(values, op.attr, strict=True):
+            scalar = gang.extract(to_stored(gang, gang.whole(value)), last)
+            gang.store(scalar, gang.advance(address.base, offset), value.type.size)
+        return []
+    vectors = [to_stored(gang, gang.vector(value)) for value in values]
+    return _access(
+        gang, _Access(gang, [value.type for value in values], op.attr, vectors, op.name == "stream"), address
+    )
+
+
+@dataclass
+class _Access:
+    """The fields that each lane loads, or stores if there are `values`."""
+
+    gang: Gang
+    types: Sequence[Type]
+    offsets: Sequence[int]
+    values: list[Operand] | None
+    streams: bool = False
+
+    def field(self, k: int) -> "_Access":
+        return _Access(self.gang, self.types[k : k + 1], [0], self.values and self.values[k : k + 1])
+
+    def fits_block(self, stride: int) -> bool:
+        """Whether one run of memory, shuffled, serves all lanes. A store must not touch any gap."""
+        size, start = self.types[0].size, min(self.offsets)
+        if stride <= 0 or stride % size or max(self.offsets) - start >= stride:
+            return False
+        if any(type_.size != size or type_ is PTR for type_ in self.types):
+            return False
+        if self.values:
+            return len(self.offsets) == stride // size <= _MAX_INTERLEAVE
+        return stride // size <= min(_MAX_INTERLEAVE, 4 * len(self.offsets))
+
+    def block(self, base: Operand, stride: int, mask: Operand | None) -> list[Operand]:
+        gang, size, start = self.gang, self.types[0].size, min(self.offsets)
+        base, step = gang.advance(base, start), stride // size
+        slots = [(offset - start) // size for offset in self.offsets]
+        element = stored_type(self.types[0])
+        if self.values:
+            fields = [
+                gang.convert("bitcast", value, element)
+                for _, value in sorted(zip(slots, self.values, strict=True), key=lambda pair: pair[0])
+            ]
+            self._store_run(_interleave(gang, fields), base, size, mask)
+            return []
+        count = (gang.width - 1) * step + max(slots) + 1
+        if mask:
+            blank = Operand(element, count, "zeroinitializer")
+            run = gang.call(blank, f"llvm.masked.load.{blank.suffix}.p0", base, i32(size), mask, blank)
+        else:
+            run = gang.load(element, count, base, size)
+        fields = [gang.shuffle(run, None, range(slot, count, step)) if step > 1 else run for slot in slots]
+        return [gang.convert("bitcast", field, stored_type(t)) for field, t in zip(fields, self.types, strict=True)]
+
+    def _store_run(self, run: Operand, base: Operand, size: int, mask: Operand | None) -> None:
+        gang = self.gang
+        if mask:
+            gang.call(None, f"llvm.masked.store.{run.suffix}.p0", run, base, i32(size), mask)
+        elif self.streams and gang.target.is_x86 and gang.width * size >= _STREAM_ALIGNMENT:
+            gang.has_streamed = True
+            misalignment = gang.binary("and", gang.convert("ptrtoint", base, "i64"), i64(_STREAM_ALIGNMENT - 1))
+            gang.either(
+                gang.compare("eq", misalignment, i64(0)),
+                lambda: gang.do(f"store {run}, {base}, align {_STREAM_ALIGNMENT}, !nontemporal !1"),
+                lambda: gang.store(run, base, size),
+            )
+        else:
+            gang.store(run, base, size)
+
+    def scattered(self, address: Address) -> list[Operand]:
+        gang = self.gang
+        if all(gang.target.gathers(type_.size) for type_ in self.types):
+            pointers = lane_pointers(gang, address)
+            return [
+                result
+                for k, offset in enumerate(self.offsets)
+                for result in self._in_hardware(k, gang.advance(pointers, offset))
+            ]
+        loaded = [Operand(stored_type(type_), gang.width, "poison") for type_ in self.types]
+        start = min(self.offsets)
+        for lane, pointer in enumerate(self._each_pointer(address, start)):
+            for k, (type_, offset) in enumerate(zip(self.types, self.offsets, strict=True)):
+                field = gang.advance(pointer, offset - start)
+                if self.values:
+                    gang.store(gang.extract(self.values[k], lane), field, type_.size)
+                else:
+                    loaded[k] = gang.insert(loaded[k], gang.load(stored_type(type_), 0, field, type_.size), lane)
+        return [] if self.values else loaded
+
+    def _in_hardware(self, k: int, pointers: Operand) -> list[Operand]:
+        gang, size = self.gang, i32(self.types[k].size)
+        blank = Operand(stored_type(self.types[k]), gang.width, "zeroinitializer")
+        suffix = f"{blank.suffix}.{pointers.suffix}"
+        if self.values:
+            gang.call(None, f"llvm.masked.scatter.{suffix}", self.values[k], pointers, size, gang.active())
+            return []
+        return [gang.call(blank, f"llvm.masked.gather.{suffix}", pointers, size, gang.active(), blank)]
+
+    def _each_pointer(self, address: Address, start: int) -> list[Operand]:
+        gang = self.gang
+        if not gang.mask and not address.base.count and len(address.terms) <= 1 and address.scale == 1:
+            # Scalar addressing modes do the arithmetic for free.
+            pointers = [gang.advance(address.base, start + lane * address.stride) for lane in range(gang.width)]
+            for index, stride in address.terms:
+                whole = {value: gang.whole(value) for value in (index, stride)}
+                for lane in range(gang.width):
+                    picked = {value: gang.extract(operand, lane) for value, operand in whole.items()}
+                    pointers[lane] = gang.advance(pointers[lane], gang.distance(index, stride, picked.__getitem__))
+            return pointers
+        vector = gang.advance(lane_pointers(gang, address), start)
+        if gang.mask:  # Inactive lanes use a scrap of stack, which is cheaper than a branch for each.
+            vector = gang.select(gang.mask, vector, gang.splat(gang.scrap(max(self.offsets) - start + 8), gang.width))
+        return [gang.extract(vector, lane) for lane in range(gang.width)]
+
+
+def _interleave(gang: Gang, fields: list[Operand]) -> Operand:
+    count, width = len(fields), gang.width
+    if count == 1:
+        return fields[0]
+    while len(fields) > 1:
+        pairs = zip(fields[::2], [*fields[1::2], None], strict=False)
+        fields = [gang.shuffle(first, second, range(2 * first.count)) for first, second in pairs]
+    return gang.shuffle(fields[0], None, [k * width + lane for lane in range(width) for k in range(count)])
+
+
+def _access(gang: Gang, access: _Access, address: Address) -> list[Operand]:
+    if address.scale > 1 and not address.stride and not address.terms:
+        return _local_vectors(gang, access, address)
+    if address.scale > 1:
+        results = []
+        for k, (type_, offset) in enumerate(zip(access.types, access.offsets, strict=True)):
+            base = gang.advance(address.base, offset * gang.width)
+            results += access.field(k).scattered(
+                Address(base, address.stride + type_.size, address.terms, address.scale)
+            )
+        return results
+
+    stride = _expected_stride(gang, address)
+    if stride is None or not access.fits_block(stride):
+        return access.scattered(address)
+    size = access.types[0].size
+    mask = gang.mask if stride == size and gang.target.masks_memory(size) else None
+    if gang.is_tail and not mask:
+        return access.scattered(address)
+    conditions = [gang.all(gang.mask)] if gang.mask and not mask else []
+    base = address.base
+    for index, term_stride in address.terms:
+        conditions.append(_is_evenly_spaced(gang, index))
+        base = gang.advance(base, gang.distance(index, term_stride, gang.first_lane))
+    if not conditions:
+        return access.block(base, stride, mask)
+    return gang.either(
+        gang.conjunction(conditions), lambda: access.block(base, stride, mask), lambda: access.scattered(address)
+    )
+
+
+def _local_vectors(gang: Gang, access: _Access, address: Address) -> list[Operand]:
+    """No other gang can see this memory, so a masked store is a load, a blend and a store."""
+    loaded = []
+    for k, (type_, offset) in enumerate(zip(access.types, access.offsets, strict=True)):
+        field = gang.advance(address.base, offset * gang.width)
+        old = gang.load(stored_type(type_), gang.width, field, type_.size)
+        if access.values:
+            old = gang.value(old.element, old.count, f"freeze {old}")
+            gang.store(gang.select(gang.active(), access.values[k], old), field, type_.size)
+        else:
+            loaded.append(gang.value(old.element, old.count, f"freeze {old}"))
+    return loaded
+
+
+def _expected_stride(gang: Gang, address: Address) -> int | None:
+    total = address.stride
+    for index, stride in address.terms:
+        step = gang.lanes[index].stride
+        if stride.const is None or step is None or not 0 < step <= _MAX_INTERLEAVE:
+            return None
+        total += step * stride.const
+    return None if address.base.count else total
+
+
+def _is_evenly_spaced(gang: Gang, index: Value) -> Operand:
+    step, lanes = gang.lanes[index].stride or 0, gang.vector(index)
+    steps = constant_vector(index.type, [step * lane for lane in range(gang.width)])
+    expected = gang.binary("add", gang.shuffle(lanes, None, [0] * gang.width), steps)
+    return gang.invert(gang.any(gang.among_active(gang.compare("ne", lanes, expected))))

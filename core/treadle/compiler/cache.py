@@ -1,0 +1,99 @@
+"""Compiled code on disk. It is disposable: anything wrong with an entry or the folder only means compiling again."""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import os
+import re
+import stat
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+from treadle import config
+
+_logger = logging.getLogger("treadle")
+_ENTRY_NAME = re.compile(r"[0-9a-f]{40}\.[\w.]+")
+_CHECKSUM_BYTES = 32
+
+
+def cache_folder() -> Path:
+    chosen = config.kernel_cache_dir or os.environ.get("TREADLE_CACHE_DIR")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("treadle")
+
+
+def key_of(*parts: str) -> str:
+    """A name for the code that these parts, and this version of the compiler, lead to."""
+    return hashlib.sha256("\0".join([_compiler_digest(), *parts]).encode(errors="backslashreplace")).hexdigest()[:40]
+
+
+@functools.cache
+def _compiler_digest() -> str:
+    """Keys hold the final IR, so only the code that reads that IR matters."""
+    package, digest = Path(__file__).parent.parent, hashlib.sha256()
+    for path in sorted(path for folder in ("ir", "passes", "backends") for path in (package / folder).glob("*.py*")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _trusted_folder() -> Path | None:
+    """The folder, unless another user could have put code in it."""
+    if not config.cache_kernels:
+        return None
+    folder = cache_folder()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError as error:
+        _warn_once(f"the kernel cache {folder} cannot be used: {error}")
+        return None
+    if hasattr(os, "geteuid") and (status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)):
+        _warn_once(f"the kernel cache {folder} is not used, because other users can write to it")
+        return None
+    return folder
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    _logger.warning(message)
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def read(key: str) -> bytes | None:
+    if not (folder := _trusted_folder()):
+        return None
+    try:
+        entry = (folder / f"{key}.code").read_bytes()
+    except OSError:
+        return None
+    code = entry[_CHECKSUM_BYTES:]
+    return code if entry[:_CHECKSUM_BYTES] == _checksum(key, code) else None
+
+
+def write(key: str, code: bytes) -> None:
+    if not (folder := _trusted_folder()):
+        return
+    partial = None
+    try:
+        descriptor, partial = tempfile.mkstemp(prefix=f"{key}.", dir=folder)
+        with open(descriptor, "wb") as file:
+            file.write(_checksum(key, code) + code)
+        os.replace(partial, folder / f"{key}.code")
+    except OSError as error:
+        _warn_once(f"the kernel cache {folder} cannot be written: {error.strerror}")
+        if partial:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+
+
+def clear_kernel_cache() -> None:
+    """Delete the compiled kernels on disk. Other files in the folder, and kernels that are loaded, stay."""
+    folder = cache_folder()
+    for path in folder.iterdir() if folder.is_dir() else ():
+        if _ENTRY_NAME.fullmatch(path.name):
+            path.unlink(missing_ok=True)

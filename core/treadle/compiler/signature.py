@@ -1,0 +1,47 @@
+"""Where a kernel's parameters are in its argument block, and among its IR parameters."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from treadle.frontend.function import Parameter
+from treadle.ir.scalars import Number
+from treadle.passes.facts import ArrayParameter
+from treadle.types.arrays import ArrayType
+from treadle.types.structs import is_struct_type, lay_out
+
+
+class Signature:
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self.offsets, self.size, _ = lay_out(parameter.type for parameter in parameters)
+        self.leaves: list[tuple[Any, int]] = []
+        self.arrays: dict[str, ArrayParameter] = {}  # by dotted name, fields of structs included
+        for parameter, offset in zip(parameters, self.offsets, strict=True):
+            self.arrays.update(_arrays_in(parameter.type, parameter.name, len(self.leaves)))
+            self.leaves += [(scalar, offset + at) for scalar, at in parameter.type._leaves_]
+        self.leaf_offsets = [offset for _, offset in self.leaves]
+
+    def decode(self, block: bytes) -> list[Number]:
+        return [scalar.from_bytes(block, offset) for scalar, offset in self.leaves]
+
+    def is_none(self, name: str, block: bytes) -> bool:
+        """Whether the array called `name` was passed as None."""
+        return name in self.arrays and not self.decode(block)[self.arrays[name].strides.stop + 1]
+
+    def typical_arguments(self, extent: Sequence[int]) -> list[Number]:
+        """Large, contiguous, separate arrays; and ones for every other leaf."""
+        arguments: list[Number] = [scalar.convert(1) for scalar, _ in self.leaves]
+        for number, array in enumerate(self.arrays.values(), 1):
+            arguments[array.data], stride = number << 56, array.item_size
+            for size, position in zip(array.shape[::-1], array.strides[::-1], strict=True):
+                arguments[size], arguments[position] = 4 * max(extent), stride
+                stride *= 4 * max(extent)
+        return arguments
+
+
+def _arrays_in(type_: Any, name: str, first_leaf: int) -> Iterator[tuple[str, ArrayParameter]]:
+    if isinstance(type_, ArrayType):
+        shape = range(first_leaf + 2, first_leaf + 2 + type_.ndim)
+        yield name, ArrayParameter(first_leaf, shape, range(shape.stop, shape.stop + type_.ndim), type_.dtype._size_)
+    elif is_struct_type(type_):
+        for field_name, field in type_._fields_.items():
+            yield from _arrays_in(field.type, f"{name}.{field_name}", first_leaf + field.leaves.start)

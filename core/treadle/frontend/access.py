@@ -1,0 +1,186 @@
+"""Subscripts, attributes and unpacking. Each takes a place or a value, and gives a place where it can."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from treadle.frontend import arrays
+from treadle.frontend.arrays import Array, Shape, checked_index
+from treadle.frontend.context import Context
+from treadle.frontend.diagnostics import Problem, as_problem
+from treadle.frontend.library import explain_missing
+from treadle.frontend.literals import unify
+from treadle.frontend.places import Memory, Place, Temporary, value_of
+from treadle.frontend.values import Range, ThreadIndex, Typed, adopt, constant_int, constant_of, describe, is_literal
+from treadle.ir.nodes import Site, Value, const
+from treadle.ir.scalars import I32, I64
+from treadle.types import composites, scalars
+from treadle.types.arrays import MAX_RANK, ArrayType
+from treadle.types.describe import is_composite
+from treadle.types.structs import is_struct_type
+
+
+def _as_place(base: Any) -> Any:
+    return Temporary(base.type, base) if isinstance(base, Typed) else base
+
+
+def subscript(ctx: Context, base: Any, keys: Sequence[Any], name: str) -> Any:
+    """`base[keys]`, where `name` is the source text of `base`."""
+    base = _as_place(base)
+    if isinstance(base, Place):
+        if isinstance(base.type, ArrayType):
+            view = arrays.select(ctx, Array.of(base.read(ctx), name), keys)
+            return view.value() if view.shape else Memory.element(view)
+        if is_composite(base.type):
+            return _component(ctx, base, keys, name)
+        base = base.read(ctx)
+    elif isinstance(base, Shape):
+        axis = constant_of(keys[0])
+        if type(axis) is int and -len(base.array.shape) <= axis < MAX_RANK:
+            return base.array.size(ctx.builder, axis) if axis < len(base.array.shape) else 0
+        base = base.sizes(ctx.builder)
+    if type(base) is tuple and len(keys) == 1:
+        return _tuple_item(ctx, base, keys[0], name)
+    if isinstance(base, Mapping | Sequence) and len(keys) == 1:
+        key = constant_int(keys[0], f"an index of `{name}`") if isinstance(keys[0], Typed) else keys[0]
+        try:
+            return adopt(base[key], f"{name}[{key!r}]")
+        except (LookupError, TypeError):
+            raise Problem(f"`{name}` has no item {key!r}") from None
+    raise Problem(f"`{name}` is {describe(base)}, which cannot be indexed like this")
+
+
+def _constant_slice(key: slice) -> slice:
+    parts = (key.start, key.stop, key.step)
+    return slice(*(None if part is None else constant_int(part, "each part of this slice") for part in parts))
+
+
+def _tuple_item(ctx: Context, items: tuple[Any, ...], key: Any, name: str) -> Any:
+    if isinstance(key, slice):
+        with as_problem():
+            return items[_constant_slice(key)]
+    index = constant_of(key)
+    if type(index) is int and -len(items) <= index < len(items):
+        return items[index]
+    if is_literal(key) or not items:
+        raise Problem(f"{describe(key)} is not an index of `{name}`, which has {len(items)} items")
+    if not (unified := unify(ctx, items)):
+        raise Problem(f"a run-time index needs items of one type, but `{name}` is {describe(items)}")
+    chosen = checked_index(ctx.builder, key, const(I32, len(items)), 0, name)
+    leaves = unified[0].leaves
+    for k, item in enumerate(unified[1:], 1):
+        here = ctx.builder.pure("eq", chosen, const(I32, k))
+        leaves = tuple(ctx.builder.pure("select", here, *pair) for pair in zip(item.leaves, leaves, strict=True))
+    return Typed(unified[0].type, leaves, unified[0].origins)
+
+
+def _component(ctx: Context, base: Place, keys: Sequence[Any], name: str) -> Place:
+    shape, builder = base.type._shape_, ctx.builder
+    fixed: list[Any] = list(keys)
+    index, shifts = const(I32, 0), [0]
+    for axis, (key, size) in enumerate(zip(keys, shape, strict=False)):
+        fixed[axis], moving, count = _axis_key(ctx, key, size, axis, name)
+        if moving:
+            index = builder.pure("add", builder.pure("mul", index, const(I32, count)), moving)
+            step = shape[1] if axis < len(shape) - 1 else 1
+            shifts = [shift + k * step for shift, k in itertools.product(shifts, range(count))]
+    with as_problem():
+        type_, positions = composites.subscript(base.type, fixed)
+    if len(shifts) == 1:
+        return base.part(type_, positions)
+    return base.choose(ctx, type_, index, [[position + shift for position in positions] for shift in shifts])
+
+
+def _axis_key(ctx: Context, key: Any, size: int, axis: int, name: str) -> tuple[Any, Value | None, int]:
+    """The constant part of a key; then how far it moves at run time, and how many values that can take."""
+    builder = ctx.builder
+    if isinstance(key, slice):
+        length = _moving_slice_length(key)
+        if length is None or not 0 < length <= size:
+            return _constant_slice(key), None, 1
+        start = builder.cast(key.start.leaf, I64)
+        inside = [builder.pure("le", const(I64, 0), start), builder.pure("le", start, const(I64, size - length))]
+        where = f"axis {axis} of `{name.replace('%', '%%')}`, which has size {size}"
+        site = Site(f"a slice of length {length} at %d is out of bounds for {where}", IndexError)
+        builder.require(builder.all(inside), (start,), site)
+        return slice(0, length), builder.cast(start, I32), size - length + 1
+    index = arrays.index_leaf(key).const
+    # Inside a branch, a constant that is out of bounds may never be reached.
+    if index is not None and (-size <= index < size or ctx.depth == 0):
+        return index, None, 1
+    return 0, checked_index(builder, key, const(I32, size), axis, name), size
+
+
+def _moving_slice_length(key: slice) -> int | None:
+    """n for the slice `i : i + n` with a run-time `i`."""
+    if key.step is None and isinstance(key.start, Typed) and isinstance(key.stop, Typed):
+        op = key.stop.leaf.op
+        if op and op.name == "add" and key.start.leaf in op.args and key.start.leaf.type.is_int:
+            return op.args[op.args[0] is key.start.leaf].const
+    return None
+
+
+def attribute(ctx: Context, base: Any, field: str, name: str) -> Any:
+    """`base.field`, where `name` is the source text of `base`."""
+    base = _as_place(base)
+    if not isinstance(base, Place):
+        return _python_attribute(base, field, name)
+    type_ = base.type
+    if isinstance(type_, ArrayType):
+        return arrays.attribute(ctx, Array.of(base.read(ctx), name), field)
+    if is_struct_type(type_):
+        if field not in type_._fields_:
+            raise Problem(f"struct `{type_.__name__}` has no field `{field}`; it has {', '.join(type_._fields_)}")
+        return base.part(type_._fields_[field].type, type_._fields_[field].leaves)
+    if field == "dtype":
+        return type_._scalar_
+    if is_composite(type_) and field == "shape":
+        return type_._shape_
+    if is_composite(type_) and field in type_._named_:
+        with as_problem():
+            part, positions = composites.subscript(type_, [type_._named_[field]])
+        return base.part(composites.quaternion(type_._scalar_) if field == "q" else part, positions)
+    raise Problem(f"`{name}` is {type_.__name__}, which has no attribute `{field}`")
+
+
+def _python_attribute(base: Any, field: str, name: str) -> Any:
+    if field == "dtype" and is_literal(base):
+        return scalars.OF_PYTHON[type(base)]
+    if field == "dtype" and isinstance(base, type) and getattr(base, "_scalar_", None):
+        return base._scalar_  # type: ignore[attr-defined]
+    if isinstance(base, Shape | Range) or is_literal(base):
+        raise Problem(f"`{name}` has no attribute `{field}` in a kernel")
+    try:
+        return adopt(getattr(base, field), f"{name}.{field}")
+    except AttributeError:
+        raise Problem(explain_missing(base, field, name)) from None
+
+
+def items_of(ctx: Context, value: Any) -> tuple[Any, ...]:
+    """What a tuple, shape, vector or matrix (by rows) consists of."""
+    if type(value) is tuple:
+        return value
+    if isinstance(value, Shape):
+        return value.sizes(ctx.builder)
+    if isinstance(value, Typed) and is_composite(value.type):
+        return tuple(value_of(ctx, subscript(ctx, value, [k], "")) for k in range(value.shape[0]))
+    if isinstance(value, Range):
+        bounds = (constant_int(bound, "each bound of this range") for bound in (value.start, value.stop, value.step))
+        with as_problem():
+            return tuple(range(*bounds))[:: -1 if value.backwards else 1]
+    raise Problem(f"{describe(value)} cannot be unpacked or iterated over")
+
+
+def unpack(ctx: Context, value: Any, count: int) -> tuple[Any, ...]:
+    if isinstance(value, ThreadIndex):
+        if count > MAX_RANK:
+            raise Problem(f"tid() has at most {MAX_RANK} indices, not {count}")
+        return tuple(thread_index(ctx, axis) for axis in range(count))
+    items = items_of(ctx, value)
+    if len(items) != count:
+        raise Problem(f"{len(items)} values cannot be unpacked into {count} names")
+    return items
+
+
+def thread_index(ctx: Context, axis: int) -> Typed:
+    return Typed(scalars.int32, (ctx.builder.cast(ctx.builder.pure("tid", attr=axis), I32),))

@@ -1,0 +1,97 @@
+"""Calls of functions, built-ins and types."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from treadle.frontend import constructors
+from treadle.frontend.context import Context
+from treadle.frontend.diagnostics import Problem
+from treadle.frontend.function import Function, Overload
+from treadle.frontend.library import builtin_for
+from treadle.frontend.overloads import Binding, is_variadic, resolve, typed_arguments
+from treadle.frontend.patterns import is_reference
+from treadle.frontend.places import Place, Temporary
+from treadle.frontend.values import describe, is_scalar, leaves_of, with_leaves
+from treadle.ir import nodes
+from treadle.types.describe import as_type
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A function for one set of argument types. It yields its result, then the references that it changed."""
+
+    function: nodes.Function
+    result: Any  # a sample: only its outline counts
+    changed: tuple[str, ...]
+
+
+def call(
+    ctx: Context, callee: Any, args: tuple[Any, ...], keywords: dict[str, Any], places: Mapping[Any, Place]
+) -> Any:
+    """`places` has the arguments that can be assigned to, by position or keyword."""
+    if not isinstance(callee, Function):
+        if function := builtin_for(callee):
+            callee = function
+        else:
+            return constructors.construct(ctx, _callable_type(callee), args, keywords)
+    binding = resolve(callee, args, keywords)
+    overload = binding.overload
+    if overload.is_intrinsic:
+        return expand(ctx, overload, binding.arguments)
+    arguments, origins = typed_arguments(ctx, binding)
+    targets = _reference_targets(binding, places)
+    result, changed = invoke(ctx, overload, arguments)
+    for name in filter(targets.__contains__, changed):
+        targets[name].write(ctx, changed[name])
+    if origins and is_scalar(result) and result.type in [getattr(each, "type", None) for each in arguments.values()]:
+        result.origins = origins
+    return result
+
+
+def invoke(ctx: Context, overload: Overload, arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Emit a call. Gives its result, and the new value of each reference that it changes."""
+    lowered: Lowered = ctx.lower_callee(overload, arguments)
+    types = [value.type for value in lowered.function.body.yields]
+    results = iter(ctx.builder.emit("call", leaves_of(tuple(arguments.values())), types, lowered.function))
+    return with_leaves(lowered.result, results), {
+        name: with_leaves(arguments[name], results) for name in lowered.changed
+    }
+
+
+def expand(ctx: Context, overload: Overload, arguments: dict[str, Any]) -> Any:
+    """An intrinsic gets its arguments as they are, literals included."""
+    args, keywords = [], {}
+    for name, value in arguments.items():
+        parameter = overload.signature.parameters[name]
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            keywords[name] = value
+        else:
+            args += value if is_variadic(overload, name) else [value]
+    return overload.func(ctx, *args, **keywords)
+
+
+def _reference_targets(binding: Binding, places: Mapping[Any, Place]) -> dict[str, Place]:
+    targets = {}
+    for parameter in binding.overload.parameters:
+        if is_reference(parameter.type):
+            place = places.get(binding.sources.get(parameter.name))
+            if place and not isinstance(place.root(), Temporary):
+                targets[parameter.name] = place
+            elif not binding.overload.is_library:  # `randf(rand_init(seed))` may drop the new state
+                raise Problem(f"`{parameter.name}` of {binding.overload.name}() is a reference, so it needs a variable")
+    return targets
+
+
+def _callable_type(callee: Any) -> Any:
+    if isinstance(callee, type):
+        try:
+            return as_type(callee)
+        except TypeError:
+            raise Problem(f"the Python class `{callee.__name__}` cannot be called in a kernel") from None
+    if hasattr(callee, "launch_state"):
+        raise Problem(f"`{callee.key}` is a kernel, so it cannot be called; make it a function with @func")
+    if callable(callee):
+        name = getattr(callee, "__name__", type(callee).__name__)
+        raise Problem(f"`{name}` is plain Python, so a kernel cannot call it; decorate it with @func, or use static()")
+    raise Problem(f"{describe(callee)} cannot be called")

@@ -1,0 +1,42 @@
+"""Compile errors that point at the user's source."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from treadle.errors import CompileError
+from treadle.ir.nodes import Location
+
+
+class Problem(Exception):
+    """A mistake in a kernel. It gathers locations as it leaves each function, innermost first."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.locations: list[Location] = []
+
+    def as_error(self) -> CompileError:
+        lines = [self.message]
+        for depth, location in enumerate(self.locations):
+            lead = "called from" if depth else "in"
+            lines.append(f"  {lead} {location.function}, at {location.file}:{location.line}\n      {location.text}")
+        return CompileError("\n".join(lines))
+
+
+@contextmanager
+def as_problem() -> Iterator[None]:
+    """Around rules that are shared with plain Python, where they raise its own exceptions."""
+    try:
+        yield
+    except (TypeError, ValueError, IndexError, OverflowError) as error:
+        raise Problem(str(error)) from None
+
+
+def describe_fault(message: str, kernel: str, thread: str, location: Location | None) -> str:
+    """The text of a run-time error."""
+    text = f"{message}\n  in kernel `{kernel}`, thread {thread}"
+    if location is None:
+        return text
+    inside = "" if location.function.startswith("kernel") else f", in {location.function}"
+    return f"{text}{inside}, at {os.path.basename(location.file)}:{location.line}\n      {location.text}"

@@ -1,0 +1,96 @@
+"""Rough costs, which decide how many lanes and workers a kernel gets. Launches refine them by measuring."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+from treadle.ir import ops
+from treadle.ir.nodes import Function, Op, Region
+from treadle.passes.prune import used_values
+
+_NANOSECONDS_PER_OP = 0.15
+_CONTENDED_ATOMIC_NANOSECONDS = 6.0
+_WEIGHTS = {"div": 6, "rem": 8, "sqrt": 6, "load": 3, "store": 3, "stream": 3, "index": 3, "offset": 0}
+_PER_LANE_WEIGHTS = {"atomic": 6, "print": 1000, "extern": 30}
+_GUESSED_TRIPS = 8
+
+
+@dataclass(frozen=True)
+class Work:
+    """Simple ops for one thread."""
+
+    shared: float = 0  # that a gang does together
+    per_lane: float = 0
+    atomics: float = 0
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(self.shared + other.shared, self.per_lane + other.per_lane, self.atomics + other.atomics)
+
+    def times(self, count: float) -> "Work":
+        count = min(count, 1e6)
+        return Work(*(min(part * count, 1e12) for part in (self.shared, self.per_lane, self.atomics)))
+
+    def nanoseconds(self, lanes: int) -> float:
+        return _NANOSECONDS_PER_OP * (1 + self.shared / lanes + self.per_lane)
+
+    def contention_nanoseconds(self) -> float:
+        return _CONTENDED_ATOMIC_NANOSECONDS * self.atomics
+
+
+def work_of(region: Region, callees: dict[Function, Work] | None = None) -> Work:
+    callees = {} if callees is None else callees
+    return reduce(add, (_work(op, callees) for op in region.ops), Work())
+
+
+def _work(op: Op, callees: dict[Function, Work]) -> Work:
+    if op.name == "call":
+        if op.attr not in callees:
+            callees[op.attr] = work_of(op.attr.body, callees)
+        return callees[op.attr]
+    if op.regions:
+        inner = reduce(add, (work_of(region, callees) for region in op.regions), Work(1))
+        return (
+            inner.times(op.args[0].const if op.name == "for" and op.args[0].const else _GUESSED_TRIPS)
+            if op.name in ops.LOOPS
+            else inner
+        )
+    width = max(len(op.results), len(op.args) - 1, 1) if op.name in (*ops.WRITES, "load") else 1
+    if op.name in _PER_LANE_WEIGHTS:
+        return Work(0, _PER_LANE_WEIGHTS[op.name] * width, width * (op.name == "atomic"))
+    return Work(_WEIGHTS.get(op.name, 1) * width)
+
+
+def is_unbounded(kernel: Function) -> bool:
+    """Whether the time of a thread depends on its data."""
+    return any(
+        op.name in ("while", "extern", "print") or (op.name == "for" and op.args[0].const is None)
+        for op in kernel.reachable_ops()
+    )
+
+
+def may_wait_for_a_thread(kernel: Function) -> bool:
+    """Whether a loop looks at the result of an atomic, as a spin lock does. Lanes of one gang would deadlock."""
+    looks: dict[Function, bool] = {}
+    for function in kernel.with_callees():
+        used = used_values(function)
+
+        def observes(op: Op, used: set = used) -> bool:
+            if op.name == "call":
+                return looks[op.attr]
+            return op.name in ("atomic", "extern") and not used.isdisjoint(op.results)
+
+        body = list(function.body.walk())
+        looks[function] = any(map(observes, body))
+        if looks[function] and any(any(map(observes, op.regions[0].walk())) for op in body if op.name in ops.LOOPS):
+            return True
+    return False
+
+
+def local_bytes(kernel: Function) -> int:
+    """The most local memory that a thread has at once."""
+    totals: dict[Function, int] = {}
+    for function in kernel.with_callees():
+        body = list(function.body.walk())
+        deepest = max((totals[op.attr] for op in body if op.name == "call"), default=0)
+        totals[function] = deepest + sum(op.attr for op in body if op.name == "local")
+    return totals[kernel]

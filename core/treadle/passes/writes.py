@@ -1,0 +1,166 @@
+"""Makes writes cheaper where a launch allows it.
+
+An atomic becomes a plain update if no other thread can reach its element, or a sum in registers if every thread adds
+to one element. Large outputs that are never read bypass the cache.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from treadle.ir import ops
+from treadle.ir.builder import Builder
+from treadle.ir.nodes import Function, Op, Value, const
+from treadle.ir.rewrite import Rewriter
+from treadle.ir.scalars import F32, I64, PTR, UNSIGNED
+from treadle.passes.facts import ArrayParameter, Facts
+from treadle.passes.provenance import Provenance, is_local, offset_chain
+from treadle.passes.prune import prune, used_values
+
+_STREAMING_BYTES = 16 << 20  # More than this would not stay in the cache for the next launch anyway.
+
+
+def cheapen_writes(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts, reorder: bool) -> Function:
+    """`reorder` allows float sums to be taken in another order than the threads'."""
+    facts.bind(kernel)
+    plan = _Planner(kernel, arrays, facts, reorder).plan()
+    return prune(_Applier(plan).rewrite(kernel)) if plan else kernel
+
+
+def combine(builder: Builder, kind: str, old: Value, operands: Sequence[Value]) -> Value:
+    """What an atomic of this kind leaves in memory."""
+    if kind == "exch":
+        return operands[0]
+    if kind == "cas":
+        bits = [builder.pure("bitcast", value, attr=UNSIGNED[old.type.size]) for value in (old, operands[0])]
+        return builder.pure("select", builder.pure("eq", *bits), operands[1], old)
+    if old.type.is_half:
+        return builder.cast(combine(builder, kind, builder.cast(old, F32), [builder.cast(operands[0], F32)]), old.type)
+    if kind not in ("min", "max"):
+        return builder.pure(kind, old, operands[0])
+    replaces = builder.pure("lt", operands[0], old) if kind == "min" else builder.pure("lt", old, operands[0])
+    if old.type.is_float:  # A NaN gives way to any number.
+        replaces = builder.pure("or", replaces, builder.pure("ne", old, old))
+    return builder.pure("select", replaces, operands[0], old)
+
+
+class _Planner:
+    def __init__(self, kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts, reorder: bool) -> None:
+        self.kernel, self.facts, self.reorder = kernel, facts, reorder
+        self.arrays = {kernel.body.params[array.data]: array for array in arrays}
+        self.used = used_values(kernel)
+        self.provenance = Provenance(kernel)
+        self.accesses: dict[Value, list[Op]] = defaultdict(list)
+        for op in kernel.body.walk():
+            pointers = op.args if op.name in ("call", "extern") else op.args[: op.name in (*ops.WRITES, "load")]
+            for root in self.provenance.roots([arg for arg in pointers if arg.type is PTR]):
+                self.accesses[root].append(op)
+        callees = kernel.with_callees()[:-1]
+        self.sees_all_memory = all(root in self.arrays or is_local(root) for root in self.accesses) and not any(
+            op.name in ops.WRITES or op.name == "load" for callee in callees for op in callee.body.walk()
+        )
+
+    def plan(self) -> dict[Op, str]:
+        plan = {}
+        for op in self.kernel.body.walk():
+            if op.name == "atomic" and all(map(is_local, self.provenance.roots(op.args[:1]))):
+                plan[op] = "plain"
+        for root, array in self.arrays.items():
+            accesses = self.accesses.get(root, [])
+            atomics = [op for op in accesses if op.name == "atomic"]
+            if atomics and self.sees_all_memory and self._is_private(root, array, atomics):
+                plan |= dict.fromkeys(atomics, "plain")
+            elif atomics and self.sees_all_memory and self._is_sum(root, accesses):
+                plan |= {op: "accumulate" for op in atomics if self.facts.lift(op.args[0])}
+            elif accesses and all(op.name == "store" for op in accesses) and self._is_large(array):
+                plan |= dict.fromkeys(accesses, "stream")
+        return plan
+
+    def _is_private(self, root: Value, array: ArrayParameter, atomics: list[Op]) -> bool:
+        """Whether each thread has elements of its own: some index of each atomic is each thread index, shifted."""
+        owners = []
+        for op in atomics:
+            base, terms = offset_chain(op.args[0])
+            strides = [self.facts.lift(stride) for _, stride in terms]
+            if base is not root or not all(self._is_axis_stride(array, stride) for stride in strides):
+                return False
+            if len(set(strides)) < len(strides):  # A view of a view: its indices add up.
+                return False
+            owners.append({(self._thread_axis(index), index, stride) for index, stride in terms})
+        shared = set.intersection(*owners)
+        if not {axis for axis, _, _ in shared}.issuperset(range(self.facts.rank)):
+            return False
+        others = [other for other, ops_ in self.accesses.items() if any(op.name == "atomic" for op in ops_)]
+        return self.facts.holds(self._has_distinct_elements(array), *self._apart(root, others))
+
+    def _is_axis_stride(self, array: ArrayParameter, stride: Value | None) -> bool:
+        return stride is not None and (
+            stride.const is not None or stride in (self.facts.params[k] for k in array.strides)
+        )
+
+    def _thread_axis(self, index: Value) -> int | None:
+        op = index.op
+        if op and op.name in ("add", "sub"):
+            moving = [arg for arg in op.args if not self.facts.lift(arg)]
+            return self._thread_axis(moving[0]) if len(moving) == 1 else None
+        return op.attr if op and op.name == "tid" else None
+
+    def _has_distinct_elements(self, array: ArrayParameter) -> Value:
+        builder, params = self.facts.builder, self.facts.params
+        conditions, inner = [], const(I64, array.item_size)
+        for size, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
+            conditions.append(builder.pure("le", inner, params[stride]))
+            inner = builder.pure("mul", params[size], params[stride])
+        return builder.all(conditions)
+
+    def _is_sum(self, root: Value, accesses: list[Op]) -> bool:
+        """Whether nothing in the launch can tell when the additions happen."""
+        for op in accesses:
+            if op.name != "atomic" or op.attr.kind != "add" or not self.used.isdisjoint(op.results):
+                return False
+            if op.results[0].type.is_half or (op.results[0].type.is_float and not self.reorder):
+                return False
+        is_uniform = any(self.facts.lift(op.args[0]) for op in accesses)
+        return is_uniform and self.facts.holds(*self._apart(root, list(self.accesses)))
+
+    def _apart(self, root: Value, others: list[Value]) -> list[Value]:
+        pure, conditions = self.facts.builder.pure, []
+        start, end = self._span(self.arrays[root])
+        for other in others:
+            if other is not root and other in self.arrays:
+                other_start, other_end = self._span(self.arrays[other])
+                conditions.append(pure("or", pure("le", end, other_start), pure("le", other_end, start)))
+        return conditions
+
+    def _span(self, array: ArrayParameter) -> tuple[Value, Value]:
+        builder, params, zero = self.facts.builder, self.facts.params, const(I64, 0)
+        start = builder.pure("bitcast", params[array.data], attr=I64)
+        end = builder.pure("add", start, const(I64, array.item_size))
+        for size, stride in zip(array.shape, array.strides, strict=True):
+            reach = builder.pure("mul", builder.pure("sub", params[size], const(I64, 1)), params[stride])
+            start = builder.pure("add", start, builder.minimum(reach, zero))
+            end = builder.pure("add", end, builder.maximum(reach, zero))
+        return start, end
+
+    def _is_large(self, array: ArrayParameter) -> bool:
+        enough = const(I64, _STREAMING_BYTES // array.item_size)
+        return self.facts.holds(self.facts.builder.pure("le", enough, self.facts.threads()))
+
+
+class _Applier(Rewriter):
+    def __init__(self, plan: dict[Op, str]) -> None:
+        super().__init__()
+        self.plan = plan
+
+    def copy_op(self, op: Op, args: list[Value]) -> Sequence[Value]:
+        builder, choice = self.builder, self.plan.get(op)
+        if choice is None:
+            return super().copy_op(op, args)
+        if choice == "stream":
+            return builder.emit("stream", args, (), op.attr)
+        if choice == "accumulate":
+            builder.emit("accumulate", args, (), op.attr.offsets)
+            return [const(result.type, 0) for result in op.results]  # which are not used
+        old = builder.emit("load", args[:1], [result.type for result in op.results], op.attr.offsets)
+        new = [combine(builder, op.attr.kind, value, args[1 + k :: len(old)]) for k, value in enumerate(old)]
+        builder.emit("store", (args[0], *new), (), op.attr.offsets)
+        return old

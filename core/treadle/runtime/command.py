@@ -1,0 +1,127 @@
+"""A recorded launch, which can be changed and run again."""
+
+import ctypes
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from treadle.frontend.kernel import Kernel
+from treadle.ir.scalars import PTR
+from treadle.runtime.arguments import Packed, describe_argument, extent_of, listed
+from treadle.runtime.device import DeviceLike, get_device
+from treadle.runtime.plan import plan_of
+from treadle.types.arrays import ArrayType
+from treadle.types.packing import unpack
+from treadle.types.scalars import DataType
+
+
+def refuse_stream(stream: Any) -> None:
+    if stream is not None:
+        raise NotImplementedError("this version of Treadle has no streams: leave `stream` as None")
+
+
+def refuse_adjoint(adjoint: Any) -> None:
+    if adjoint:
+        raise NotImplementedError("this version of Treadle has no gradients, so it cannot launch an adjoint")
+
+
+class Launch:
+    """A launch whose arguments are already converted. `launch(..., record_cmd=True)` makes one.
+
+    It keeps its arrays alive, and copies every other argument when it is set. One that is made directly has no threads
+    until `set_dim`, and zero or None for each argument without a default.
+    """
+
+    def __init__(self, kernel: Kernel, device: DeviceLike = None) -> None:
+        if not isinstance(kernel, Kernel) or kernel.is_generic:
+            raise TypeError("Launch takes a kernel that is not generic; `launch(..., record_cmd=True)` takes any")
+        self.kernel = kernel
+        self.device = get_device(device)
+        self._extent: tuple[int, ...] = (0,)
+        plan = plan_of(kernel)
+        self._arguments = [plan.pack(index, _initial(parameter)) for index, parameter in enumerate(kernel.parameters)]
+
+    def launch(self, stream: None = None) -> None:
+        """Run the kernel."""
+        if stream is not None:
+            refuse_stream(stream)
+        (self.kernel.launch_state or plan_of(self.kernel)).launch(self._extent, self._arguments)
+
+    def set_dim(self, dim: int | Sequence[int]) -> None:
+        """Set the number of threads along each axis."""
+        self._extent = extent_of(self.kernel, dim)
+
+    def set_param_at_index(self, index: int, value: Any, adjoint: bool = False) -> None:
+        """Set the argument at a position."""
+        refuse_adjoint(adjoint)
+        index = self._checked(index)
+        self._arguments[index] = self._pack(index, value)
+
+    def set_param_by_name(self, name: str, value: Any, adjoint: bool = False) -> None:
+        """Set the argument of a name."""
+        self.set_param_at_index(self._index_of(name), value, adjoint)
+
+    def set_params(self, values: Sequence[Any]) -> None:
+        """Set the leading arguments. If one of them is refused, none changes."""
+        self._set_leading(values, self._pack)
+
+    def set_param_at_index_from_ctype(self, index: int, value: Any, adjoint: bool = False) -> None:
+        """Like `set_param_at_index`, but `value` may also be a ctypes object with the parameter's layout."""
+        refuse_adjoint(adjoint)
+        index = self._checked(index)
+        self._arguments[index] = self._pack_ctype(index, value)
+
+    def set_param_by_name_from_ctype(self, name: str, value: Any) -> None:
+        """Like `set_param_by_name`, but `value` may also be a ctypes object with the parameter's layout."""
+        self.set_param_at_index_from_ctype(self._index_of(name), value)
+
+    def set_params_from_ctypes(self, values: Sequence[Any]) -> None:
+        """Like `set_params`, but a value may also be a ctypes object with its parameter's layout."""
+        self._set_leading(values, self._pack_ctype)
+
+    def _set_leading(self, values: Sequence[Any], pack: Callable[[int, Any], Packed]) -> None:
+        values = listed(self.kernel, "values", values)
+        if len(values) > len(self._arguments):
+            raise TypeError(f"kernel `{self.kernel.key}` has {len(self._arguments)} parameters, but got {len(values)}")
+        self._arguments[: len(values)] = [pack(index, value) for index, value in enumerate(values)]
+
+    def _pack(self, index: int, value: Any) -> Packed:
+        return plan_of(self.kernel).pack(index, value)
+
+    def _pack_ctype(self, index: int, value: Any) -> Packed:
+        type_ = self.kernel.parameters[index].type
+        if isinstance(value, ctypes._SimpleCData):
+            value = value.value
+        elif isinstance(value, ctypes.Structure | ctypes.Array) and not isinstance(type_, ArrayType):
+            what = describe_argument(self.kernel, index)
+            if _holds_arrays(type_):
+                raise TypeError(f"{what} holds arrays, which raw bytes cannot keep alive: pass the struct itself")
+            if ctypes.sizeof(value) != type_._size_:
+                raise TypeError(f"{what} has {type_._size_} bytes, but the ctypes object has {ctypes.sizeof(value)}")
+            value = unpack(type_, bytes(value))
+        return self._pack(index, value)
+
+    def _checked(self, index: int) -> int:
+        count = len(self._arguments)
+        if not -count <= operator.index(index) < count:
+            raise IndexError(f"kernel `{self.kernel.key}` has {count} parameters, so none has index {index}")
+        return operator.index(index) % count
+
+    def _index_of(self, name: str) -> int:
+        names = [parameter.name for parameter in self.kernel.parameters]
+        if name not in names:
+            raise ValueError(
+                f"kernel `{self.kernel.key}` has no parameter `{name}`; it has {', '.join(names) or 'none'}"
+            )
+        return names.index(name)
+
+
+def _initial(parameter: Any) -> Any:
+    if parameter.default is not inspect.Parameter.empty:
+        return parameter.default
+    return None if isinstance(parameter.type, ArrayType) else unpack(parameter.type, bytes(parameter.type._size_))
+
+
+def _holds_arrays(type_: type[DataType]) -> bool:
+    return any(scalar is PTR for scalar, _ in type_._leaves_)

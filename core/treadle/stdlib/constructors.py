@@ -1,0 +1,143 @@
+"""Constructors that work out their type from their arguments, and arrays that a kernel makes itself."""
+
+import math
+from typing import Any
+
+from treadle.frontend import access, limits
+from treadle.frontend.arrays import Array, index_leaf
+from treadle.frontend.context import Context
+from treadle.frontend.diagnostics import Problem, as_problem
+from treadle.frontend.function import intrinsic, register
+from treadle.frontend.literals import coerce
+from treadle.frontend.places import Memory
+from treadle.frontend.values import Typed, constant_int, describe, is_composite_value, zero
+from treadle.ir.nodes import TRUE, const
+from treadle.ir.scalars import I64, PTR
+from treadle.types import composites, scalars
+from treadle.types.arrays import MAX_RANK
+from treadle.types.describe import as_type, is_generic
+
+
+def _pattern(kind: Any, shape: tuple[Any, ...], dtype: Any) -> Any:
+    """What is None is left for the arguments to decide."""
+    sizes = tuple(Any if size is None else constant_int(size, "a size") for size in shape)
+    with as_problem():
+        return composites.composite(kind, sizes, Any if dtype is None else dtype)
+
+
+@register
+@intrinsic
+def vector(ctx: Context, *args: Any, length: int | None = None, dtype: Any = None) -> Any:
+    """A vector from its components, from one scalar and `length`, or from another vector, which `dtype` casts."""
+    return ctx.call(_pattern(composites.Vector, (length,), dtype), *args)
+
+
+@register
+@intrinsic
+def matrix(ctx: Context, *args: Any, shape: tuple[int, int] | None = None, dtype: Any = None) -> Any:
+    """A matrix of `shape` from its components row by row or from one scalar; or another matrix, which `dtype` casts."""
+    if shape is not None and (type(shape) is not tuple or len(shape) != 2):
+        raise Problem(f"the shape of a matrix is (rows, columns), not {describe(shape)}")
+    _refuse_vectors(args)
+    return ctx.call(_pattern(composites.Matrix, shape or (None, None), dtype), *args)
+
+
+def _refuse_vectors(args: tuple[Any, ...]) -> None:
+    if any(is_composite_value(arg) and len(arg.shape) == 1 for arg in args):
+        raise Problem("matrix() does not take vectors; use matrix_from_rows() or matrix_from_cols()")
+
+
+@register
+@intrinsic
+def quaternion(ctx: Context, *args: Any, dtype: Any = None) -> Any:
+    """A quaternion from x, y, z and w, from a 3-vector and w, or from another one, which `dtype` casts."""
+    return ctx.call(_pattern(composites.Quaternion, (4,), dtype), *args)
+
+
+@register
+@intrinsic
+def transformation(ctx: Context, *args: Any, p: Any = None, q: Any = None, dtype: Any = None) -> Any:
+    """A transform from a translation `p` and a rotation `q`, from seven scalars, or from another one."""
+    parts = {name: part for name, part in (("p", p), ("q", q)) if part is not None}
+    return ctx.call(_pattern(composites.Transformation, (7,), dtype), *args, **parts)
+
+
+@register
+@intrinsic
+def identity(ctx: Context, n: int, dtype: Any) -> Any:
+    """The `n` by `n` identity matrix."""
+    type_ = _pattern(composites.Matrix, (n, n), dtype)
+    size = type_._shape_[0]
+    return Typed(type_, [const(type_._scalar_._ir_, k % (size + 1) == 0) for k in range(size * size)])
+
+
+def _stack(name: str, vectors: tuple[Any, ...]) -> tuple[Any, list[tuple[Any, ...]]]:
+    if not vectors or not all(is_composite_value(each) and each.type._kind_ is composites.Vector for each in vectors):
+        raise Problem(f"{name}() takes vectors, not {describe(vectors)}")
+    if len({each.type for each in vectors}) > 1:
+        raise Problem(f"{name}() needs vectors of one length and scalar type, not {describe(vectors)}")
+    return vectors[0].type._scalar_, [each.leaves for each in vectors]
+
+
+def _from_rows(scalar: Any, rows: list[tuple[Any, ...]]) -> Typed:
+    return Typed(_pattern(composites.Matrix, (len(rows), len(rows[0])), scalar), [leaf for row in rows for leaf in row])
+
+
+@register
+@intrinsic
+def matrix_from_rows(ctx: Context, *rows: Any) -> Any:
+    """The matrix whose rows are these vectors."""
+    return _from_rows(*_stack("matrix_from_rows", rows))
+
+
+@register
+@intrinsic
+def matrix_from_cols(ctx: Context, *columns: Any) -> Any:
+    """The matrix whose columns are these vectors."""
+    scalar, leaves = _stack("matrix_from_cols", columns)
+    return _from_rows(scalar, list(zip(*leaves, strict=True)))
+
+
+def _element_type(dtype: Any) -> Any:
+    with as_problem():
+        element = as_type(dtype)
+    if is_generic(element) or hasattr(element, "ndim"):
+        raise Problem(f"{describe(element)} cannot be the type of an array's elements")
+    return element
+
+
+def _axes(ctx: Context, shape: Any) -> tuple[Any, ...]:
+    axes = access.items_of(ctx, shape) if type(shape) is tuple or is_composite_value(shape) else (shape,)
+    if not 1 <= len(axes) <= MAX_RANK:
+        raise Problem(f"an array has 1 to {MAX_RANK} axes, not {len(axes)}")
+    return axes
+
+
+@register
+@intrinsic
+def zeros(ctx: Context, shape: Any, dtype: Any = float) -> Any:
+    """In a kernel: an array of zeros that belongs to this thread. Its shape must be known at compile time."""
+    builder, element = ctx.builder, _element_type(dtype)
+    sizes = [constant_int(size, "the shape of a local array") for size in _axes(ctx, shape)]
+    count = math.prod(sizes)
+    if min(sizes) < 1 or count * element._size_ > limits.MAX_LOCAL_BYTES:
+        raise Problem(
+            f"a local array has 1 to {limits.MAX_LOCAL_BYTES} bytes, so it cannot have the shape {tuple(sizes)}"
+        )
+    (data,) = builder.emit("local", (), (PTR,), count * element._size_)
+    with builder.region([I64]) as body:
+        pointer = builder.pure("offset", data, body.params[0], const(I64, element._size_))
+        Memory.at(element, pointer).write(ctx, zero(element))
+        body.yields = [TRUE]
+    builder.loop("for", const(I64, count), (), body)
+    return Array.contiguous(builder, element, data, [const(I64, size) for size in sizes]).value()
+
+
+@register
+@intrinsic
+def array(ctx: Context, *, ptr: Any, shape: Any, dtype: Any) -> Any:
+    """In a kernel: a contiguous array at the address `ptr`. Nothing checks that the memory is there."""
+    builder = ctx.builder
+    data = builder.pure("bitcast", coerce(ctx, ptr, scalars.uint64, "`ptr`").leaf, attr=PTR)
+    sizes = [builder.maximum(builder.cast(index_leaf(size), I64), const(I64, 0)) for size in _axes(ctx, shape)]
+    return Array.contiguous(builder, _element_type(dtype), data, sizes).value()

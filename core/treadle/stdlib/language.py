@@ -1,0 +1,138 @@
+"""Built-ins that are part of the language itself, and so work on the compiler's values."""
+
+import builtins
+from typing import Any, TypeVar
+
+from treadle.frontend import access, variables
+from treadle.frontend.arrays import Array
+from treadle.frontend.context import Context
+from treadle.frontend.diagnostics import Problem, as_problem
+from treadle.frontend.function import intrinsic, register
+from treadle.frontend.library import BUILTINS, STAND_INS
+from treadle.frontend.literals import settle, truth
+from treadle.frontend.values import (
+    Range,
+    ThreadIndex,
+    Typed,
+    describe,
+    is_array,
+    is_composite_value,
+    is_scalar,
+    leaves_of,
+    with_leaves,
+)
+from treadle.ir.scalars import BOOL
+from treadle.types import scalars
+from treadle.types.describe import as_type, type_of
+
+_T = TypeVar("_T")
+
+
+@register
+@intrinsic
+def tid(ctx: Context) -> Any:
+    """The index of this thread. Unpack it for a launch with several axes: `i, j = tid()`."""
+    if not ctx.is_kernel:
+        raise Problem("tid() works only in the body of a kernel; pass the index to functions that need it")
+    first = access.thread_index(ctx, 0)
+    return ThreadIndex(first.type, first.leaves)
+
+
+@register
+@intrinsic
+def block_dim(ctx: Context) -> int:
+    """The number of threads in a block, which is 1 on the CPU."""
+    return 1
+
+
+@register
+@intrinsic
+def where(ctx: Context, cond: Any, value_if_true: Any, value_if_false: Any) -> Any:
+    """One of two values of one type, which are both computed. An array as `cond` is true unless it is None."""
+    condition = truth(ctx, cond)
+    if not (pair := variables.align(ctx, value_if_true, value_if_false, ctx.origin())):
+        raise Problem(f"where() needs two values of one type, not {describe((value_if_true, value_if_false))}")
+    leaves = zip(leaves_of(pair[0]), leaves_of(pair[1]), strict=True)
+    return with_leaves(pair[0], (ctx.builder.pure("select", condition, a, b) for a, b in leaves))
+
+
+@register
+@intrinsic
+def cast(ctx: Context, a: Any, dtype: Any) -> Any:
+    """The bits of the scalar `a` as another scalar type of the same size."""
+    with as_problem():
+        target = as_type(dtype)
+    if not is_scalar(a) or target not in scalars.SCALARS:
+        raise Problem(f"cast() works between scalar types, not from {describe(a)} to {target.__name__}")
+    value = settle(a)
+    if value.type._size_ != target._size_ or BOOL in (value.leaf.type, target._ir_):
+        raise Problem(f"cast() needs numbers of one size, not {describe(value)} and {target.__name__}")
+    return Typed(target, (ctx.builder.pure("bitcast", value.leaf, attr=target._ir_),))
+
+
+@register
+@intrinsic
+def len(ctx: Context, a: Any) -> int:
+    """The length of a vector, quaternion, transform or tuple, or the first dimension of a matrix or array."""
+    if is_array(a):
+        length: Any = Array.of(a, "the array").size(ctx.builder, 0)
+        return length
+    if is_composite_value(a):
+        return a.shape[0]
+    if isinstance(a, tuple | str | dict):
+        return builtins.len(a)
+    raise Problem(f"{describe(a)} has no length")
+
+
+@register
+@intrinsic
+def range(ctx: Context, *bounds: Any) -> Any:
+    """The integers that a `for` loop counts through: `range(stop)`, `range(start, stop)` or with a step too."""
+    if not 1 <= builtins.len(bounds) <= 3:
+        raise Problem("range() takes one to three integers")
+    if any(isinstance(bound, float) for bound in bounds):
+        raise Problem(f"range() takes integers, not {describe(bounds)}")
+    return Range(0, bounds[0], 1) if builtins.len(bounds) == 1 else Range(*(*bounds, 1)[:3])
+
+
+@register
+@intrinsic
+def reversed(ctx: Context, items: Any) -> Any:
+    """A range or a tuple, from its end."""
+    if isinstance(items, Range):
+        return Range(items.start, items.stop, items.step, not items.backwards)
+    return access.items_of(ctx, items)[::-1]
+
+
+@register
+@intrinsic
+def type(ctx: Context, value: Any) -> Any:
+    """The type of a value, which can be called to make another: `type(x)(0.5)`."""
+    if not isinstance(settled := settle(value), Typed):
+        raise Problem(f"type() takes a value, not {describe(value)}")
+    return settled.type
+
+
+def static(expr: _T) -> _T:
+    """Evaluate any Python expression at compile time.
+
+    It sees names as they are when the kernel is defined, and the variable of a loop over a constant range, which is
+    then unrolled. In `if static(...)`, only the side that is taken is compiled.
+    """
+    return expr
+
+
+def constant(x: _T) -> _T:
+    """Check that `x` can be a constant in kernels, and give it back. Plain globals work too."""
+    if not isinstance(x, str) and hasattr(type_of(x), "ndim"):
+        raise TypeError("an array cannot be a constant; pass it to the kernel as an argument")
+    return x
+
+
+@intrinsic
+def _constant(ctx: Context, x: Any) -> Any:
+    return x
+
+
+BUILTINS["static"] = static
+STAND_INS[constant] = _constant
