@@ -9,11 +9,10 @@ from treadle.backends.gang import STOP, WORKER, Gang, Unit
 from treadle.backends.text import Operand, i32, i64
 from treadle.ir import ops
 from treadle.ir.nodes import Op, Region, Value
-from treadle.passes.estimate import work_of
+from treadle.passes.estimate import is_cheap
 from treadle.passes.lanes import Lanes
 
 ATTRIBUTES = "#0"
-_SPECULATION_BUDGET = 16  # ops that are cheaper to run for no lane than to jump over
 _SHORT_LOOP = 256  # trips that need no poll
 
 
@@ -55,26 +54,17 @@ def _branch(gang: Gang, op: Op) -> list[Operand]:
 
     condition, (then, otherwise) = gang.whole(op.args[0]), op.regions
     if not gang.lanes.diverges(op):
-        if not all(map(_is_cheap, op.regions)):
-            return gang.either(condition, lambda: side(then), lambda: side(otherwise))
-        return [gang.select(condition, *pair) for pair in zip(side(then), side(otherwise), strict=True)]
+        return gang.either(condition, partial(side, then), partial(side, otherwise))
     outer, outcomes = gang.mask, []
     for region, mask in (then, gang.among_active(condition)), (otherwise, gang.among_active(gang.invert(condition))):
         gang.mask = mask
-        if _is_cheap(region):
+        if is_cheap(region):
             outcomes.append(side(region))
         else:
             blanks = [gang.blank(result) for result in op.results]
             outcomes.append(gang.either(gang.any(mask), partial(side, region), blanks.copy))
     gang.mask = outer
     return [gang.select(condition, *pair) for pair in zip(*outcomes, strict=True)]
-
-
-def _is_cheap(region: Region) -> bool:
-    for count, op in enumerate(region.walk()):
-        if count > _SPECULATION_BUDGET or (op.name not in ops.PURE and op.name != "if"):
-            return False
-    return work_of(region).shared <= _SPECULATION_BUDGET
 
 
 def _loop(gang: Gang, op: Op) -> list[Operand]:

@@ -34,7 +34,7 @@ def emit_module(specialised: Specialised, target: Target, suffix: str = "") -> s
     unit = Unit(target, specialised.width, specialised.site_number)
     run = _emit_run(unit, specialised)
     admits = _emit_admits(Unit(target, 1, unit.site_number, unit.declarations), specialised)
-    vector_bits = 32 * target.lanes
+    attributes = f'nounwind "prefer-vector-width"="{32 * target.lanes}" "probe-stack"="inline-asm"'
     return "\n".join(
         [
             f'target triple = "{target.triple}"\n',
@@ -42,7 +42,7 @@ def emit_module(specialised: Specialised, target: Target, suffix: str = "") -> s
             run.text(f"i32 @run{suffix}(ptr %grid, ptr %arguments, i64 %begin, i64 %end, ptr %worker) {ATTRIBUTES}"),
             *unit.definitions,
             *unit.declarations.values(),
-            f'attributes {ATTRIBUTES} = {{ nounwind "prefer-vector-width"="{vector_bits}" "probe-stack"="inline-asm" }}',
+            f"attributes {ATTRIBUTES} = {{ {attributes} }}",
             '!0 = !{!"branch_weights", i32 1, i32 100000}',
             "!1 = !{i32 1}\n",
         ]

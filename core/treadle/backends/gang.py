@@ -103,7 +103,10 @@ class Gang(Body):
 
     def portable_mask(self, mask: Operand) -> Operand:
         """A mask in the form that crosses loops and calls best. Without mask registers, LLVM would pack its bits."""
-        return mask if self.target.has_mask_registers else self.convert("sext", mask, "i32")
+        if self.target.has_mask_registers:
+            return mask
+        wide = self.convert("bitcast", self.convert("sext", mask, "i32"), "float")
+        return self.convert("bitcast", self.intrinsic("arithmetic.fence", wide), "i32")  # or LLVM narrows it again
 
     def mask_from_portable(self, mask: Operand) -> Operand:
         return mask if mask.element == "i1" else self.compare("slt", mask, mask.filled(0))

@@ -13,6 +13,7 @@ _CONTENDED_ATOMIC_NANOSECONDS = 6.0
 _WEIGHTS = {"div": 6, "rem": 8, "sqrt": 6, "load": 3, "store": 3, "stream": 3, "index": 3, "offset": 0}
 _PER_LANE_WEIGHTS = {"atomic": 6, "print": 1000, "extern": 30}
 _GUESSED_TRIPS = 8
+_SPECULATION_BUDGET = 16
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,14 @@ def _work(op: Op, callees: dict[Function, Work]) -> Work:
     if op.name in _PER_LANE_WEIGHTS:
         return Work(0, _PER_LANE_WEIGHTS[op.name] * width, width * (op.name == "atomic"))
     return Work(_WEIGHTS.get(op.name, 1) * width)
+
+
+def is_cheap(region: Region) -> bool:
+    """Whether running it in vain is harmless, and quicker than jumping over it."""
+    for count, op in enumerate(region.walk()):
+        if count > _SPECULATION_BUDGET or (op.name not in ops.PURE and op.name != "if"):
+            return False
+    return work_of(region).shared <= _SPECULATION_BUDGET
 
 
 def is_unbounded(kernel: Function) -> bool:

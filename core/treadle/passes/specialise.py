@@ -6,6 +6,7 @@ from dataclasses import replace
 from treadle.ir.nodes import Function, Op, Value, const
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I32, I64
+from treadle.passes.estimate import is_cheap
 from treadle.passes.facts import ArrayParameter, Facts
 from treadle.passes.prune import prune, used_values
 from treadle.passes.ranges import TRACKED, Ranges
@@ -55,6 +56,9 @@ class _Specialiser(Rewriter):
             return (const(I64, 0),)
         if op.name == "require" and (condition := facts.lift(op.args[0])) and facts.holds(condition):
             return ()
+        if op.name == "if" and all(map(is_cheap, op.regions)):
+            sides = [self.splice(region, ()) for region in op.regions]
+            return [self.builder.pure("select", args[0], *pair) for pair in zip(*sides, strict=True)]
         if op.name == "index" and (size := facts.lift(op.args[1])):
             return (self._index(op, args, facts.builder.cast(size, I64)),)
         return super().copy_op(op, args)
