@@ -52,6 +52,38 @@ typedef struct tr_variant {
     double atomic_cost; /* estimated extra nanoseconds per thread when not alone */
 } tr_variant;
 
+/* A CUDA kernel has one parameter, passed by value: this header, then its arguments. It is launched on a
+ * one-dimensional grid of any size, whose blocks are whole warps, and strides over its threads. */
+typedef struct tr_device_header {
+    tr_grid grid;
+    int64_t threads; /* the product of the extents */
+    struct tr_device_log* log;
+    uint64_t tag; /* copied into each report, so that the host can tell whose it is */
+} tr_device_header;
+
+/* A report is these words, then its values. The kernel writes LENGTH last, after a system-wide fence. */
+enum {
+    TR_WORD_LENGTH = 0, /* of the whole report; 0 until it is complete */
+    TR_WORD_TAG = 1,
+    TR_WORD_SITE = 2,
+    TR_WORD_THREAD = 3,
+    TR_WORD_GRID = 4, /* a tr_grid */
+    TR_WORD_VALUES = 9,
+    TR_FAULT_WORDS = 2048,
+    TR_PRINT_WORDS = 1048576 /* a power of two */
+};
+
+/* How a device's kernels reach the host: pinned host memory that the device maps. It starts as zeros. */
+typedef struct tr_device_log {
+    uint64_t stop;    /* The host sets this to end running loops. They also end some time after `faulted` is set. */
+    uint64_t faulted; /* The first thread to fault swaps in 1 and writes `fault`. The host zeroes both afterwards. */
+    uint64_t head;    /* words of `prints` ever reserved by kernels */
+    uint64_t tail;    /* words that the host has read and zeroed */
+    uint64_t dropped; /* prints that found the ring full */
+    uint64_t fault[2048];     /* TR_FAULT_WORDS */
+    uint64_t prints[1048576]; /* TR_PRINT_WORDS: a ring, in which word n is at n % TR_PRINT_WORDS */
+} tr_device_log;
+
 /* ---- The runtime. Every function may be called from any thread. ---- */
 
 typedef enum tr_status { TR_OK = 0, TR_OUT_OF_MEMORY = 1, TR_FAULTED = 2, TR_INTERRUPTED = 3 } tr_status;
