@@ -177,6 +177,15 @@ const std::map<std::string, std::function<void()>> checks = {
          kernel.history.work = 1e6;
          CHECK(kernel.run(1000) == TR_OK && alone);
      }},
+    {"heavy_cluster_is_split",
+     [] {
+         std::atomic<int> arrived{0};
+         Kernel kernel{[&](int64_t begin, int64_t, tr_worker* worker) {
+             return begin >= 512 || (++arrived, wait_for(worker, [&] { return arrived >= 4; }));
+         }};
+         kernel.history.work = 80;
+         CHECK(kernel.run(100'000) == TR_OK);
+     }},
     {"stalled_worker_loses_its_part",
      [] {
          std::atomic<int64_t> done{0};

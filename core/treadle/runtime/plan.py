@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from treadle import config
 from treadle._native import core
-from treadle.compiler import program as programs
+from treadle.compiler.program import program_of
 from treadle.frontend.kernel import Kernel
 from treadle.runtime.arguments import Packed, describe_argument, extent_of, pack_argument, with_own_arrays
 from treadle.runtime.array import array
@@ -40,7 +40,7 @@ class Plan(core.Plan):
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        self.program = program = programs.program_of(kernel)
+        self.program = program = program_of(kernel)
         places = zip(kernel.parameters, program.offsets, strict=True)
         slots = tuple(_slot(parameter.type, offset, offset in program.written) for parameter, offset in places)
         super().__init__(slots, program.size, Packed)
@@ -98,15 +98,20 @@ def plan_of(kernel: Kernel) -> Plan:
 
 def instance_for(kernel: Kernel, values: list[Any]) -> tuple[Kernel, list[Any]]:
     """The concrete form of a generic kernel that takes `values`, and the values to pass to it."""
-    values = with_own_arrays(kernel, values)
     instances = kernel.launch_state
     if instances is None:
         instances = kernel.launch_state = {}
         _planned.add(kernel)
-    key = tuple((value.dtype, value.ndim) if isinstance(value, array) else type(value) for value in values)
-    if key not in instances:
-        instances[key] = kernel.infer(values)
-    return instances[key], values
+    instance = instances.get(_types_key(values))
+    if instance is None:  # always so if a foreign tensor decides a type, as keys are stored after its conversion
+        values = with_own_arrays(kernel, values)
+        key = _types_key(values)
+        instance = instances.get(key) or instances.setdefault(key, kernel.infer(values))
+    return instance, values
+
+
+def _types_key(values: list[Any]) -> tuple[Any, ...]:
+    return tuple([(value.dtype, value.ndim) if isinstance(value, array) else type(value) for value in values])
 
 
 def _forget_plans() -> None:

@@ -8,6 +8,8 @@ namespace {
 
 // Long enough to hide the cost of claiming a chunk, and short enough that workers finish together.
 constexpr double chunk_work = 50'000;
+// With loops, all of the work can lie in a few threads. Claiming a chunk still costs only about 1% of this.
+constexpr double uneven_chunk_work = 5'000;
 // Cutting at multiples of 64 threads gives even a one-byte output whole cache lines.
 constexpr int64_t preferred_grain = 64;
 // Loops make threads uneven, which only finer chunks can balance.
@@ -59,7 +61,8 @@ Schedule choose_schedule(const tr_launch& launch, int64_t threads, double work) 
 
     const int64_t chunks = schedule.workers * (variant.has_loops ? chunks_per_worker_with_loops : chunks_per_worker);
     const int64_t longest = schedule.workers > 1 ? threads / chunks : threads;
-    const double timely = chunk_work / (std::isinf(work) ? least_work(variant) : work);
+    const double budget = variant.has_loops && schedule.workers > 1 ? uneven_chunk_work : chunk_work;
+    const double timely = budget / (std::isinf(work) ? least_work(variant) : work);
     schedule.grain = longest >= preferred_grain ? std::max(preferred_grain, lanes) : lanes;
     schedule.chunk = static_cast<int64_t>(std::min<double>(longest, timely));
     schedule.chunk = std::max<int64_t>(1, (schedule.chunk + schedule.grain - 1) / schedule.grain) * schedule.grain;
