@@ -244,7 +244,7 @@ def _flatten(value: Any, what: str) -> tuple[tuple[int, ...], list[Number]]:
 def constructor_arguments(cls: Any, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
     """The arguments in order. A transform's missing `p` is zero, and its missing `q` is the identity."""
     is_transform = cls._kind_ is Transformation
-    names = list(cls._named_)[len(args) : cls._length_]
+    names = list(cls._named_)[len(args) : getattr(cls, "_length_", None)]
     if unknown := [name for name in keywords if name not in names]:
         raise TypeError(f"{cls.__name__}() got an unexpected or repeated argument `{unknown[0]}`")
     if is_transform and (keywords or (len(args) == 1 and _leading_size(args[0]) == 3)):

@@ -1,0 +1,18 @@
+"""Half floats go through a formula as float32, so that its result is rounded to few bits only once."""
+
+from typing import Any
+
+from treadle.stdlib.toolkit import elementwise, helper, scalar_type
+from treadle.types.scalars import bfloat16, float16, float32
+
+
+@helper
+def wide(x: Any) -> Any:
+    """A scalar or composite of half floats as float32. Other types stay as they are."""
+    return elementwise(float32, x) if scalar_type(x) in (float16, bfloat16) else x
+
+
+@helper
+def narrow(x: Any, like: Any) -> Any:
+    """A scalar or composite with the scalar type of `like`."""
+    return elementwise(scalar_type(like), x)
