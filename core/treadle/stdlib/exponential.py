@@ -1,0 +1,117 @@
+"""The exponential, the hyperbolic functions and the logarithms."""
+
+from typing import Any
+
+from treadle.stdlib.coefficients import EXP, LN2_PARTS, LOG, LOG10_2_PARTS, SINH
+from treadle.stdlib.constants import LN2, LOG2E, LOG10E
+from treadle.stdlib.floats import (
+    at_most,
+    fma,
+    format_of,
+    odd_series,
+    polynomial,
+    power_of_two,
+    row_for,
+    scaled,
+    split_exponent,
+)
+from treadle.stdlib.language import where
+from treadle.stdlib.scalar import abs, copysign, rint, widened
+from treadle.stdlib.toolkit import Float, builtin, helper
+
+_TANH_IS_ONE = 20.0  # from here on, even in float64
+
+
+@helper
+def reduce_by_ln2(x: Any) -> tuple[Any, Any, Any]:
+    """A whole `n`, a rest of at most `log(2) / 2` and a small correction, with `x == n * log(2) + rest + correction`."""
+    ln2 = row_for(x, LN2_PARTS)
+    n = rint(x * LOG2E)
+    return n, fma(n, -ln2[0], x), n * -ln2[1]
+
+
+@helper
+def small_expm1(x: Any) -> Any:
+    """`exp(x) - 1`, for `|x| <= log(2) / 2`."""
+    return fma(x * x, polynomial(x, EXP), x)
+
+
+@helper
+def _split_exp(x: Any) -> tuple[Any, Any]:
+    """`m` near 1 and a whole `n`, with `exp(x) == m * 2**n`."""
+    n, rest, correction = reduce_by_ln2(x)
+    rest += correction
+    return fma(fma(polynomial(rest, EXP), rest, 1.0), rest, 1.0), n
+
+
+@builtin
+def exp(x: Float) -> Float:
+    """e to the power `x`."""
+    power = widened(x)
+    limit = format_of(power).exp_limit
+    m, n = _split_exp(at_most(where(power < -limit, -limit, power), limit))
+    return type(x)(scaled(m, n))
+
+
+@helper
+def _half_exp(size: Any) -> Any:
+    """`exp(size) / 2`, which is finite for a little longer than `exp(size)`."""
+    m, n = _split_exp(at_most(size, format_of(size).exp_limit))
+    return scaled(m, n - 1.0)
+
+
+@builtin
+def sinh(x: Float) -> Float:
+    """The hyperbolic sine of `x`."""
+    size = abs(widened(x))
+    half = _half_exp(size)
+    return copysign(type(x)(where(size < 1.0, odd_series(size, size * size, SINH), half - 0.25 / half)), x)
+
+
+@builtin
+def cosh(x: Float) -> Float:
+    """The hyperbolic cosine of `x`."""
+    half = _half_exp(abs(widened(x)))
+    return type(x)(half + 0.25 / half)
+
+
+@builtin
+def tanh(x: Float) -> Float:
+    """The hyperbolic tangent of `x`."""
+    n, rest, correction = reduce_by_ln2(2.0 * at_most(abs(widened(x)), _TANH_IS_ONE))
+    scale = power_of_two(n)
+    expm1 = fma(small_expm1(rest + correction), scale, scale - 1.0)
+    return copysign(type(x)(expm1 / (expm1 + 2.0)), x)
+
+
+@helper
+def _split_log(x: Any) -> tuple[Any, Any]:
+    """A whole `n` and a small rest, with `log(x) == n * log(2) + rest`."""
+    m, n = split_exponent(x)
+    excess = m - 1.0
+    s = excess / (m + 1.0)
+    square = s * s
+    # 2 s is excess - s * excess, and that form starts with an exact term.
+    return n, fma(s, fma(square, polynomial(square, LOG), -excess), excess)
+
+
+@builtin
+def log(x: Float) -> Float:
+    """The natural logarithm of `x`: minus infinity at zero, and NaN below it."""
+    n, rest = _split_log(widened(x))
+    return type(x)(fma(n, LN2, rest))
+
+
+@builtin
+def log2(x: Float) -> Float:
+    """The logarithm of `x` to base 2, which is exact for powers of 2."""
+    n, rest = _split_log(widened(x))
+    return type(x)(fma(rest, LOG2E, n))
+
+
+@builtin
+def log10(x: Float) -> Float:
+    """The logarithm of `x` to base 10, which is exact for powers of 10."""
+    n, rest = _split_log(widened(x))
+    high, low = row_for(n, LOG10_2_PARTS)
+    return type(x)(fma(n, high, fma(n, low, rest * LOG10E)))
