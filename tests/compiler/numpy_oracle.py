@@ -108,6 +108,8 @@ def run(source, dim, arguments):
         where=lambda condition, a, b: a if condition else b,
         atomic_add=atomic("add"),
         atomic_sub=atomic("sub"),
+        atomic_xor=atomic("xor"),
+        atomic_max=lambda array, index, value: array.__setitem__(index, max(array[index], value)),
         min=min,
         max=max,
         floor=np.floor,

@@ -158,6 +158,7 @@ class Generator:
             f"sums[{self.sum_index}] += {self.expression('float32')}",
             f"wp.atomic_add(bins, {self.small_index(BINS)}, {self.expression('int32')})",
             f"wp.atomic_{self.pick('add', 'sub')}(totals, 0, {self.expression('int32')})",
+            f"wp.atomic_{self.pick('max(totals, 1', 'xor(totals, 2')}, {self.expression('int32')})",
         ]
         self.emit(self.pick(*options))
 

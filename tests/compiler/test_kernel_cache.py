@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import treadle as wp
-from treadle.compiler import cache, program
+from treadle.compiler import cache, variants
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def launch_anew(monkeypatch, caplog):
             i = wp.tid()
             out[i] = i * step
 
-        monkeypatch.setattr(program, "_loaded", {})
+        monkeypatch.setattr(variants, "_loaded", {})
         caplog.clear()
         out = np.zeros(9, np.int32)
         wp.launch(fill, 9, [out])

@@ -43,7 +43,7 @@ def make_launch(seed, generator):
         rng.permutation(n).astype(np.int32),
         random_values(rng, "float32", (n, 3)),
     ]
-    arguments += [np.zeros(BINS, np.int32), np.zeros(1, np.int32), np.zeros(n, np.float32)]
+    arguments += [np.zeros(BINS, np.int32), np.zeros(3, np.int32), np.zeros(n, np.float32)]
     for type_ in generator.types:
         for shape in (n,), (n,), (n, SLOTS):
             step = int(rng.choice([1, 1, 1, 2, -1]))

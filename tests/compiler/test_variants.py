@@ -9,7 +9,7 @@ import pytest
 
 import treadle as wp
 from treadle.backends import jit
-from treadle.backends.entry import emit_module
+from treadle.backends.cpu import emit_module
 from treadle.backends.target import Target, host_target
 from treadle.compiler.program import program_of
 
@@ -172,7 +172,7 @@ def test_dump_shows_each_stage():
     assert "sqrt" in wp.dump(mixed, "asm")
     wp.config.simd_width = 1
     assert " x float>" not in wp.dump(mixed, "llvm")
-    with pytest.raises(ValueError, match="'ir', 'llvm' or 'asm'"):
+    with pytest.raises(ValueError, match="'ir', 'llvm', 'asm' or 'ptx'"):
         wp.dump(mixed, "c++")
 
 

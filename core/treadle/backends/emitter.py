@@ -5,15 +5,28 @@ from dataclasses import replace
 from functools import partial
 
 from treadle.backends import arithmetic, atomics, memory, services
-from treadle.backends.gang import STOP, WORKER, Gang, Unit
+from treadle.backends.gang import STOP, Gang
 from treadle.backends.text import Operand, i32, i64
+from treadle.backends.unit import ATTRIBUTES, Unit
 from treadle.ir import ops
-from treadle.ir.nodes import Op, Region, Value
+from treadle.ir.nodes import Function, Op, Region, Value
 from treadle.passes.estimate import is_cheap
-from treadle.passes.lanes import Lanes
+from treadle.passes.lanes import UNIFORM, Lanes
 
-ATTRIBUTES = "#0"
 _SHORT_LOOP = 256  # trips that need no poll
+
+
+def enter_kernel(unit: Unit, function: Function, grid: Operand, arguments: Operand) -> Gang:
+    """Begin a function whose parameters are those of the kernel."""
+    specialised, params = unit.specialised, function.body.params
+    gang = Gang(unit, Lanes(function, [UNIFORM] * len(params), unit.width, specialised.rank - 1))
+    gang.store(i32(services.FULL_TANK), gang.fuel)
+    gang.extents = [gang.load("i64", 0, gang.advance(grid, 8 * axis)) for axis in range(specialised.rank)]
+    for param, offset in zip(params, specialised.offsets, strict=True):
+        if param in gang.used:
+            stored = gang.load(memory.stored_type(param.type), 0, gang.advance(arguments, offset))
+            gang.held[param] = memory.from_stored(gang, stored, param.type)
+    return gang
 
 
 def emit_region(gang: Gang, region: Region) -> None:
@@ -140,7 +153,7 @@ def _call(gang: Gang, op: Op) -> list[Operand]:
     args += [gang.portable_mask(gang.mask)] if gang.mask else []
     symbol = _define(gang.unit, lanes, args, gang.mask is not None)
     results = [replace(gang.blank(result), element=memory.stored_type(result.type)) for result in op.results]
-    passed = ", ".join(map(str, [WORKER, gang.thread, gang.load("i32", 0, gang.fuel), *args]))
+    passed = ", ".join(map(str, [gang.unit.worker, gang.thread, gang.load("i32", 0, gang.fuel), *args]))
     returned = gang.value(_record(results), 0, f"call fastcc {_record(results)} @{symbol}({passed})")
     fuel, *values = (
         gang.value(each.element, each.count, f"extractvalue {returned}, {k}")
@@ -177,7 +190,7 @@ def _define(unit: Unit, lanes: Lanes, args: list[Operand], is_masked: bool) -> s
     gang.do(f"ret {record}")
     gang.start(STOP)
     gang.do(f"ret {gang.value(blank.element, 0, f'insertvalue {blank}, i32 -1, 0')}")
-    header = f"{blank.type} @{symbol}({', '.join(map(str, [WORKER, gang.thread, 'i32 %fuel', *params]))})"
+    header = f"{blank.type} @{symbol}({', '.join(map(str, [unit.worker, gang.thread, 'i32 %fuel', *params]))})"
     unit.definitions.append(gang.text(f"internal fastcc {header} noinline {ATTRIBUTES}"))
     return symbol
 

@@ -1,31 +1,15 @@
 """The state of emitting one function for a gang of threads."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 
-from treadle.backends.target import Target
-from treadle.backends.text import Body, Operand, constant, constant_vector, i32, i64, pointer, scalar_type
+from treadle.backends.text import Body, Operand, constant, constant_vector, i32, i64, scalar_type
+from treadle.backends.unit import Unit
 from treadle.ir.nodes import Op, Value
 from treadle.ir.scalars import BOOL, I64, PTR
 from treadle.passes.lanes import UNIFORM, Lanes
 from treadle.passes.prune import used_values
 
-# Byte offsets in `tr_worker`.
-WORKER_POLL, WORKER_REPORT, WORKER_ALONE = 0, 8, 16
-WORKER = pointer("%worker")
 STOP = "stop"  # the block that leaves the function after a fault or an interrupt
-
-
-@dataclass
-class Unit:
-    """One LLVM module in the making. Nothing that a user named reaches its text."""
-
-    target: Target
-    width: int
-    site_number: Callable[[Op], int]
-    declarations: dict[str, str] = field(default_factory=dict)
-    definitions: list[str] = field(default_factory=list)
-    symbols: dict[object, str] = field(default_factory=dict)
 
 
 class Gang(Body):
@@ -110,6 +94,31 @@ class Gang(Body):
 
     def mask_from_portable(self, mask: Operand) -> Operand:
         return mask if mask.element == "i1" else self.compare("slt", mask, mask.filled(0))
+
+    def lane_by_lane(
+        self,
+        args: Sequence[Operand],
+        elements: Sequence[str],
+        emit: Callable[[Operand, list[Operand]], list[Operand]],
+    ) -> list[Operand]:
+        """A loop over the active lanes in order. `emit` maps a lane and its scalars of `args` to scalar results."""
+        if self.width == 1:
+            return emit(i64(0), list(args))
+        stack = [self.scrap(8 * self.width, ("lanes", k)) for k in range(len(args) + len(elements))]
+        for arg, slot in zip(args, stack, strict=False):
+            if arg.count:
+                self.store(arg, slot, 8)
+        outputs = list(zip(elements, stack[len(args) :], strict=True))
+        with self.each_set_bit(self.bits(self.active())) as lane:
+
+            def cell(element: str, slot: Operand) -> Operand:
+                return self.value("ptr", 0, f"getelementptr {element}, {slot}, {lane}")
+
+            pairs = zip(args, stack, strict=False)
+            scalars = [self.load(arg.element, 0, cell(arg.element, slot)) if arg.count else arg for arg, slot in pairs]
+            for result, output in zip(emit(lane, scalars), outputs, strict=False):
+                self.store(result, cell(*output))
+        return [self.freeze(self.load(element, self.width, slot, 8)) for element, slot in outputs]
 
     def stop_if(self, condition: Operand) -> None:
         after = self.fresh("after")

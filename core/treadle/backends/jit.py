@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from treadle.backends.target import Target, host_target
+from treadle.backends.target import Target, gpu_target, host_target
 
 
 @functools.cache
@@ -44,6 +44,10 @@ def object_code(text: str, target: Target) -> bytes:
 
 def assembly(text: str, target: Target) -> str:
     return _machine(target).emit_assembly(_optimised(text, target))
+
+
+def ptx(text: str, arch: int) -> str:
+    return assembly(text, gpu_target(arch))
 
 
 @functools.cache

@@ -145,7 +145,7 @@ class _Access:
         gang = self.gang
         if mask:
             gang.call(None, f"llvm.masked.store.{run.suffix}.p0", run, base, i32(size), mask)
-        elif self.streams and gang.target.is_x86 and gang.width * size >= _STREAM_ALIGNMENT:
+        elif self.streams and gang.width * size >= _STREAM_ALIGNMENT:
             gang.has_streamed = True
             misalignment = gang.binary("and", gang.convert("ptrtoint", base, "i64"), i64(_STREAM_ALIGNMENT - 1))
             gang.either(
@@ -248,12 +248,11 @@ def _local_vectors(gang: Gang, access: _Access, address: Address) -> list[Operan
     loaded = []
     for k, (type_, offset) in enumerate(zip(access.types, access.offsets, strict=True)):
         field = gang.advance(address.base, offset * gang.width)
-        old = gang.load(stored_type(type_), gang.width, field, type_.size)
+        old = gang.freeze(gang.load(stored_type(type_), gang.width, field, type_.size))
         if access.values:
-            old = gang.value(old.element, old.count, f"freeze {old}")
             gang.store(gang.select(gang.active(), access.values[k], old), field, type_.size)
         else:
-            loaded.append(gang.value(old.element, old.count, f"freeze {old}"))
+            loaded.append(old)
     return loaded
 
 

@@ -3,6 +3,12 @@
 import functools
 from dataclasses import dataclass
 
+from treadle.errors import CompileError
+
+_GPU_TRIPLE = "nvptx64-nvidia-cuda"
+# Drivers compile PTX for any later GPU, so newer ones use the last of these.
+_GPU_ARCHITECTURES = (75, 80, 86, 89, 90)
+
 
 @dataclass(frozen=True)
 class Target:
@@ -18,8 +24,14 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_gpu(self) -> bool:
+        return self.triple == _GPU_TRIPLE
+
+    @property
     def lanes(self) -> int:
         """The float32 values in a vector register."""
+        if self.is_gpu:
+            return 1
         return 16 if self.has("avx512f") else 8 if self.has("avx2") else 4
 
     @property
@@ -28,7 +40,7 @@ class Target:
 
     @property
     def converts_float16(self) -> bool:
-        return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
+        return self.is_gpu or self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
 
     def masks_memory(self, item_size: int) -> bool:
         """Whether one instruction loads or stores adjacent items under a mask."""
@@ -48,6 +60,15 @@ def host_target() -> Target:
     except RuntimeError:
         features = ""
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def gpu_target(arch: int) -> Target:
+    """For a GPU whose compute capability, times ten, is `arch`."""
+    if not isinstance(arch, int) or isinstance(arch, bool):
+        raise TypeError(f"a GPU architecture is an integer such as 90, not {arch!r}")
+    if arch < _GPU_ARCHITECTURES[0]:
+        raise CompileError(f"Treadle needs a GPU of sm_{_GPU_ARCHITECTURES[0]} or newer, not sm_{arch}")
+    return Target(_GPU_TRIPLE, f"sm_{max(known for known in _GPU_ARCHITECTURES if known <= arch)}", "")
 
 
 def llvm_version() -> str:

@@ -183,6 +183,11 @@ class Body:
     def store(self, value: Operand, address: Operand, align: int | None = None) -> None:
         self.do(f"store {value}, {address}" + _alignment(align))
 
+    def compare_and_swap(self, address: Operand, expected: Operand, new: Operand, order: str) -> Operand:
+        """Gives what was there."""
+        instruction = f"cmpxchg {address}, {expected}, {new} {order} {order.split()[-1]}"
+        return self.value(new.element, 0, f"extractvalue {self.value(f'{{{new.element}, i1}}', 0, instruction)}, 0")
+
     def binary(self, name: str, a: Operand, b: Operand) -> Operand:
         return self.value(a.element, a.count, f"{name} {a}, {b.name}")
 
@@ -200,6 +205,10 @@ class Body:
             result = self.binary("and", result, condition)
         return result
 
+    def freeze(self, value: Operand) -> Operand:
+        """Lanes that were never written must hold some fixed number, or LLVM may treat their uses as unreachable."""
+        return self.value(value.element, value.count, f"freeze {value}")
+
     def select(self, condition: Operand, then: Operand, otherwise: Operand) -> Operand:
         return self.value(then.element, then.count, f"select {condition}, {then}, {otherwise}")
 
@@ -213,6 +222,9 @@ class Body:
         if isinstance(distance, int):
             return self.advance(address, i64(distance)) if distance else address
         return self.value("ptr", address.count or distance.count, f"getelementptr i8, {address}, {distance}")
+
+    def word(self, address: Operand, index: Operand) -> Operand:
+        return self.value("ptr", 0, f"getelementptr i64, {address}, {index}")
 
     def splat(self, value: Operand, count: int) -> Operand:
         if not value.name.startswith("%"):

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Any, Literal
 
-from treadle.backends import jit
-from treadle.backends.entry import emit_module
-from treadle.backends.target import host_target
+from treadle.backends import cpu, jit, nvptx
+from treadle.backends.target import gpu_target, host_target
 from treadle.compiler.lock import compiling
 from treadle.compiler.program import Program, program_of
 from treadle.frontend.kernel import Kernel
@@ -21,20 +20,24 @@ def _typical_launch(program: Program) -> tuple[Sequence[int], Sequence[Any]]:
     return extent, program.signature.typical_arguments(extent)
 
 
-def dump(kernel: Kernel, stage: Literal["ir", "llvm", "asm"] = "ir") -> str:
-    """The text of a kernel at one stage of compilation, for a launch on contiguous arrays that are large enough."""
+def dump(kernel: Kernel, stage: Literal["ir", "llvm", "asm", "ptx"] = "ir", arch: int | None = None) -> str:
+    """The text of a kernel at one stage of compilation, for a launch on contiguous arrays that are large enough.
+
+    `arch`, such as 90, asks for the code of a GPU, which need not be present. "ptx" alone takes the oldest, 75.
+    """
     if not isinstance(kernel, Kernel):
         raise TypeError(f"dump() takes a kernel, not {type(kernel).__name__}")
-    if stage not in ("ir", "llvm", "asm"):
-        raise ValueError(f"the stage must be 'ir', 'llvm' or 'asm', not {stage!r}")
+    if stage not in ("ir", "llvm", "asm", "ptx"):
+        raise ValueError(f"the stage must be 'ir', 'llvm', 'asm' or 'ptx', not {stage!r}")
     if kernel.is_generic:
         raise TypeError(f"kernel `{kernel.key}` is generic; dump one of the forms that overload() gives")
+    arch = 75 if arch is None and stage == "ptx" else arch
     with compiling():
-        program, target = program_of(kernel), host_target()
+        program, target = program_of(kernel), host_target() if arch is None else gpu_target(arch)
         specialised = program.prepare(*_typical_launch(program), target)
         if stage == "ir":
             return format_function(specialised.kernel)
-        text = emit_module(specialised, target)
+        text = (nvptx if target.is_gpu else cpu).emit_module(specialised, target)
         return text if stage == "llvm" else jit.assembly(text, target)
 
 
@@ -43,7 +46,7 @@ def compile_modules(modules: Iterable[Module]) -> None:
         for kernel in list(module.kernels.values()):
             for concrete in list(kernel.overloads.values()) if kernel.is_generic else [kernel]:
                 program = program_of(concrete)
-                program.variant_for(*_typical_launch(program))
+                program.variant_for(*_typical_launch(program), host_target())
 
 
 def modules_under(module: Module | ModuleType | str, recursive: bool) -> list[Module]:

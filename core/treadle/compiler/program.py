@@ -1,25 +1,21 @@
 """A kernel's IR, frozen at its first launch, and the machine code made from it for each kind of launch."""
 
-import logging
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 from treadle import config
-from treadle.backends import jit
-from treadle.backends.entry import Specialised, emit_module
-from treadle.backends.target import Target, host_target, llvm_version
-from treadle.compiler import cache
+from treadle.backends.target import Target, gpu_target, host_target
+from treadle.backends.unit import Specialised
 from treadle.compiler.lock import compiling
 from treadle.compiler.signature import Signature
 from treadle.compiler.sites import Sites
+from treadle.compiler.variants import DeviceVariant, Variant, build_for_cpu, build_for_gpu
 from treadle.errors import CompileError
 from treadle.frontend.diagnostics import describe_fault
 from treadle.frontend.kernel import Kernel
 from treadle.frontend.limits import MAX_LOCAL_BYTES
 from treadle.ir import evaluate
 from treadle.ir.nodes import Function
-from treadle.ir.printer import format_function
 from treadle.ir.scalars import Number
 from treadle.ir.verifier import verify
 from treadle.passes import estimate
@@ -31,21 +27,7 @@ from treadle.passes.provenance import Provenance
 from treadle.passes.specialise import specialise
 from treadle.passes.writes import cheapen_writes
 
-_logger = logging.getLogger("treadle")
 _MAX_VARIANTS = 12  # Launches of yet other kinds share code that assumes nothing.
-_loaded: dict[str, list[int]] = {}
-
-
-@dataclass(frozen=True)
-class Variant:
-    """The fields of `tr_variant`."""
-
-    admits: int
-    run: int
-    lanes: int
-    has_loops: bool
-    cost: float
-    atomic_cost: float
 
 
 class Program:
@@ -57,7 +39,7 @@ class Program:
         self._inlined = inline(self._lowered)
         self.rank = 1 + max((op.attr for op in self._lowered.body.walk() if op.name == "tid"), default=0)
         self._sites = Sites()
-        self._variants: dict[tuple[int, int | None, bool], list[tuple[Function, Variant]]] = {}
+        self._variants: dict[tuple[Any, ...], list[tuple[Function, Any]]] = {}
         if (size := estimate.local_bytes(self._inlined)) > MAX_LOCAL_BYTES:
             raise CompileError(f"kernel `{self.name}` has {size} bytes of local arrays; the limit is {MAX_LOCAL_BYTES}")
         roots = Provenance(self._inlined).written
@@ -65,70 +47,43 @@ class Program:
         self.written = frozenset(offset for param, offset in leaves if param in roots)
 
     def specialise(self, extent: Sequence[int], block: bytes) -> Variant:
-        """Code that admits this launch."""
-        return self.variant_for(extent, self.signature.decode(block))
+        """CPU code that admits this launch."""
+        return self.variant_for(extent, self.signature.decode(block), host_target())
 
-    def variant_for(self, extent: Sequence[int], arguments: Sequence[Number]) -> Variant:
+    def specialise_cuda(self, extent: Sequence[int], block: bytes, arch: int) -> DeviceVariant:
+        """GPU code that admits this launch."""
+        return self.variant_for(extent, self.signature.decode(block), gpu_target(arch))
+
+    def variant_for(self, extent: Sequence[int], arguments: Sequence[Number], target: Target) -> Any:
         with compiling():
-            known = self._variants.setdefault((len(extent), config.simd_width, config.verify_fp), [])
+            known = self._variants.setdefault((target, len(extent), config.simd_width, config.verify_fp), [])
             for guard, variant in known:
                 if evaluate.run(guard, arguments, extent)[0]:
                     return variant
-            specialised = self.prepare(extent, arguments if len(known) < _MAX_VARIANTS else None, host_target())
-            work = estimate.work_of(specialised.kernel.body)
-            variant = Variant(
-                *self._load(specialised),
-                lanes=specialised.width,
-                has_loops=estimate.is_unbounded(specialised.kernel),
-                cost=work.nanoseconds(specialised.width),
-                atomic_cost=work.contention_nanoseconds(),
-            )
-            known.append((specialised.guard, variant))
-            return variant
+            specialised = self.prepare(extent, arguments if len(known) < _MAX_VARIANTS else None, target)
+            known.append((specialised.guard, (build_for_gpu if target.is_gpu else build_for_cpu)(specialised, target)))
+            return known[-1][1]
 
     def prepare(self, extent: Sequence[int], arguments: Sequence[Number] | None, target: Target) -> Specialised:
         """Run the passes for a launch like this one."""
         kernel = inline(check_finite(self._lowered)) if config.verify_fp else self._inlined
         arrays, facts = list(self.signature.arrays.values()), Facts(kernel, extent, arguments)
-        width = self._width(kernel, facts, target)
+        width = _gang_width(kernel, target)
         kernel = specialise(kernel, arrays, facts)
-        kernel = cheapen_writes(kernel, arrays, facts, reorder=config.simd_width != 1)
+        kernel = cheapen_writes(kernel, arrays, facts, target.is_gpu or config.simd_width != 1, target.is_x86)
         kernel = expand_halves(kernel, target.converts_float16)
-        guard = expand_halves(facts.guard(), target.converts_float16)
+        guard = expand_halves(facts.guard(), converts_float16=False)
         verify(kernel)
-        return Specialised(kernel, guard, self.signature.leaf_offsets, len(extent), width, self._sites.number)
+        return Specialised(
+            kernel, guard, self.signature.leaf_offsets, self.size, len(extent), width, self._sites.number
+        )
 
-    def _width(self, kernel: Function, facts: Facts, target: Target) -> int:
-        if estimate.may_wait_for_a_thread(kernel) or not any(op.name == "tid" for op in kernel.body.walk()):
-            return 1
-        width = config.simd_width or target.lanes
-        while width > 1 and width * estimate.local_bytes(kernel) > MAX_LOCAL_BYTES:
-            width //= 2
-        return width
-
-    def _load(self, specialised: Specialised) -> tuple[int, int]:
-        target = host_target()
-        texts = [format_function(function, self._sites.number) for function in (specialised.kernel, specialised.guard)]
-        options = (specialised.offsets, specialised.rank, specialised.width, target, llvm_version())
-        key = cache.key_of(*texts, repr(options))
-        if key not in _loaded:
-            code = cache.read(key)
-            if code is None:
-                start = time.perf_counter()
-                code = jit.object_code(emit_module(specialised, target, f".{key}"), target)
-                _logger.debug("compiled kernel %s in %.0f ms", self.name, 1e3 * (time.perf_counter() - start))
-                cache.write(key, code)
-            externs = [op.attr for op in specialised.kernel.reachable_ops() if op.name == "extern"]
-            _loaded[key] = jit.load(
-                code, [f"admits.{key}", f"run.{key}"], {each.symbol: each.address for each in externs}
-            )
-        admits, run = _loaded[key]
-        return admits, run
-
-    def fault(self, site: int, thread: int, values: Sequence[int], extent: Sequence[int], block: bytes) -> Exception:
+    def fault(
+        self, site: int, thread: int, values: Sequence[int], extent: Sequence[int], block: bytes | None
+    ) -> Exception:
         report = self._sites[site]
         message = report.message(values)
-        if report.site.array and self.signature.is_none(report.site.array, block):
+        if block and report.site.array and self.signature.is_none(report.site.array, block):
             message += ", because it is None"
         index = []
         for size in extent[::-1]:
@@ -139,6 +94,19 @@ class Program:
 
     def printed(self, site: int, values: Sequence[int]) -> str:
         return self._sites[site].message(values)
+
+
+def _gang_width(kernel: Function, target: Target) -> int:
+    if (
+        target.is_gpu
+        or estimate.may_wait_for_a_thread(kernel)
+        or not any(op.name == "tid" for op in kernel.body.walk())
+    ):
+        return 1
+    width = config.simd_width or target.lanes
+    while width > 1 and width * estimate.local_bytes(kernel) > MAX_LOCAL_BYTES:
+        width //= 2
+    return width
 
 
 def program_of(kernel: Kernel) -> Program:

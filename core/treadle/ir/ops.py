@@ -21,7 +21,7 @@ Half floats take part only in `cast`, `bitcast`, `select` and memory ops.
 | store | pointer, values | byte offsets | |
 | stream | pointer, values | byte offsets | A store that may bypass the cache |
 | atomic | pointer, values | `Atomic` | Gives the old values; `cas` takes (expected, new) |
-| accumulate | pointer, values | byte offsets | An atomic add that may wait for the end of the launch |
+| accumulate | pointer, values | `Atomic` | An atomic with no result, which may wait for the end of the launch |
 | index | index, size | `Site` | Faults unless -size <= index < size; wraps it, in the type of size |
 | require | condition, reported values | `Site` | Faults unless the condition holds |
 | print | reported values | `Site` | |
@@ -42,6 +42,7 @@ COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 CASTS = frozenset({"cast", "bitcast"})
 PURE = ARITHMETIC | BITWISE | INTEGER | FLOAT | COMPARISONS | CASTS | {"select", "offset", "tid", "extent"}
 
+REDUCTIONS = frozenset({"add", "min", "max", "and", "or", "xor"})  # kinds of atomic whose order does not matter
 WRITES = frozenset({"store", "stream", "atomic", "accumulate"})
 CHECKS = frozenset({"index", "require"})
 LOOPS = frozenset({"for", "while"})

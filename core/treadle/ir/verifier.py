@@ -54,7 +54,7 @@ def _is_well_typed(op: Op) -> bool:
         case "load":
             return args == [PTR] and len(results) == len(op.attr)
         case "store" | "stream" | "accumulate":
-            return args[0] is PTR and len(args) == 1 + len(op.attr)
+            return args[0] is PTR and len(args) == 1 + len(getattr(op.attr, "offsets", op.attr))
         case "atomic":
             return args == [PTR, *results * (2 if op.attr.kind == "cas" else 1)]
         case "index":

@@ -78,7 +78,7 @@ def is_unbounded(kernel: Function) -> bool:
 
 
 def may_wait_for_a_thread(kernel: Function) -> bool:
-    """Whether a loop looks at the result of an atomic, as a spin lock does. Lanes of one gang would deadlock."""
+    """Whether a `while` looks at the result of an atomic, as a spin lock does. Lanes of one gang would deadlock."""
     looks: dict[Function, bool] = {}
     for function in kernel.with_callees():
         used = used_values(function)
@@ -90,7 +90,7 @@ def may_wait_for_a_thread(kernel: Function) -> bool:
 
         body = list(function.body.walk())
         looks[function] = any(map(observes, body))
-        if looks[function] and any(any(map(observes, op.regions[0].walk())) for op in body if op.name in ops.LOOPS):
+        if looks[function] and any(any(map(observes, op.regions[0].walk())) for op in body if op.name == "while"):
             return True
     return False
 

@@ -1,7 +1,7 @@
 """Makes writes cheaper where a launch allows it.
 
-An atomic becomes a plain update if no other thread can reach its element, or a sum in registers if every thread adds
-to one element. Large outputs that are never read bypass the cache.
+An atomic becomes a plain update if no other thread can reach its element, or a reduction in registers if every thread
+updates one element. Large outputs that are never read bypass the cache.
 """
 
 from collections import defaultdict
@@ -19,10 +19,12 @@ from treadle.passes.prune import prune, used_values
 _STREAMING_BYTES = 16 << 20  # More than this would not stay in the cache for the next launch anyway.
 
 
-def cheapen_writes(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts, reorder: bool) -> Function:
-    """`reorder` allows float sums to be taken in another order than the threads'."""
+def cheapen_writes(
+    kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts, reorder: bool, stream: bool
+) -> Function:
+    """`reorder` allows float sums to be taken in another order than the threads'; `stream`, bypassing the cache."""
     facts.bind(kernel)
-    plan = _Planner(kernel, arrays, facts, reorder).plan()
+    plan = _Planner(kernel, arrays, facts, reorder).plan(stream)
     return prune(_Applier(plan).rewrite(kernel)) if plan else kernel
 
 
@@ -59,7 +61,7 @@ class _Planner:
             op.name in ops.WRITES or op.name == "load" for callee in callees for op in callee.body.walk()
         )
 
-    def plan(self) -> dict[Op, str]:
+    def plan(self, stream: bool) -> dict[Op, str]:
         plan = {}
         for op in self.kernel.body.walk():
             if op.name == "atomic" and all(map(is_local, self.provenance.roots(op.args[:1]))):
@@ -69,9 +71,9 @@ class _Planner:
             atomics = [op for op in accesses if op.name == "atomic"]
             if atomics and self.sees_all_memory and self._is_private(root, array, atomics):
                 plan |= dict.fromkeys(atomics, "plain")
-            elif atomics and self.sees_all_memory and self._is_sum(root, accesses):
+            elif atomics and self.sees_all_memory and self._is_reduction(root, accesses):
                 plan |= {op: "accumulate" for op in atomics if self.facts.lift(op.args[0])}
-            elif accesses and all(op.name == "store" for op in accesses) and self._is_large(array):
+            elif stream and accesses and all(op.name == "store" for op in accesses) and self._is_large(array):
                 plan |= dict.fromkeys(accesses, "stream")
         return plan
 
@@ -112,15 +114,29 @@ class _Planner:
             inner = builder.pure("mul", params[size], params[stride])
         return builder.all(conditions)
 
-    def _is_sum(self, root: Value, accesses: list[Op]) -> bool:
-        """Whether nothing in the launch can tell when the additions happen."""
+    def _is_reduction(self, root: Value, accesses: list[Op]) -> bool:
+        """Whether nothing in the launch can tell when the updates happen."""
         for op in accesses:
-            if op.name != "atomic" or op.attr.kind != "add" or not self.used.isdisjoint(op.results):
+            if op.name != "atomic" or op.attr.kind not in ops.REDUCTIONS or not self.used.isdisjoint(op.results):
                 return False
             if op.results[0].type.is_half or (op.results[0].type.is_float and not self.reorder):
                 return False
+        kinds: dict[Value, set[str]] = defaultdict(set)  # Kinds commute only with themselves.
+        for op in accesses:
+            kinds[op.args[0]].add(op.attr.kind)
+        if len(set().union(*kinds.values())) > 1 and not self._are_distinct(kinds):
+            return False
         is_uniform = any(self.facts.lift(op.args[0]) for op in accesses)
         return is_uniform and self.facts.holds(*self._apart(root, list(self.accesses)))
+
+    def _are_distinct(self, kinds: dict[Value, set[str]]) -> bool:
+        """Whether each pointer sees one kind and names an element of its own, as the two corners of a box do."""
+        chains = [offset_chain(pointer)[1] for pointer in kinds]
+        is_fixed = all(
+            index.const is not None and stride.const is not None for chain in chains for index, stride in chain
+        )
+        distances = {sum(index.const * stride.const for index, stride in chain) for chain in chains} if is_fixed else ()
+        return len(distances) == len(kinds) and all(len(each) == 1 for each in kinds.values())
 
     def _apart(self, root: Value, others: list[Value]) -> list[Value]:
         pure, conditions = self.facts.builder.pure, []
@@ -158,7 +174,7 @@ class _Applier(Rewriter):
         if choice == "stream":
             return builder.emit("stream", args, (), op.attr)
         if choice == "accumulate":
-            builder.emit("accumulate", args, (), op.attr.offsets)
+            builder.emit("accumulate", args, (), op.attr)
             return [const(result.type, 0) for result in op.results]  # which are not used
         old = builder.emit("load", args[:1], [result.type for result in op.results], op.attr.offsets)
         new = [combine(builder, op.attr.kind, value, args[1 + k :: len(old)]) for k, value in enumerate(old)]

@@ -1,0 +1,140 @@
+"""The CPU's module for one kernel variant: `admits` and `run`, as `tr_variant` declares them."""
+
+from collections.abc import Callable
+
+from treadle.backends import atomics
+from treadle.backends.emitter import emit_region, enter_kernel, recompute
+from treadle.backends.gang import STOP, Gang
+from treadle.backends.target import Target
+from treadle.backends.text import Body, Operand, constant_vector, i32, i64, pointer
+from treadle.backends.unit import ATTRIBUTES, FAULT, Specialised, Unit
+from treadle.ir.scalars import I32
+
+_GRID, _ARGUMENTS = pointer("%grid"), pointer("%arguments")
+_GRID_RANK = 32  # byte offset in `tr_grid`
+_POLL, _REPORT, _ALONE = 0, 8, 16  # byte offsets in `tr_worker`
+_DUPLICATION_LIMIT = 1500  # ops, past which a second copy without masks is not worth its compile time
+
+
+def emit_module(specialised: Specialised, target: Target, suffix: str = "", guard_only: bool = False) -> str:
+    """`suffix` ends the names of the two functions. A GPU kernel's guard runs here too, without `run`."""
+    unit, scalar_unit = CpuUnit(specialised, target, specialised.width), CpuUnit(specialised, target, 1)
+    scalar_unit.declarations = unit.declarations
+    if not guard_only:
+        params = "ptr %grid, ptr %arguments, i64 %begin, i64 %end, ptr %worker"
+        unit.definitions.append(_emit_run(unit, specialised).text(f"i32 @run{suffix}({params}) {ATTRIBUTES}"))
+    admits = _emit_admits(scalar_unit, specialised)
+    unit.definitions.append(admits.text(f"i32 @admits{suffix}(ptr %grid, ptr %arguments) {ATTRIBUTES}"))
+    return unit.text(f'"prefer-vector-width"="{32 * target.lanes}" "probe-stack"="inline-asm"')
+
+
+class CpuUnit(Unit):
+    worker = pointer("%worker")
+
+    def report(self, gang: Gang, kind: int, site: int, lanes: Operand, table: Operand, count: int) -> None:
+        if kind == FAULT:  # Only the lowest lane's.
+            lanes = gang.binary("and", lanes, gang.binary("sub", i64(0), lanes))
+        args = [self.worker, i32(kind), i64(site), gang.thread, lanes, table, i64(count)]
+        gang.do(f"call void {self.once('report', self._reporter)}({', '.join(map(str, args))})")
+
+    def _reporter(self) -> str:
+        body = Body(self.declarations)
+        site, thread, lanes, count = (i64(0).named(f"%{name}") for name in ("site", "thread", "lanes", "count"))
+        kind, table = i32(0).named("%kind"), pointer("%table")
+        row = body.value("ptr", 0, f"alloca i64, {count}")
+        with body.each_set_bit(lanes) as lane:
+            with body.counting(i64(0), count, 1) as k:
+                cell = body.binary("add", body.binary("mul", k, i64(self.width)), lane)
+                body.store(body.load("i64", 0, body.word(table, cell)), body.word(row, k))
+            report = body.load("ptr", 0, body.advance(self.worker, _REPORT))
+            args = [self.worker, kind, site, body.binary("add", thread, lane), row, body.convert("trunc", count, "i32")]
+            body.do(f"call void {report.name}({', '.join(map(str, args))})")
+        body.do("ret void")
+        params = ", ".join(map(str, [self.worker, kind, site, thread, lanes, table, count]))
+        return body.text(f"internal void @report({params}) cold noinline optsize nounwind")
+
+    def should_stop(self, gang: Gang) -> Operand:
+        return gang.value("i1", 0, f"call preserve_mostcc i1 {self.once('poll_worker', self._poller)}({self.worker})")
+
+    def _poller(self) -> str:
+        """Its calling convention keeps the loop's registers, so the loop need not spill around it."""
+        body = Body(self.declarations)
+        poll = body.load("ptr", 0, body.advance(self.worker, _POLL))
+        body.do(f"ret {body.compare('ne', body.value('i32', 0, f'call i32 {poll.name}({self.worker})'), i32(0))}")
+        return body.text(f"internal preserve_mostcc i1 @poll_worker({self.worker}) cold noinline nounwind")
+
+    def by_sharing(self, gang: Gang, emit: Callable[[bool], list[Operand]]) -> list[Operand]:
+        alone = gang.compare("ne", gang.load("i32", 0, gang.advance(self.worker, _ALONE)), i32(0))
+        return gang.either(alone, lambda: emit(True), lambda: emit(False))
+
+    def atomically(self, gang: Gang, orders_memory: bool, emit: Callable[[str], Operand]) -> Operand:
+        return emit("seq_cst" if orders_memory else "monotonic")
+
+
+def _emit_admits(unit: Unit, specialised: Specialised) -> Gang:
+    gang = enter_kernel(unit, specialised.guard, _GRID, _ARGUMENTS)
+    emit_region(gang, specialised.guard.body)
+    same_rank = gang.compare("eq", gang.load("i64", 0, gang.advance(_GRID, _GRID_RANK)), i64(specialised.rank))
+    admitted = gang.binary("and", same_rank, gang.operand(specialised.guard.body.yields[0]))
+    gang.do(f"ret {gang.convert('zext', admitted, 'i32')}")
+    return gang
+
+
+def _emit_run(unit: Unit, specialised: Specialised) -> Gang:
+    gang = enter_kernel(unit, specialised.kernel, _GRID, _ARGUMENTS)
+    begin, end = i64(0).named("%begin"), i64(0).named("%end")
+    if specialised.rank == 1:
+        _emit_row(gang, [], i64(0), begin, end)
+    else:
+        _emit_rows(gang, begin, end)
+    for op in gang.sums:
+        atomics.flush_sums(gang, op, recompute(gang, op.args[0]))
+    for status in (0, 1):
+        if status:
+            gang.start(STOP)
+        if gang.has_streamed:
+            gang.call(None, "llvm.x86.sse.sfence")
+        gang.do(f"ret i32 {status}")
+    return gang
+
+
+def _emit_rows(gang: Gang, begin: Operand, end: Operand) -> None:
+    """Gangs run along the last axis. The other indices count like an odometer, which spares a division per row."""
+    *outer_extents, length = gang.extents
+    row, column = gang.binary("udiv", begin, length), gang.binary("urem", begin, length)
+    slots = [gang.variable(i64(0)) for _ in outer_extents]
+    for slot, extent in zip(slots[::-1], outer_extents[::-1], strict=True):
+        gang.store(gang.binary("urem", row, extent), slot)
+        row = gang.binary("udiv", row, extent)
+    with gang.counting(gang.binary("sub", begin, column), end, length) as row_start:
+        indices = [gang.load("i64", 0, slot) for slot in slots]
+        first = gang.intrinsic("smax", gang.binary("sub", begin, row_start), i64(0))
+        _emit_row(gang, indices, row_start, first, gang.intrinsic("smin", gang.binary("sub", end, row_start), length))
+        carry = i64(1)
+        for slot, index, extent in zip(slots[::-1], indices[::-1], outer_extents[::-1], strict=True):
+            following = gang.binary("add", index, carry)
+            wraps = gang.compare("eq", following, extent)
+            gang.store(gang.select(wraps, i64(0), following), slot)
+            carry = gang.convert("zext", wraps, "i64")
+
+
+def _emit_row(gang: Gang, outer: list[Operand], row_start: Operand, first: Operand, stop: Operand) -> None:
+    body, width = gang.lanes.function.body, gang.width
+
+    def emit_gang(column: Operand, is_masked: bool) -> None:
+        gang.indices, gang.thread = [*outer, column], gang.binary("add", row_start, column)
+        if is_masked:
+            left = gang.convert("trunc", gang.binary("sub", stop, column), "i32")
+            gang.mask = gang.compare("slt", constant_vector(I32, range(width)), gang.splat(left, width))
+        emit_region(gang, body)
+
+    if width == 1 or sum(1 for _ in body.walk()) > _DUPLICATION_LIMIT:
+        with gang.counting(first, stop, width) as column:
+            emit_gang(column, is_masked=width > 1)
+        return
+    tail = gang.binary("sub", stop, gang.binary("and", gang.binary("sub", stop, first), i64(width - 1)))
+    with gang.counting(first, tail, width) as column:
+        emit_gang(column, is_masked=False)
+    with gang.when(gang.compare("slt", tail, stop)):
+        gang.is_tail = True
+        emit_gang(tail, is_masked=True)

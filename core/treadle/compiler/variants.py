@@ -1,0 +1,83 @@
+"""Machine code for a specialised kernel, from memory, the disk cache or LLVM."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from treadle.backends import cpu, jit, nvptx
+from treadle.backends.target import Target, host_target, llvm_version
+from treadle.backends.unit import Specialised
+from treadle.compiler import cache
+from treadle.ir.printer import format_function
+from treadle.passes import estimate
+
+_logger = logging.getLogger("treadle")
+_loaded: dict[str, list[int]] = {}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The fields of `tr_variant`."""
+
+    admits: int
+    run: int
+    lanes: int
+    has_loops: bool
+    cost: float
+    atomic_cost: float
+
+
+@dataclass(frozen=True)
+class DeviceVariant:
+    admits: int  # host code, as in `tr_variant`
+    ptx: str
+    entry: str
+    max_block: int = 1024
+
+
+def build_for_cpu(specialised: Specialised, target: Target) -> Variant:
+    admits, run = _load(specialised, target, guard_only=False)
+    work = estimate.work_of(specialised.kernel.body)
+    has_loops = estimate.is_unbounded(specialised.kernel)
+    return Variant(
+        admits, run, specialised.width, has_loops, work.nanoseconds(specialised.width), work.contention_nanoseconds()
+    )
+
+
+def build_for_gpu(specialised: Specialised, target: Target) -> DeviceVariant:
+    key = _key(specialised, target)
+    entry, arch = f"kernel_{key}", int(target.cpu.removeprefix("sm_"))
+    ptx = _cached(key, specialised, lambda: jit.ptx(nvptx.emit_module(specialised, target, entry), arch).encode())
+    (admits,) = _load(specialised, host_target(), guard_only=True)
+    return DeviceVariant(admits, ptx.decode(), entry)
+
+
+def _key(specialised: Specialised, target: Target, guard_only: bool = False) -> str:
+    functions = [specialised.guard] if guard_only else [specialised.guard, specialised.kernel]
+    options = (specialised.offsets, specialised.size, specialised.rank, specialised.width, target, llvm_version())
+    return cache.key_of(*(format_function(function, specialised.site_number) for function in functions), repr(options))
+
+
+def _cached(key: str, specialised: Specialised, build: Callable[[], bytes]) -> bytes:
+    code = cache.read(key)
+    if code is None:
+        start = time.perf_counter()
+        code = build()
+        _logger.debug("compiled kernel %s in %.0f ms", specialised.kernel.name, 1e3 * (time.perf_counter() - start))
+        cache.write(key, code)
+    return code
+
+
+def _load(specialised: Specialised, target: Target, guard_only: bool) -> list[int]:
+    key = _key(specialised, target, guard_only)
+    if key not in _loaded:
+        code = _cached(
+            key,
+            specialised,
+            lambda: jit.object_code(cpu.emit_module(specialised, target, f".{key}", guard_only), target),
+        )
+        externs = [] if guard_only else [op.attr for op in specialised.kernel.reachable_ops() if op.name == "extern"]
+        names = [f"admits.{key}"] if guard_only else [f"admits.{key}", f"run.{key}"]
+        _loaded[key] = jit.load(code, names, {extern.symbol: extern.address for extern in externs})
+    return _loaded[key]
