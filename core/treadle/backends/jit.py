@@ -1,6 +1,7 @@
 """LLVM itself: optimising, generating object code, and loading it. Callers hold the compiler's lock."""
 
 import functools
+import itertools
 from typing import Any
 
 from treadle.backends.target import Target, gpu_target, host_target
@@ -15,15 +16,13 @@ def _llvm() -> Any:
     return llvm
 
 
-def _new_machine(target: Target) -> Any:
+@functools.cache
+def _machine(target: Target) -> Any:
     return (
         _llvm()
         .Target.from_triple(target.triple)
         .create_target_machine(cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small")
     )
-
-
-_machine = functools.cache(_new_machine)
 
 
 def _optimised(text: str, target: Target) -> Any:
@@ -51,19 +50,22 @@ def ptx(text: str, arch: int) -> str:
 
 
 @functools.cache
-def _engine() -> Any:
-    llvm = _llvm()
-    # llvmlite's memory manager keeps an object's sections together, as the small code model needs.
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host_target()), use_lmm=True)
-    engine.detach = engine.close = lambda: None  # Daemon threads may still be running kernels at exit.
-    return engine
+def _linker() -> Any:
+    # JITLink keeps an object's sections together, as the small code model needs, and raises where MCJIT aborts.
+    return _llvm().create_lljit_compiler(_machine(host_target()), use_jit_link=True, suppress_errors=True)
+
+
+_library_numbers = itertools.count()
 
 
 def load(code: bytes, names: list[str], imports: dict[str, int]) -> list[int]:
     """The addresses of the functions `names` in `code`, which stays loaded for good."""
-    llvm, engine = _llvm(), _engine()
+    builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol, address in imports.items():
-        llvm.add_symbol(symbol, address)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return [engine.get_function_address(name) for name in names]
+        builder.import_symbol(symbol, address)
+    for name in names:
+        builder.export_symbol(name)
+    library = builder.link(_linker(), f"treadle{next(_library_numbers)}")
+    addresses = [library[name] for name in names]
+    library.detach()  # or collecting it would unload the code
+    return addresses
