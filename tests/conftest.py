@@ -5,6 +5,8 @@ import pytest
 
 from treadle import config
 
+pytest_plugins = ["device_fixtures"]
+
 # The same examples on every run, and no deadline, since a first launch compiles.
 hypothesis.settings.register_profile(
     "treadle",
