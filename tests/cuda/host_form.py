@@ -19,11 +19,13 @@ READ, WRITE, ATOMIC = range(3)
 
 _POINTER = r"ptr (?P<address>%[\w.]+)"
 _ALIGN = r"align (?P<align>\d+)"
+_SHARED = r"(?P<shared>(?:atomic |volatile )*)"
+_TYPE = r"(?P<type>[<\[{].*?[>\]}]|\w+)"
 _ACCESSES = [
-    (READ, re.compile(rf"= load (?P<shared>(?:atomic |volatile )*)(?P<type>.+?), {_POINTER}.*{_ALIGN}")),
-    (WRITE, re.compile(rf"^  store (?P<shared>(?:atomic |volatile )*)(?P<type>[<\[{{].*?[>\]}}]|\w+) .*, {_POINTER}.*{_ALIGN}")),
-    (ATOMIC, re.compile(rf"= (?P<shared>atomicrmw \w+|cmpxchg) {_POINTER}, (?P<type><.*?>|\w+) .*{_ALIGN}")),
-]  # fmt: skip
+    (READ, re.compile(rf"= load {_SHARED}{_TYPE}, {_POINTER}.*{_ALIGN}")),
+    (WRITE, re.compile(rf"^  store {_SHARED}{_TYPE} .*, {_POINTER}.*{_ALIGN}")),
+    (ATOMIC, re.compile(rf"= (?P<shared>atomicrmw \w+|cmpxchg) {_POINTER}, {_TYPE} .*{_ALIGN}")),
+]
 _BLOCK_ACCESS = re.compile(r"call void @llvm\.mem(?:cpy|move|set)\..*, i64 (?P<count>[^,]+), i1 ")
 
 
