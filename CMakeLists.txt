@@ -12,11 +12,11 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
 
 # The core never sees Python's headers, so streams, graphs and foreign runtimes can call it from any thread.
-file(GLOB core_sources CONFIGURE_DEPENDS native/src/core/*.cpp native/src/cpu/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS native/src/core/*.cpp native/src/cpu/*.cpp native/src/cuda/*.cpp)
 add_library(treadle_core STATIC ${core_sources})
 target_include_directories(treadle_core PUBLIC native/include native/src)
 target_compile_options(treadle_core PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>)
-target_link_libraries(treadle_core PUBLIC Threads::Threads)
+target_link_libraries(treadle_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 add_custom_command(
   OUTPUT binding.c

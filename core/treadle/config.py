@@ -16,6 +16,9 @@ simd_width: int | None = None
 verify_fp: bool = False
 """Raise FloatingPointError where a kernel computes an infinity or a NaN."""
 
+verify_cuda: bool = False
+"""Wait after each CUDA launch, so that it raises its own faults and driver errors. Captured launches are left out."""
+
 print_launches: bool = False
 """Print each launch with its arguments."""
 
@@ -41,6 +44,7 @@ _RULES: dict[str, tuple[_Callable[[_Any], bool], str]] = {
         "a power of two up to 64, or None",
     ),
     "verify_fp": _FLAG,
+    "verify_cuda": _FLAG,
     "print_launches": _FLAG,
     "max_unroll": (_is_count, "a non-negative integer"),
     "cache_kernels": _FLAG,

@@ -86,7 +86,17 @@ typedef struct tr_device_log {
 
 /* ---- The runtime. Every function may be called from any thread. ---- */
 
-typedef enum tr_status { TR_OK = 0, TR_OUT_OF_MEMORY = 1, TR_FAULTED = 2, TR_INTERRUPTED = 3 } tr_status;
+typedef enum tr_status {
+    TR_OK = 0,
+    TR_OUT_OF_MEMORY = 1,
+    TR_FAULTED = 2,
+    TR_INTERRUPTED = 3,
+    TR_NOT_READY = 4, /* a wait ran out of time */
+    TR_FAILED = 5     /* the call was refused, or the CUDA driver failed */
+} tr_status;
+
+/* Why this thread's last call on a device, stream, event or graph failed. */
+const char* tr_error_message(void);
 
 /* ---- Memory ---- */
 
@@ -160,6 +170,171 @@ int32_t tr_core_count(void);
 void tr_set_thread_limit(int32_t limit);
 /* Threads that a large launch uses. */
 int32_t tr_thread_count(void);
+
+/* ---- Devices. Each call leaves the thread's current CUDA context as it was. ---- */
+
+enum { TR_CPU = -1 }; /* a device is this or a CUDA ordinal */
+
+typedef struct tr_device_properties {
+    char name[256];
+    uint8_t uuid[16];
+    int32_t arch; /* 10 * major + minor */
+    int32_t sm_count, threads_per_sm;
+    int32_t pci_domain, pci_bus, pci_device;
+    int32_t has_uva, has_pools;
+    uint64_t total_memory;
+} tr_device_properties;
+
+/* Loads the driver. When the result is 0, `tr_error_message` says why. */
+int32_t tr_cuda_device_count(void);
+/* 1000 * major + 10 * minor, or 0 while the driver is not loaded. */
+int32_t tr_cuda_driver_version(void);
+tr_status tr_device_describe(int32_t device, tr_device_properties* properties);
+tr_status tr_device_free_memory(int32_t device, uint64_t* bytes);
+/* The primary context, which is retained on first use. */
+tr_status tr_device_context(int32_t device, void** context);
+/* Non-zero if this process has retained it. */
+int32_t tr_device_has_context(int32_t device);
+/* Non-zero if one of the CUDA streams that we know on it is being captured, so that it cannot be waited for. */
+int32_t tr_device_is_capturing(int32_t device);
+/* The device whose memory holds `address`, or TR_CPU for pinned memory. Fails for memory that CUDA does not know. */
+tr_status tr_device_of_address(const void* address, int32_t* device);
+
+/* These concern kernels on `peer` that use memory of `target`. */
+tr_status tr_peer_supported(int32_t target, int32_t peer, int32_t* supported);
+tr_status tr_peer_enable(int32_t target, int32_t peer, int32_t enable);
+int32_t tr_peer_enabled(int32_t target, int32_t peer);
+
+/* Waits for every stream of the device; on CUDA also for those of other libraries, and for them without a limit. */
+tr_status tr_device_wait(int32_t device, double seconds);
+/* Ends the loops of all queued kernels, drops what work it can, and waits for the rest. */
+tr_status tr_device_cancel(int32_t device, double seconds);
+
+/* ---- Streams. Work on one runs in order. While it is being captured, work is recorded and does not run. ---- */
+
+typedef struct tr_stream tr_stream;
+
+/* The CPU's runs work at once, on the calling thread, and each thread captures it separately. */
+tr_status tr_stream_default(int32_t device, tr_stream** stream);
+tr_status tr_stream_create(int32_t device, int32_t priority, tr_stream** stream);
+/* `handle` is a CUstream of the primary context. `owner` may be NULL; it is held for as long as `handle` is needed. */
+tr_status tr_stream_wrap(int32_t device, void* handle, void* owner, tr_stream** stream);
+/* Once for each result of the three above. Queued work still runs. */
+void tr_stream_release(tr_stream* stream);
+
+int32_t tr_stream_device(const tr_stream* stream);
+/* The CUstream, or NULL on the CPU. */
+void* tr_stream_handle(const tr_stream* stream);
+/* Non-zero for a CUDA stream that we made. CUDA orders those with the legacy default stream. */
+int32_t tr_stream_is_blocking(const tr_stream* stream);
+/* Non-zero for the CPU's default stream, unless this thread is capturing it. */
+int32_t tr_stream_is_immediate(const tr_stream* stream);
+tr_status tr_stream_priority(tr_stream* stream, int32_t* priority);
+/* Waits for the work queued so far. With 0 seconds it only asks. */
+tr_status tr_stream_wait(tr_stream* stream, double seconds);
+/* Makes later work on one CUstream wait for what is queued on another, without waiting on the host. It does
+ * nothing where a capture forbids that. */
+tr_status tr_order_handles(int32_t device, void* later, void* earlier);
+
+/* Holds these opaque owners until the work queued so far is done, then offers them to `tr_collect`. */
+tr_status tr_stream_hold(tr_stream* stream, void* const* owners, size_t count);
+/* Takes up to `capacity` owners that are no longer needed, and returns how many. Cheap when nothing is held. */
+size_t tr_collect(void** owners, size_t capacity);
+
+/* ---- Work. Arguments are copied, but the caller keeps the memory that they point to alive. ---- */
+
+/* On a CPU stream. `launch->variant` and `launch->history` are borrowed. `tag` marks the launch's reports. */
+tr_status tr_enqueue_launch(tr_stream* stream, const tr_launch* launch, size_t argument_bytes, uint64_t tag);
+/* On a CPU stream: `tr_copy` and `tr_fill`. */
+tr_status tr_enqueue_copy(tr_stream* stream, const tr_array* target, const tr_array* source, int32_t rank,
+                          size_t element_size);
+tr_status tr_enqueue_fill(tr_stream* stream, const tr_array* target, int32_t rank, const void* element,
+                          size_t element_size);
+
+/* On a CUDA stream: a copy between any two devices, the host included. The ranges must not overlap. */
+tr_status tr_enqueue_memcpy(tr_stream* stream, void* target, const void* source, size_t bytes);
+/* On a CUDA stream: `count` copies of a value of 1, 2 or 4 bytes, at a multiple of that size. */
+tr_status tr_enqueue_memset(tr_stream* stream, void* target, uint32_t value, int32_t value_size, size_t count);
+
+/* Code that is loaded on one CUDA device, for good. */
+typedef struct tr_device_kernel {
+    void* function;
+    int32_t device;
+    int32_t max_block;
+} tr_device_kernel;
+
+typedef struct tr_device_launch {
+    tr_grid grid;
+    const void* arguments;
+    size_t argument_bytes;
+    const tr_device_kernel* kernel;
+    int64_t block_dim, max_blocks; /* zero or less chooses */
+    uint64_t tag;
+} tr_device_launch;
+
+tr_status tr_load_ptx(int32_t device, const char* ptx, const char* entry, tr_device_kernel* kernel);
+tr_status tr_enqueue_device_launch(tr_stream* stream, const tr_device_launch* launch);
+
+/* What the kernels on a device's streams have reported, in the words of `tr_device_log`. */
+typedef struct tr_reports {
+    const uint64_t* prints; /* one after another */
+    size_t print_words;
+    uint64_t dropped_prints;
+    const uint64_t* fault; /* the first, or NULL */
+    const void* arguments; /* of the launch that faulted, if they are known */
+    size_t argument_bytes;
+} tr_reports;
+
+/* Takes the prints, and the fault too if `with_fault`. They are valid until this thread's next call. */
+tr_status tr_take_reports(int32_t device, int32_t with_fault, tr_reports* reports);
+
+/* ---- Device memory and pinned host memory ---- */
+
+typedef struct tr_block tr_block;
+
+/* Memory of a CUDA stream's device, from its pool if it has one. It is never part of a capture. */
+tr_status tr_block_allocate(tr_stream* stream, size_t bytes, tr_block** block);
+/* Host memory that every CUDA device can copy asynchronously. Work on it must hold its owner. */
+tr_status tr_block_allocate_pinned(size_t bytes, tr_block** block);
+void* tr_block_data(const tr_block* block);
+/* Call before queueing work on a block. It orders the work after the allocation, and the free after the work. */
+tr_status tr_block_use(tr_block* block, tr_stream* stream);
+/* Safe during a capture, after a fork and for NULL. If `shared`, other libraries' streams may have work on the block
+ * too, so it is reused only after the whole context has been waited for. */
+void tr_block_free(tr_block* block, int32_t shared);
+/* Of the blocks on a CUDA device. */
+tr_memory_usage tr_device_memory_usage(int32_t device);
+
+/* ---- Events ---- */
+
+typedef struct tr_event tr_event;
+
+/* `handle` is a CUevent to borrow, or NULL. */
+tr_status tr_event_create(int32_t device, int32_t timed, void* handle, tr_event** event);
+void tr_event_release(tr_event* event);
+void* tr_event_handle(const tr_event* event);
+/* If `external`, a CUDA capture records the operation itself, and not a dependency within the graph. */
+tr_status tr_event_record(tr_event* event, tr_stream* stream, int32_t external);
+/* TR_NOT_READY if this stream cannot wait for this event, so that the host has to. */
+tr_status tr_stream_wait_event(tr_stream* stream, tr_event* event, int32_t external);
+tr_status tr_event_wait(tr_event* event, double seconds);
+tr_status tr_event_elapsed(tr_event* start, tr_event* end, double* milliseconds);
+
+/* ---- Graphs ---- */
+
+typedef struct tr_graph tr_graph;
+
+/* `owner` is borrowed until the capture ends. If `external`, another library begins and ends the CUDA capture. */
+tr_status tr_capture_begin(tr_stream* stream, int32_t external, void* owner);
+/* The capture is over even if this fails, provided that it began on `stream`. An external one gives NULL. */
+tr_status tr_capture_end(tr_stream* stream, tr_graph** graph);
+/* The owner of the capture that the stream began or joined through an event, or NULL. */
+void* tr_capture_owner(const tr_stream* stream);
+/* Also counts other libraries' captures. */
+tr_status tr_stream_is_capturing(tr_stream* stream, int32_t* capturing);
+/* On the CPU's default stream this runs the graph up to its first fault, and calls `observer->interrupted`. */
+tr_status tr_graph_launch(tr_graph* graph, tr_stream* stream, tr_observer* observer);
+void tr_graph_release(tr_graph* graph);
 
 #ifdef __cplusplus
 }

@@ -182,7 +182,7 @@ X = floats(1, 2)
         ({"max_blocks": 1.5}, TypeError, "`max_blocks` of kernel `scale` must be an integer"),
         ({"adjoint": True}, NotImplementedError, "gradients"),
         ({"adj_inputs": [None]}, NotImplementedError, "gradients"),
-        ({"stream": object()}, NotImplementedError, "streams"),
+        ({"stream": object()}, TypeError, "treadle.Stream"),
         ({"input": []}, TypeError, "unexpected keyword argument 'input'"),
     ],
 )

@@ -101,7 +101,7 @@ def test_generic_kernel_is_fixed_when_recorded():
         ("set_params", [[1, 2, None, 4]], TypeError, "has 3 parameters, but got 4"),
         ("set_param_at_index_from_ctype", [1, (ctypes.c_int32 * 3)()], TypeError, "has 8 bytes, but .* has 12"),
         ("set_param_at_index_from_ctype", [2, ctypes.c_void_p(64)], TypeError, "argument `out`"),
-        ("launch", [object()], NotImplementedError, "streams"),
+        ("launch", [object()], TypeError, "treadle.Stream"),
     ],
 )
 def test_refusal_changes_nothing(command, out, method, arguments, error, text):

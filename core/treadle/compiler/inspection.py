@@ -41,12 +41,15 @@ def dump(kernel: Kernel, stage: Literal["ir", "llvm", "asm", "ptx"] = "ir", arch
         return text if stage == "llvm" else jit.assembly(text, target)
 
 
-def compile_modules(modules: Iterable[Module]) -> None:
+def compile_modules(modules: Iterable[Module], arch: int | None = None) -> list[Any]:
+    """The variants for a typical launch of each kernel, on the CPU or on a GPU of `arch`."""
+    target, variants = host_target() if arch is None else gpu_target(arch), []
     for module in modules:
         for kernel in list(module.kernels.values()):
             for concrete in list(kernel.overloads.values()) if kernel.is_generic else [kernel]:
                 program = program_of(concrete)
-                program.variant_for(*_typical_launch(program), host_target())
+                variants.append(program.variant_for(*_typical_launch(program), target))
+    return variants
 
 
 def modules_under(module: Module | ModuleType | str, recursive: bool) -> list[Module]:

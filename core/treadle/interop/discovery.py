@@ -11,6 +11,7 @@ from treadle.errors import PluginError
 from treadle.interop import hooks
 from treadle.interop.hooks import Converter
 from treadle.runtime import tensors
+from treadle.runtime.cuda_tensors import StreamFinder
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -133,8 +134,13 @@ def _find_rules(tensor_type: type) -> tensors.TensorRules | None:
     for plugin in _plugins().values():
         # If the owner is broken this raises, since its tensors cannot be shared safely without its rules.
         if plugin.owns(tensor_type) and (converter := plugin.answer("treadle_converter")):
-            return tensors.TensorRules(converter.read_only, converter.prepare, converter.retain, converter.on_write)
+            rules = converter.read_only, converter.prepare, converter.retain, converter.on_write
+            return tensors.TensorRules(*rules, _stream_finder(plugin.answer("treadle_stream_bridge")))
     return None
+
+
+def _stream_finder(bridge: hooks.StreamBridge | None) -> StreamFinder | None:
+    return None if bridge is None else lambda _, device: bridge.current_stream(device)
 
 
 tensors.rule_finders.append(_find_rules)

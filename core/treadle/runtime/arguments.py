@@ -20,15 +20,17 @@ from treadle.types.structs import is_struct_type
 
 MAX_EXTENT = 2**31 - 1
 MAX_THREADS = 2**62 - 1
+MAX_BLOCK_DIM = 1024
 
 
 class Packed(NamedTuple):
-    """An argument as the kernel reads it. plan.cpp reads `data` and `written` by position."""
+    """An argument as the kernel reads it. plan.cpp reads `data`, `arrays` and `written` by position."""
 
     data: bytes
     original: Any
     arrays: tuple[array, ...] = ()  # keep the memory that `data` points to valid
     written: tuple[array, ...] = ()
+    fields: tuple[str, ...] = ()  # the names of `arrays` in a struct
 
 
 def describe_argument(kernel: Kernel, index: int) -> str:
@@ -52,6 +54,18 @@ def extent_of(kernel: Kernel, dim: Any) -> tuple[int, ...]:
     if math.prod(filter(None, extent)) > MAX_THREADS:
         raise ValueError(f"{what} is {dim!r}, which is more than {MAX_THREADS} threads")
     return extent
+
+
+def block_limits(kernel: Kernel, max_blocks: Any, block_dim: Any) -> tuple[int, int]:
+    """`max_blocks` and `block_dim` as integers, where zero asks for the default."""
+    limits = []
+    for name, value in ("max_blocks", max_blocks), ("block_dim", 0 if block_dim is None else block_dim):
+        if not hasattr(value, "__index__"):
+            raise TypeError(f"`{name}` of kernel `{kernel.key}` must be an integer, not {type(value).__name__}")
+        limits.append(max(operator.index(value), 0))
+    if limits[1] > MAX_BLOCK_DIM:
+        raise ValueError(f"`block_dim` of kernel `{kernel.key}` must be at most {MAX_BLOCK_DIM}, not {block_dim}")
+    return min(limits[0], MAX_EXTENT), limits[1]
 
 
 def listed(kernel: Kernel, name: str, values: Any) -> list[Any]:
@@ -110,7 +124,7 @@ def pack_argument(type_: Any, value: Any, what: str, offset: int, written_offset
         if offset + at in written_offsets and not view.writable:
             raise ValueError(f"field `{name}` of {what} is read-only, but the kernel writes to it")
     written = tuple(view for at, _, view in fields if offset + at in written_offsets)
-    return Packed(data, value, tuple(view for _, _, view in fields), written)
+    return Packed(data, value, tuple(view for _, _, view in fields), written, tuple(name for _, name, _ in fields))
 
 
 def _is_tensor(value: Any) -> bool:

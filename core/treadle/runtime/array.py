@@ -6,21 +6,20 @@ import operator
 import typing
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime import host_values, layout
-from treadle.runtime.device import DeviceLike, get_device
-from treadle.runtime.layout import Layout, Shape
+from treadle.runtime import exports, host_values, layout, transfer
+from treadle.runtime.device import CPU, Device, DeviceLike, get_device, is_cuda_available
+from treadle.runtime.layout import Shape
+from treadle.runtime.streams import Stream, get_stream
 from treadle.types import scalars
 from treadle.types.arrays import MAX_RANK, ArrayType
 from treadle.types.describe import as_type, is_generic, type_name
 from treadle.types.packing import unpack
 from treadle.types.structs import is_struct_type
-
-_DLPACK_CPU = (1, 0)
 
 
 class array(core.ArrayBase):
@@ -33,10 +32,10 @@ class array(core.ArrayBase):
     - `shape` alone allocates without initialising.
     - `dtype` and `ndim` alone annotate a kernel parameter or a struct field, as `array[dtype]` does.
 
-    `requires_grad=True` allocates a zeroed `.grad`, unless `grad` gives one. `pinned` has no effect without a GPU.
+    `requires_grad=True` allocates a zeroed `.grad`, unless `grad` gives one. `pinned=True` gives host memory that
+    CUDA can copy asynchronously; it has no effect without a GPU, or on one.
     """
 
-    pinned: ClassVar[bool] = False
     _capacity: int | None = None
     _retain_grad = False
 
@@ -57,7 +56,7 @@ class array(core.ArrayBase):
         requires_grad: bool = False,
         retain_grad: bool = False,
     ) -> Self:
-        get_device(device)
+        named = None if device is None else get_device(device)  # only memory needs the default, which may start CUDA
         if ptr is None and (capacity is not None or deleter is not None):
             raise ValueError("`capacity` and `deleter` describe the memory at `ptr`, which was not given")
         if deleter is not None and not callable(deleter):
@@ -66,15 +65,19 @@ class array(core.ArrayBase):
             if ptr is not None or strides is not None:
                 raise ValueError("`data` cannot be combined with `ptr` or `strides`")
             dtype = None if dtype is Any or dtype is None else host_values.element_type(dtype)
-            self = cls._copy_of(data, dtype, shape) if copy else cls._share(data, dtype, shape)
+            if copy:
+                self = cls._copy_of(data, dtype, shape, get_device(named), pinned)
+            elif (self := cls._share(data, dtype, shape)).device is not (named or self.device):
+                raise ValueError(f"copy=False shares memory, but the data is on {self.device}, not on {named}")
         elif ptr is not None:
-            self = cls._at_address(ptr, host_values.element_type(dtype), shape, strides, capacity)
+            self = cls._at_address(ptr, host_values.element_type(dtype), shape, strides, capacity, get_device(named), pinned)
         elif shape is not None:
-            self = cls._new(host_values.element_type(dtype), layout.as_shape(shape), strides, zeroed=False)
+            dtype, shape = host_values.element_type(dtype), layout.as_shape(shape)
+            self = cls._new(dtype, shape, strides, get_device(named), pinned, zeroed=False)
         elif is_generic(annotation := _array_type(dtype, 1 if ndim is None else ndim)):
             return typing.cast(Self, annotation)
         else:
-            self = cls._at_address(0, annotation.dtype, (0,) * annotation.ndim, None, None)
+            self = cls._at_address(0, annotation.dtype, (0,) * annotation.ndim, None, None, named or CPU, False)
         if ndim is not None and ndim != self.ndim:
             raise ValueError(f"ndim={ndim} does not match the shape {self.shape}")
         self._with_gradient(requires_grad, retain_grad, grad)
@@ -91,13 +94,14 @@ class array(core.ArrayBase):
     # ---- Construction ----
 
     @classmethod
-    def _new(cls, dtype: Any, shape: Shape, strides: Any = None, *, zeroed: bool) -> Self:
+    def _new(cls, dtype: Any, shape: Shape, strides: Any, device: Device, pinned: bool, *, zeroed: bool) -> Self:
         strides = layout.as_strides(strides, shape, dtype._size_)
-        low, high = layout.byte_range(shape, strides, dtype._size_)
-        return cls._allocate(dtype, shape, strides, high - low, -low, zeroed)
+        return transfer.allocate(cls, dtype, shape, strides, device, pinned, zeroed)
 
     @classmethod
-    def _at_address(cls, ptr: int, dtype: Any, shape: Any, strides: Any, capacity: int | None) -> Self:
+    def _at_address(
+        cls, ptr: int, dtype: Any, shape: Any, strides: Any, capacity: int | None, device: Device, pinned: bool
+    ) -> Self:
         if shape is None:
             raise ValueError("`ptr` needs a `shape`")
         ptr, shape = operator.index(ptr), layout.as_shape(shape)
@@ -107,26 +111,53 @@ class array(core.ArrayBase):
             raise ValueError(f"ptr={ptr} is not the address of any memory")
         if capacity is not None and capacity < needed:
             raise ValueError(f"shape {shape} with strides {strides} needs {needed} bytes, but capacity={capacity}")
-        self = cls._alias(dtype, shape, strides, ptr, None, True)
+        pinned = pinned and device.is_cpu and is_cuda_available()
+        if needed and (device.is_cuda or pinned) and (holder := transfer.device_of(ptr)) not in (device, CPU):
+            raise ValueError(f"ptr={ptr:#x} is memory of {holder}, not of {device}")
+        self = cls._alias(dtype, shape, strides, ptr, None, True, device.ordinal, pinned)
         self._capacity = capacity
         return self
 
     @classmethod
-    def _copy_of(cls, data: Any, dtype: Any, shape: Any) -> Self:
-        if not isinstance(data, array | np.ndarray) and hasattr(data, "__dlpack__"):
+    def _copy_of(cls, data: Any, dtype: Any, shape: Any, device: Device, pinned: bool) -> Self:
+        if not isinstance(data, array | np.ndarray) and (
+            hasattr(data, "__dlpack__") or hasattr(data, "__cuda_array_interface__")
+        ):
             data = _import_any_rank(data, dtype)
-        if isinstance(data, array):
-            values, dtype, _ = host_values.convert(data.numpy(), dtype or data.dtype)
-            held = data._held()
-        else:
+        if not isinstance(data, array):
             values, dtype, held = host_values.convert(data, dtype)
-        if shape is None:
-            same_elements = isinstance(data, array) and data.dtype is dtype
-            shape = data.shape if same_elements else layout.as_shape(host_values.folded_shape(values.shape, dtype))
-        else:
-            shape = layout.reshaped(math.prod(host_values.folded_shape((values.size,), dtype)), shape)
-        self = cls._new(dtype, shape, zeroed=is_struct_type(dtype))  # NumPy skips a struct's padding
-        self.numpy().reshape(values.shape)[...] = values
+            return cls._of_values(values, dtype, _shape_for(values.shape, dtype, shape), held, device, pinned)
+
+        dtype = dtype or data.dtype
+        shape = _shape_for(exports.scalar_layout(data).shape, dtype, shape, data.shape if data.dtype is dtype else None)
+        if dtype._numpy_ != data.dtype._numpy_:
+            values, dtype, _ = host_values.convert(data.numpy(), dtype)
+            return cls._of_values(values, dtype, shape, [], device, pinned)
+        self = cls._new(dtype, shape, None, device, pinned, zeroed=False)
+        copy(self._dense_view(data.dtype, data.shape), data)
+        return self
+
+    @classmethod
+    def _of_values(
+        cls, values: np.ndarray, dtype: Any, shape: Shape, held: builtins.list["array"], device: Device, pinned: bool
+    ) -> Self:
+        _check_reachable(held, device)
+        host = cls._on_host(values, dtype, shape, held, pinned and device.is_cpu)
+        if device.is_cpu and (host._is_idle or not get_stream(CPU).is_capturing):
+            return host
+        self = cls._new(dtype, shape, None, device, pinned, zeroed=False)
+        copy(self, host)
+        return self
+
+    @classmethod
+    def _on_host(
+        cls, values: np.ndarray, dtype: Any, shape: Shape, held: builtins.list["array"], pinned: bool = False
+    ) -> Self:
+        """A copy that is made at once, whatever the current stream."""
+        self = cls._new(dtype, shape, None, CPU, pinned, zeroed=False)
+        if is_struct_type(dtype):  # NumPy skips the padding
+            self._fill(bytes(dtype._size_))
+        self._host_view().reshape(values.shape)[...] = values
         self._hold(held)
         return self
 
@@ -192,6 +223,8 @@ class array(core.ArrayBase):
                 raise TypeError(f"a gradient must be a Treadle array or None, not {type(grad).__name__}")
             if grad.dtype is not self.dtype:
                 raise TypeError(f"the gradient must have dtype {type_name(self.dtype)}, not {type_name(grad.dtype)}")
+            if grad.device is not self.device:
+                raise ValueError(f"the gradient must be on the array's device, {self.device}, not on {grad.device}")
             if grad.shape != self.shape or not layout.same_steps(self.shape, self.strides, grad.strides):
                 raise ValueError(
                     f"the gradient must have the array's shape {self.shape} and strides {self.strides}, "
@@ -213,7 +246,7 @@ class array(core.ArrayBase):
             self._grad = None
         elif self._grad is None:
             self._check_distinct_elements()
-            self._grad = array._new(self.dtype, self.shape, self.strides, zeroed=True)
+            self._grad = array._new(self.dtype, self.shape, self.strides, self.device, self.pinned, zeroed=True)
 
     @property
     def retain_grad(self) -> bool:
@@ -242,7 +275,8 @@ class array(core.ArrayBase):
         return self.ndim == 0 or len(self) > 0
 
     def __repr__(self) -> str:
-        return f"array(shape={self.shape}, dtype={type_name(self.dtype)})"
+        device = f", device={self.device!r}" if self.device.is_cuda else ""
+        return f"array(shape={self.shape}, dtype={type_name(self.dtype)}{device})"
 
     def __str__(self) -> str:
         return str(self.numpy())
@@ -284,7 +318,7 @@ class array(core.ArrayBase):
         source, target = self.dtype, host_values.element_type(dtype)
         if source._scalar_ and target._scalar_ and source._scalar_._size_ == target._scalar_._size_:
             if source._shape_ and not target._shape_:
-                return self._view(target, *self._scalar_layout())
+                return self._view(target, *exports.scalar_layout(self))
             if target._shape_ and not source._shape_:
                 folded = core.import_tensor(self._view(target._scalar_, self.shape, self.strides), target)
                 return self._view(target, folded.shape, folded.strides)
@@ -295,21 +329,18 @@ class array(core.ArrayBase):
             )
         return self._view(target, self.shape, self.strides)
 
-    def _scalar_layout(self) -> Layout:
-        dtype = self.dtype
-        if not dtype._shape_:
-            return Layout(self.shape, self.strides)
-        inner = layout.dense_strides(dtype._shape_, dtype._scalar_._size_)
-        return Layout(self.shape + dtype._shape_, self.strides + inner)
-
     def contiguous(self) -> "array":
         """Return the array itself if it is contiguous, and otherwise a contiguous copy."""
         return self if self.is_contiguous else self._clone()._with_gradient(self.requires_grad, False)
 
     def to(self, device: DeviceLike, requires_grad: bool | None = None) -> "array":
-        """Return the array on `device`. The memory is shared if it is there already."""
-        get_device(device)
-        if requires_grad is None or requires_grad == self.requires_grad:
+        """Return the array on `device`: the same memory if it is there already, or a copy of it and its gradient."""
+        device = get_device(device)
+        requires_grad = self.requires_grad if requires_grad is None else requires_grad
+        if device is not self.device:
+            grad = self.grad._clone(device) if requires_grad and self.grad is not None else None
+            return self._clone(device)._with_gradient(requires_grad, requires_grad and self.retain_grad, grad)
+        if requires_grad == self.requires_grad:
             return self
         view = self[...]
         view.requires_grad = requires_grad
@@ -319,44 +350,62 @@ class array(core.ArrayBase):
 
     def fill_(self, value: Any) -> None:
         """Set every element to `value`. A number sets every component of a vector or matrix."""
-        self._fill(host_values.element_bytes(self.dtype, value))
-        self._hold(host_values.arrays_in([value]))
+        element, held = host_values.element_bytes(self.dtype, value), host_values.arrays_in([value])
+        _check_reachable(held, self.device)
+        transfer.fill(self, element)
+        self._hold(held)
 
     def zero_(self) -> None:
         """Set every element to zero."""
-        self._fill(bytes(self.dtype._size_))
+        transfer.fill(self, bytes(self.dtype._size_))
 
     def assign(self, src: Any) -> None:
         """Copy in another array, or anything that `array(src, dtype=self.dtype)` accepts."""
-        copy(self, src if isinstance(src, array) else array(src, dtype=self.dtype))
+        if isinstance(src, list | tuple | np.ndarray):
+            values, dtype, held = host_values.convert(src, self.dtype)
+            src = array._on_host(values, dtype, _shape_for(values.shape, dtype, None), held)
+        copy(self, src if isinstance(src, array) else array(src, dtype=self.dtype, device=self.device))
 
-    def _clone(self) -> "array":
-        duplicate = array._new(self.dtype, self.shape, zeroed=False)
+    def _clone(self, device: Device | None = None) -> "array":
+        pinned = self.pinned and device is None
+        duplicate = array._new(self.dtype, self.shape, None, device or self.device, pinned, zeroed=False)
         copy(duplicate, self)
         return duplicate
 
     # ---- Other libraries' views ----
 
-    def _interface(self, typestr: str) -> dict[str, Any]:
-        shape, strides, _ = self._scalar_layout()
-        data = (self._address, not self.writable)
-        return {"version": 3, "typestr": typestr, "shape": shape, "strides": strides, "data": data}
-
     @property
     def __array_interface__(self) -> dict[str, Any]:
         storage = self.dtype._numpy_
-        if self.dtype._scalar_ is scalars.bfloat16:  # NumPy then calls `__array__`
-            raise AttributeError("the array interface has no name for bfloat16")
-        return self._interface(storage.str) | {"descr": storage.descr}
+        if self.device.is_cuda or self.dtype._scalar_ is scalars.bfloat16:  # NumPy then calls `__array__`
+            raise AttributeError("the array interface describes neither CUDA memory nor bfloat16; use `numpy()`")
+        transfer.wait_for_host(self)
+        return exports.interface(self, storage.str) | {"descr": storage.descr}
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return exports.cuda_interface(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False and self.device.is_cuda:
+            raise ValueError(f"NumPy cannot share the memory of an array on {self.device}; it needs a copy")
         values = self.numpy()
         return np.array(values, dtype, copy=copy) if copy is not None else np.asarray(values, dtype)
 
     def numpy(self) -> np.ndarray:
-        """Return a NumPy view of the memory. Vectors and matrices add trailing axes, and structs are records."""
+        """Return a NumPy view of CPU memory, or a copy of CUDA memory, after waiting for the work queued on it.
+
+        Vectors and matrices add trailing axes, and structs are records.
+        """
+        if not self._is_idle:
+            if self.device.is_cuda:
+                return transfer.download(self)._host_view()
+            transfer.wait_for_host(self)
+        return self._host_view()
+
+    def _host_view(self) -> np.ndarray:
         storage = self.dtype._numpy_
-        return np.asarray(_Memory(self, self._interface(f"|V{storage.itemsize}"))).view(storage)
+        return np.asarray(_Memory(self, exports.interface(self, f"|V{storage.itemsize}"))).view(storage)
 
     def list(self) -> builtins.list[Any]:
         """Return copies of the elements, in row-major order. The array fields of structs come back as None."""
@@ -366,7 +415,7 @@ class array(core.ArrayBase):
         return [unpack(self.dtype, data[start : start + size]) for start in range(0, len(data), size)]
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+        return exports.dlpack_device(self)
 
     def __dlpack__(
         self,
@@ -376,13 +425,15 @@ class array(core.ArrayBase):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Export as the array API standard describes. Only `copy=True` copies."""
-        if stream is not None and stream != -1:
-            raise BufferError(f"a CPU array has no streams, so `stream` must be None, not {stream!r}")
-        if dl_device is not None and tuple(dl_device) != _DLPACK_CPU:
-            raise BufferError(f"a CPU array cannot be exported to DLPack device {tuple(dl_device)}")
+        """Export as the array API standard describes. It copies for `copy=True`, or to bring CUDA memory to the CPU."""
         versioned = max_version is not None and bool(max_version[0] >= 1)
-        return core.export_dlpack(self._clone() if copy else self, versioned, bool(copy))
+        wanted = None if dl_device is None else tuple(dl_device)
+        if wanted == (exports.DLPACK_CPU, 0) and self.device.is_cuda and copy is not False:
+            return exports.capsule(transfer.download(self), stream, versioned, True)
+        if wanted not in (None, exports.dlpack_device(self)) and (self.device.is_cuda or wanted != (exports.DLPACK_CPU, 0)):
+            raise BufferError(f"an array on {self.device} cannot be shared with DLPack device {wanted}")
+        as_pinned = wanted == (exports.DLPACK_PINNED, 0)
+        return exports.capsule(self._clone() if copy else self, stream, versioned, bool(copy), as_pinned)
 
     def __ctype__(self) -> "ArrayDescriptor":
         """Return the array as a kernel sees it. `launch` takes the result in place of the array."""
@@ -392,7 +443,7 @@ class array(core.ArrayBase):
         if self._held():
             raise TypeError("an array of structs that point to other arrays cannot be pickled or deep-copied")
         grad = None if self.grad is None else self.grad.numpy()
-        return _unpickle, (self.numpy(), self.dtype, self.shape, grad, self.retain_grad)
+        return _unpickle, (self.numpy(), self.dtype, self.shape, grad, self.retain_grad, self.device)
 
 
 class ArrayDescriptor:
@@ -423,16 +474,17 @@ class _Memory:
 
 
 def copy(
-    dest: array, src: array, dest_offset: int = 0, src_offset: int = 0, count: int = 0, stream: Any = None
+    dest: array, src: array, dest_offset: int = 0, src_offset: int = 0, count: int = 0, stream: Stream | None = None
 ) -> None:
     """Copy `count` elements, or all the rest of `src` for 0. Offsets count elements in row-major order.
 
     The two may overlap. They need the same shape only if `dest` has several dimensions and is not contiguous.
+    `stream` defaults to the current one of `dest`'s device, or of `src`'s if only that is a CUDA device.
     """
     if not isinstance(dest, array) or not isinstance(src, array):
         raise TypeError(f"copy takes two Treadle arrays, not {type(dest).__name__} and {type(src).__name__}")
-    if stream is not None:
-        raise ValueError("a copy between CPU arrays takes no stream")
+    if stream is not None and not isinstance(stream, Stream):
+        raise TypeError(f"`stream` must be a treadle.Stream or None, not {type(stream).__name__}")
     if dest.dtype._size_ != src.dtype._size_ or not _same_scalars(src.dtype, dest.dtype):
         raise TypeError(
             f"cannot copy {type_name(src.dtype)} into {type_name(dest.dtype)}; "
@@ -444,17 +496,31 @@ def copy(
     for name, side, offset in (("src", src, src_offset), ("dest", dest, dest_offset)):
         if offset + count > side.size:
             raise ValueError(f"cannot copy {count} elements at offset {offset} of `{name}`, which has {side.size}")
+    held = src._held() if src.dtype._scalar_ is None else []
+    _check_reachable(held, dest.device)
 
     if dest.shape == src.shape and count == src.size:
-        dest._copy_from(src)
+        transfer.copy(dest, src, stream)
     elif dest.ndim > 1 and not dest.is_contiguous:
         raise ValueError(f"`dest` is not contiguous, so it can only take a whole array of its own shape {dest.shape}")
     else:
-        source = src if src.ndim == 1 or src.is_contiguous else src._clone()
+        source = src if src.ndim == 1 or src.is_contiguous else transfer.gathered(src, stream, dest.device)
         target = dest.flatten()[dest_offset : dest_offset + count]
-        target._copy_from(source.flatten()[src_offset : src_offset + count])
-    if src.dtype._scalar_ is None:
-        dest._hold(src._held())
+        transfer.copy(target, source.flatten()[src_offset : src_offset + count], stream)
+    dest._hold(held)
+
+
+def _check_reachable(held: list[array], device: Device) -> None:
+    for field in held:
+        if field.device is not device:
+            raise ValueError(f"a struct that points to an array on {field.device} cannot be stored on {device}")
+
+
+def _shape_for(scalar_shape: Shape, dtype: Any, given: Any, default: Shape | None = None) -> Shape:
+    """The shape of an array that is made from a block of scalars."""
+    if given is not None:
+        return layout.reshaped(math.prod(host_values.folded_shape((math.prod(scalar_shape),), dtype)), given)
+    return layout.as_shape(host_values.folded_shape(scalar_shape, dtype)) if default is None else default
 
 
 def _same_scalars(first: Any, second: Any) -> bool:
@@ -476,6 +542,6 @@ def _array_type(dtype: Any, ndim: Any) -> ArrayType:
     return ArrayType(element, ndim)
 
 
-def _unpickle(values: np.ndarray, dtype: Any, shape: Shape, grad: np.ndarray | None, retain_grad: bool) -> array:
-    gradient = None if grad is None else array(grad, dtype, shape)
-    return array(values, dtype, shape, grad=gradient, retain_grad=retain_grad)
+def _unpickle(values: np.ndarray, dtype: Any, shape: Shape, grad: np.ndarray | None, retain_grad: bool, device: Device) -> array:
+    gradient = None if grad is None else array(grad, dtype, shape, device=device)
+    return array(values, dtype, shape, device=device, grad=gradient, retain_grad=retain_grad)

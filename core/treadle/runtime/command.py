@@ -8,17 +8,13 @@ from typing import Any
 
 from treadle.frontend.kernel import Kernel
 from treadle.ir.scalars import PTR
-from treadle.runtime.arguments import Packed, describe_argument, extent_of, listed
-from treadle.runtime.device import DeviceLike, get_device
+from treadle.runtime.arguments import Packed, block_limits, describe_argument, extent_of, listed
+from treadle.runtime.device import Device, DeviceLike, device_at, get_device
 from treadle.runtime.plan import plan_of
+from treadle.runtime.streams import Stream, stream_on
 from treadle.types.arrays import ArrayType
 from treadle.types.packing import unpack
 from treadle.types.scalars import DataType
-
-
-def refuse_stream(stream: Any) -> None:
-    if stream is not None:
-        raise NotImplementedError("this version of Treadle has no streams: leave `stream` as None")
 
 
 def refuse_adjoint(adjoint: Any) -> None:
@@ -33,20 +29,27 @@ class Launch:
     until `set_dim`, and zero or None for each argument without a default.
     """
 
-    def __init__(self, kernel: Kernel, device: DeviceLike = None) -> None:
+    def __init__(self, kernel: Kernel, device: DeviceLike = None, *, max_blocks: int = 0, block_dim: int | None = None) -> None:
         if not isinstance(kernel, Kernel) or kernel.is_generic:
             raise TypeError("Launch takes a kernel that is not generic; `launch(..., record_cmd=True)` takes any")
         self.kernel = kernel
-        self.device = get_device(device)
+        self._ordinal = None if device is None else get_device(device).ordinal
+        self._max_blocks, self._block_dim = block_limits(kernel, max_blocks, block_dim)
         self._extent: tuple[int, ...] = (0,)
         plan = plan_of(kernel)
         self._arguments = [plan.pack(index, _initial(parameter)) for index, parameter in enumerate(kernel.parameters)]
 
-    def launch(self, stream: None = None) -> None:
-        """Run the kernel."""
+    @property
+    def device(self) -> Device:
+        """The device that was asked for, or else that of the arrays."""
+        return device_at(plan_of(self.kernel).place(None, self._arguments) if self._ordinal is None else self._ordinal)
+
+    def launch(self, stream: Stream | None = None) -> None:
+        """Launch the kernel on `stream`, by default the device's current one."""
         if stream is not None:
-            refuse_stream(stream)
-        (self.kernel.launch_state or plan_of(self.kernel)).launch(self._extent, self._arguments)
+            stream_on(None if self._ordinal is None else self.device, stream)
+        plan = self.kernel.launch_state or plan_of(self.kernel)
+        plan.launch(self._extent, self._arguments, self._ordinal, stream, self._max_blocks, self._block_dim)
 
     def set_dim(self, dim: int | Sequence[int]) -> None:
         """Set the number of threads along each axis."""

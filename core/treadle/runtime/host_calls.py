@@ -44,7 +44,7 @@ def call(callee: Function[..., Any] | str, /, *args: Any, **keywords: Any) -> An
             )
     values = [value for name, sample in kernel.inputs.items() for value in _parts_like(sample, given[name])]
     output = np.empty(kernel.output_size + 8, np.uint8)
-    plan_of(kernel).launch(1, [*values, output])
+    plan_of(kernel).call([*values, output])
 
     data, places = output.tobytes(), zip(typed_parts(kernel.outputs), kernel.output_offsets, strict=True)
     parts = (_unpacked(part.type, data[offset : offset + part.type._size_], values) for part, offset in places)

@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 from types import ModuleType
 
+from treadle._native import ffi, lib
 from treadle.compiler.inspection import compile_modules, modules_under
+from treadle.compiler.variants import DeviceVariant
 from treadle.frontend.module import MODULES, Module, as_module
-from treadle.runtime.device import DeviceLike, get_device
+from treadle.runtime.device import Device, DeviceLike, get_device
+from treadle.runtime.status import check
+
+_loaded: dict[tuple[int, str], tuple[int, int]] = {}
 
 
 def load_module(
@@ -30,6 +35,20 @@ def force_load(
     max_workers: int | None = None,
 ) -> None:
     """Like `load_module`, for each of `modules`, by default all that have kernels."""
-    for each in device if isinstance(device, list | tuple) else [device]:
-        get_device(each)  # type: ignore[arg-type]
-    compile_modules(list(MODULES.values()) if modules is None else [as_module(module) for module in modules])
+    wanted = device if isinstance(device, list | tuple) else [device]
+    devices = [get_device(each) for each in wanted]  # type: ignore[arg-type]
+    modules = list(MODULES.values()) if modules is None else [as_module(module) for module in modules]
+    for each in devices:
+        variants = compile_modules(modules, each.arch if each.is_cuda else None)
+        for variant in variants if each.is_cuda else ():
+            load_ptx(each, variant)
+
+
+def load_ptx(device: Device, variant: DeviceVariant) -> tuple[int, int]:
+    """The driver's handle for a variant's kernel, and the most threads in one of its blocks."""
+    key = device.ordinal, variant.ptx
+    if key not in _loaded:
+        kernel = ffi.new("tr_device_kernel*")
+        check(lib.tr_load_ptx(device.ordinal, variant.ptx.encode(), variant.entry.encode(), kernel))
+        _loaded[key] = int(ffi.cast("uintptr_t", kernel.function)), min(kernel.max_block, variant.max_block)
+    return _loaded[key]

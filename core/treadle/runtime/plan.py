@@ -2,15 +2,20 @@
 
 import contextlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from treadle import config
 from treadle._native import core
 from treadle.compiler.program import program_of
 from treadle.frontend.kernel import Kernel
+from treadle.runtime import reports
 from treadle.runtime.arguments import Packed, describe_argument, extent_of, pack_argument, with_own_arrays
 from treadle.runtime.array import array
+from treadle.runtime.device import Device, device_at, get_device
+from treadle.runtime.loading import load_ptx
+from treadle.runtime.peers import can_access
+from treadle.runtime.streams import Stream, get_stream, synchronize_stream
 from treadle.types.arrays import ArrayType
 from treadle.types.describe import is_composite
 from treadle.types.scalars import SCALARS, bfloat16, float16
@@ -56,8 +61,40 @@ class Plan(core.Plan):
         variant = self.program.specialise(extent, block)
         return variant.admits, variant.run, variant.lanes, variant.has_loops, variant.cost, variant.atomic_cost
 
-    def print(self, reports: Sequence[tuple[int, tuple[int, ...]]]) -> None:
-        print("".join(self.program.printed(site, values) for site, values in reports), end="")
+    def specialise_cuda(self, ordinal: int, extent: tuple[int, ...], block: bytes) -> tuple[int, int, int]:
+        device = device_at(ordinal)
+        variant = self.program.specialise_cuda(extent, block, device.arch)
+        return variant.admits, *load_ptx(device, variant)
+
+    def tag(self) -> int:
+        return reports.tag_of(self.program)
+
+    def place(self, ordinal: int | None, values: Sequence[Any]) -> int:
+        """The device for a launch with these converted arguments. `ordinal` is the one that was asked for."""
+        arrays = list(self._named_arrays(values))
+        if ordinal is not None:
+            device, reason = device_at(ordinal), ""
+        elif arrays:
+            what, first = next(((what, each) for what, each in arrays if each.device.is_cuda), arrays[0])
+            device, reason = first.device, f", where {what.removesuffix(f' of kernel `{self.kernel.key}`')} is"
+        else:
+            return get_device().ordinal
+        for what, each in arrays:
+            if not can_access(device, each.device):
+                raise RuntimeError(f"{what} is on {each.device}, but the kernel runs on {device}{reason}; {_remedy(device, each.device)}")
+        return device.ordinal
+
+    def _named_arrays(self, values: Sequence[Any]) -> Iterator[tuple[str, array]]:
+        for index, value in enumerate(values):
+            what = describe_argument(self.kernel, index)
+            if isinstance(value, array):
+                yield what, value
+            elif isinstance(value, Packed):
+                names = [f"field `{name}` of {what}" for name in value.fields] or [what]
+                yield from zip(names, value.arrays, strict=False)
+
+    def print(self, batch: Sequence[tuple[int, tuple[int, ...]]]) -> None:
+        print("".join(self.program.printed(site, values) for site, values in batch), end="")
 
     def fault(
         self, site: int, thread: int, values: tuple[int, ...], extent: tuple[int, ...], block: bytes
@@ -65,14 +102,30 @@ class Plan(core.Plan):
         return self.program.fault(site, thread, values, extent, block)
 
 
-class _PrintingPlan(Plan):
-    """Serves `config.print_launches`. The fast path takes only a plain `Plan`, so it never reads the setting."""
+def _remedy(device: Device, home: Device) -> str:
+    copy = f"copy it with `.to('{device}')`"
+    return f"{copy}, or use set_peer_access_enabled" if device.is_cuda and home.is_cuda else copy
 
-    def launch(self, dim: Any, values: list[Any]) -> None:
-        pairs = zip(self.kernel.parameters, values, strict=True)
-        arguments = ", ".join(f"{parameter.name}={_summary(value)}" for parameter, value in pairs)
-        print(f"launch {self.kernel.key}({arguments}) dim={dim} device=cpu")
-        super().launch(dim, values)
+
+class _WatchedPlan(Plan):
+    """Serves `print_launches` and `verify_cuda`. The fast path takes only a plain `Plan`, so it reads no setting."""
+
+    def launch(
+        self, dim: Any, values: list[Any], ordinal: int | None, stream: Stream | None, max_blocks: int, block_dim: int
+    ) -> None:
+        packed = [value if isinstance(value, Packed) else self.pack(i, value) for i, value in enumerate(values)]
+        stream = stream or get_stream(device_at(self.place(ordinal, packed)))
+        if config.print_launches:
+            pairs = zip(self.kernel.parameters, values, strict=True)
+            arguments = ", ".join(f"{parameter.name}={_summary(value)}" for parameter, value in pairs)
+            print(f"launch {self.kernel.key}({arguments}) dim={dim} device={stream.device}")
+        super().launch(dim, packed, None, stream, max_blocks, block_dim)
+        if config.verify_cuda and stream.device.is_cuda and not stream.is_capturing:
+            try:
+                synchronize_stream(stream)
+            except Exception as error:
+                error.add_note(f"config.verify_cuda found this after launching kernel `{self.kernel.key}`")
+                raise
 
 
 def _summary(value: Any) -> str:
@@ -91,7 +144,7 @@ def plan_of(kernel: Kernel) -> Plan:
     """The plan of a concrete kernel."""
     plan = kernel.launch_state
     if plan is None:
-        plan = kernel.launch_state = (_PrintingPlan if config.print_launches else Plan)(kernel)
+        plan = kernel.launch_state = (_WatchedPlan if config.print_launches or config.verify_cuda else Plan)(kernel)
         _planned.add(kernel)
     return plan
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime import host_values
+from treadle.runtime import cuda_tensors, exports, host_values
 from treadle.runtime.array import ArrayDescriptor, array
-from treadle.runtime.device import CPU
+from treadle.runtime.device import CPU, Device, get_cuda_device
 from treadle.types import scalars
 from treadle.types.arrays import MAX_RANK, ArrayType
 from treadle.types.composites import composite
@@ -23,6 +23,7 @@ class TensorRules(NamedTuple):
     prepare: Callable[[Any], Any] | None = None
     retain: Callable[[Any], Any] | None = None
     on_write: Callable[[Any], Any] | None = None
+    current_stream: cuda_tensors.StreamFinder | None = None
 
 
 # Each is asked once about a type, on first meeting one of its instances.
@@ -40,9 +41,12 @@ def from_dlpack(source: Any, dtype: Any = None) -> array:
 def to_dlpack(wp_array: array) -> Any:
     """Return a legacy DLPack capsule that shares the array's memory. It can be imported once.
 
-    Such a capsule cannot say that memory is read-only, so prefer handing the array itself to a `from_dlpack`.
+    Such a capsule cannot say that memory is read-only, and CUDA memory is made ready only for the legacy default
+    stream, so prefer handing the array itself to a `from_dlpack`.
     """
-    return core.export_dlpack(wp_array, False, False)
+    if not isinstance(wp_array, array):
+        raise TypeError(f"expected a Treadle array, not {type(wp_array).__name__}")
+    return exports.capsule(wp_array, None, False, False)
 
 
 def as_array(value: Any, wanted: ArrayType, written: bool, what: str) -> array:
@@ -105,11 +109,17 @@ def _describe_tensor_type(tensor_type: type) -> TensorRules:
         for find in rule_finders:
             if rules := find(tensor_type):
                 return rules
-    return TensorRules()
+    return TensorRules(current_stream=cuda_tensors.published_stream)
+
+
+def _device_at(ordinal: int) -> Device:
+    return CPU if ordinal < 0 else get_cuda_device(ordinal)
 
 
 def _import_interface(source: Any, dtype: Any) -> array:
     if not hasattr(source, "__array_interface__"):
+        if (described := getattr(source, "__cuda_array_interface__", None)) is not None:
+            return cuda_tensors.import_interface(source, described, dtype)
         raise TypeError(f"expected an array or a tensor, not {type(source).__name__}")
     values = np.asarray(source)
     if is_struct_type(dtype):
@@ -134,5 +144,5 @@ def _unsigned_twin(dtype: Any) -> Any:
 
 
 core.configure_arrays(
-    array, ArrayDescriptor, CPU, _describe_dtype, _dtype_of_scalar, _describe_tensor_type, _import_interface
+    array, ArrayDescriptor, _device_at, _describe_dtype, _dtype_of_scalar, _describe_tensor_type, cuda_tensors.request_capsule, _import_interface
 )

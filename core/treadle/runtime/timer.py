@@ -5,7 +5,7 @@ import time
 from contextvars import ContextVar
 from typing import Any, Self
 
-from treadle.runtime import device
+from treadle.runtime import streams
 
 _depth: ContextVar[int] = ContextVar("treadle_timer_depth", default=0)
 
@@ -20,7 +20,7 @@ class ScopedTimer:
         detailed: Also profile the block with cProfile, and print the result.
         dict: Append the milliseconds to `dict[name]`.
         synchronize: Wait for every device at both ends of the block.
-        use_nvtx, color, cuda_filter, report_func, skip_tape: Concern CUDA or a tape, and have no effect.
+        use_nvtx, color, cuda_filter, report_func, skip_tape: Concern CUDA profiling or a tape, and have no effect.
     """
 
     enabled = True
@@ -52,7 +52,7 @@ class ScopedTimer:
         if not self.active:
             return self
         if self.synchronize:
-            device.synchronize()
+            streams.synchronize()
         if self.detailed:
             import cProfile  # few need it, and every import of Treadle would pay
 
@@ -66,7 +66,7 @@ class ScopedTimer:
         if not self.active:
             return
         if self.synchronize:
-            device.synchronize()
+            streams.synchronize()
         self.elapsed = (time.perf_counter_ns() - self._start) / 1e6
         _depth.set(_depth.get() - bool(self.print))
         if self.detailed:

@@ -17,6 +17,6 @@ class MemoryUsage(NamedTuple):
 
 def get_memory_usage(device: DeviceLike = None) -> MemoryUsage:
     """Return the bytes in use now and at their peak, and the blocks in use now and ever allocated."""
-    get_device(device)
-    usage = lib.tr_get_memory_usage()
+    device = get_device(device)
+    usage = lib.tr_get_memory_usage() if device.is_cpu else lib.tr_device_memory_usage(device.ordinal)
     return MemoryUsage(*(getattr(usage, field) for field in MemoryUsage._fields))

@@ -31,6 +31,8 @@ void relax() {
 #endif
 }
 
+}  // namespace
+
 bool start_detached_thread(void* (*main)(void*), void* argument) {
     // Signals are for the program's own threads, except those that report a crash.
     sigset_t blocked, saved;
@@ -48,8 +50,6 @@ bool start_detached_thread(void* (*main)(void*), void* argument) {
     pthread_attr_destroy(&attributes);
     return started;
 }
-
-}  // namespace
 
 // One thread of the pool. It moves itself from offered to working to done; its crew makes every other move.
 class alignas(128) Helper {

@@ -13,6 +13,9 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int max_threads = 512;
 
+// With a stack that fits any kernel, and deaf to signals. False if the system refuses.
+bool start_detached_thread(void* (*main)(void*), void* argument);
+
 class Helper;
 class Pool;
 

@@ -39,7 +39,6 @@ struct CUmemAccessDesc {
 #define TREADLE_CUDA_CONSTANTS(X)                             \
     X(CUDA_SUCCESS, 0)                                        \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                            \
-    X(CUDA_ERROR_DEINITIALIZED, 4)                            \
     X(CUDA_ERROR_NOT_READY, 600)                              \
     X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)            \
     X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, 705)                \

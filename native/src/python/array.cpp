@@ -2,6 +2,9 @@
 #include "python/array.h"
 
 #include <algorithm>
+#include <unordered_map>
+
+#include "python/streams.h"
 
 namespace treadle {
 
@@ -10,7 +13,9 @@ PyTypeObject* array_base_class;
 
 Owned<Array> new_array(PyTypeObject* type) {
     Owned<Array> array(array_of(PyType_GenericAlloc(type, 0)));
-    if (array) array->descriptor.present = 1;
+    if (!array) return nullptr;
+    array->descriptor.present = 1;
+    array->place = {};
     return array;
 }
 
@@ -19,6 +24,7 @@ void set_base(Array* view, Array* base) {
     const bool is_plain = base->base && !base->source && !base->legacy_tensor && !base->versioned_tensor;
     view->base = is_plain ? base->base : base;
     Py_INCREF(object_of(view->base));
+    view->place = base->place;
 }
 
 PyObject* tuple_of(const int64_t* values, int count) {
@@ -29,11 +35,6 @@ PyObject* tuple_of(const int64_t* values, int count) {
     }
     return tuple.release();
 }
-
-namespace {
-
-// Below this, giving up the GIL costs more than the transfer.
-constexpr int64_t long_transfer_bytes = 64 << 10;
 
 Array* root_of(Array* array) {
     while (array->base) array = array->base;
@@ -46,19 +47,14 @@ int64_t size_of(const Array* array) {
     return size;
 }
 
-template <class Transfer>
-void run_transfer(const Array* target, Transfer transfer) {
-    PyThreadState* state =
-        size_of(target) * target->element->size >= long_transfer_bytes ? PyEval_SaveThread() : nullptr;
-    transfer();
-    if (state) PyEval_RestoreThread(state);
+PyObject* device_at(int ordinal) {
+    static std::unordered_map<int, PyObject*> known;
+    if (const auto found = known.find(ordinal); found != known.end()) return found->second;
+    PyObject* device = PyObject_CallFunction(array_services.device_at, "i", ordinal);
+    return device ? known[ordinal] = device : nullptr;
 }
 
-bool check_writable(const Array* array) {
-    if (!array->descriptor.writable)
-        PyErr_SetString(PyExc_ValueError, "the array is read-only; write to a `clone` of it");
-    return array->descriptor.writable;
-}
+namespace {
 
 // ---- Making and destroying ----
 
@@ -84,31 +80,50 @@ Owned<Array> new_array_with_layout(PyObject* type, PyObject* dtype, PyObject* sh
     return array;
 }
 
+// Returns the memory. Only plain host memory is ever zeroed here.
+void* allocate_memory(Array* array, size_t bytes, bool zeroed) {
+    if (!array->place.is_host()) {
+        const Owned<> stream(current_stream(array->place.ordinal));
+        if (!stream || !(array->cuda_block = allocate_block(stream.get(), std::max<size_t>(bytes, 1)))) return nullptr;
+    } else if (array->place.pinned) {
+        if (!check(tr_block_allocate_pinned(std::max<size_t>(bytes, 1), &array->cuda_block))) return nullptr;
+    } else {
+        if (!(array->block = tr_allocate(bytes, zeroed))) {
+            const Owned<> shape(tuple_of(array->descriptor.shape, array->rank));
+            PyErr_Format(PyExc_MemoryError, "cannot allocate %zu bytes for an array of shape %R", bytes, shape.get());
+        }
+        return array->block;
+    }
+    return tr_block_data(array->cuda_block);
+}
+
 PyObject* allocate(PyObject* type, PyObject* arguments) {
     PyObject *dtype, *shape, *strides;
     Py_ssize_t bytes, offset;
-    int zeroed;
-    if (!PyArg_ParseTuple(arguments, "OO!O!nnp", &dtype, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &bytes,
-                          &offset, &zeroed)) {
+    int zeroed, ordinal, pinned;
+    if (!PyArg_ParseTuple(arguments, "OO!O!nnpip", &dtype, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &bytes,
+                          &offset, &zeroed, &ordinal, &pinned)) {
         return nullptr;
     }
     release_deleted_exports();
+    if (streams_in_use) release_finished();
     Owned<Array> array = new_array_with_layout(type, dtype, shape, strides);
     if (!array) return nullptr;
-    array->block = tr_allocate(bytes, zeroed);
-    if (!array->block)
-        return PyErr_Format(PyExc_MemoryError, "cannot allocate %zd bytes for an array of shape %R", bytes, shape);
-    array->descriptor.data = static_cast<char*>(array->block) + offset;
+    array->place = {ordinal, pinned != 0};
+    void* memory = allocate_memory(array.get(), bytes, zeroed);
+    if (!memory) return nullptr;
+    array->descriptor.data = static_cast<char*>(memory) + offset;
     array->descriptor.writable = 1;
     return check_alignment(array.get()) ? object_of(array.release()) : nullptr;
 }
 
+// Without an ordinal, the memory is where its owner is.
 PyObject* alias(PyObject* type, PyObject* arguments) {
     PyObject *dtype, *shape, *strides, *owner;
     unsigned long long address;
-    int writable;
-    if (!PyArg_ParseTuple(arguments, "OO!O!KOp", &dtype, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &address,
-                          &owner, &writable)) {
+    int writable, ordinal = TR_CPU, pinned = 0;
+    if (!PyArg_ParseTuple(arguments, "OO!O!KOp|ip", &dtype, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &address,
+                          &owner, &writable, &ordinal, &pinned)) {
         return nullptr;
     }
     Owned<Array> array = new_array_with_layout(type, dtype, shape, strides);
@@ -120,6 +135,7 @@ PyObject* alias(PyObject* type, PyObject* arguments) {
     } else {
         array->owner = Py_NewRef(owner);
     }
+    if (PyTuple_Size(arguments) > 6) array->place = {ordinal, pinned != 0};
     return check_alignment(array.get()) ? object_of(array.release()) : nullptr;
 }
 
@@ -130,6 +146,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
     Py_VISIT(array->base);
     Py_VISIT(array->owner);
     Py_VISIT(array->source);
+    Py_VISIT(array->ready_on);
     return 0;
 }
 
@@ -154,47 +171,25 @@ void deallocate(PyObject* self) {
     PyObject_GC_UnTrack(self);
     clear(self);
     tr_free(array->block);
+    if (array->cuda_block) tr_block_free(array->cuda_block, array->is_shared);
     delete_tensor(array->legacy_tensor);
     delete_tensor(array->versioned_tensor);
     if (array->buffer.obj) PyBuffer_Release(&array->buffer);
     Py_CLEAR(array->base);
     Py_CLEAR(array->owner);
     Py_CLEAR(array->source);
+    Py_CLEAR(array->ready_on);
     Py_CLEAR(array->watchers);
+    delete array->watcher_types;
     PyTypeObject* type = Py_TYPE(self);
     PyObject_GC_Del(self);
     Py_DECREF(reinterpret_cast<PyObject*>(type));
 }
 
-// ---- Writing ----
+// ---- Watchers ----
 
-PyObject* after_write(PyObject* self, PyObject* = nullptr) {
+PyObject* after_write(PyObject* self, PyObject*) {
     return notify_written(self) ? Py_NewRef(Py_None) : nullptr;
-}
-
-PyObject* copy_from(PyObject* self, PyObject* argument) {
-    const Array *target = array_of(self), *source = array_of(argument);
-    if (!is_array(argument) || source->rank != target->rank || source->element->size != target->element->size ||
-        !std::equal(source->descriptor.shape, source->descriptor.shape + source->rank, target->descriptor.shape)) {
-        return PyErr_Format(PyExc_ValueError, "the source must be an array of the same shape and element size");
-    }
-    if (!check_writable(target)) return nullptr;
-    tr_status status;
-    run_transfer(target, [&] {
-        status = tr_copy(&target->descriptor, &source->descriptor, target->rank, target->element->size);
-    });
-    return status == TR_OK ? after_write(self) : PyErr_NoMemory();
-}
-
-PyObject* fill(PyObject* self, PyObject* element) {
-    const Array* target = array_of(self);
-    if (!PyBytes_Check(element) || PyBytes_Size(element) != target->element->size) {
-        return PyErr_Format(PyExc_ValueError, "expected the bytes of one %U", target->element->name);
-    }
-    if (!check_writable(target)) return nullptr;
-    const char* bytes = PyBytes_AsString(element);
-    run_transfer(target, [&] { tr_fill(&target->descriptor, target->rank, bytes, target->element->size); });
-    return after_write(self);
 }
 
 bool drop_dead_watchers(PyObject* watchers) {
@@ -207,8 +202,18 @@ bool drop_dead_watchers(PyObject* watchers) {
     return PyList_SetSlice(watchers, kept, PyList_Size(watchers), nullptr) == 0;
 }
 
+bool add_watcher_type(Array* root, PyObject* tensor) {
+    const TensorType* type = tensor_type_of(tensor);
+    if (!type) return false;
+    auto*& types = root->watcher_types;
+    if (!types) types = new std::vector<const TensorType*>;
+    if (std::find(types->begin(), types->end(), type) == types->end()) types->push_back(type);
+    return true;
+}
+
 PyObject* watch(PyObject* self, PyObject* tensor) {
     Array* root = root_of(array_of(self));
+    if (!root->place.is_host() && !add_watcher_type(root, tensor)) return nullptr;
     const Owned<> reference(PyWeakref_NewRef(tensor, nullptr));
     if (!reference || (!root->watchers && !(root->watchers = PyList_New(0)))) return nullptr;
     const Py_ssize_t count = PyList_Size(root->watchers);
@@ -230,7 +235,9 @@ PyObject* get_strides(PyObject* self, void*) { return tuple_of(descriptor_of(sel
 PyObject* get_size(PyObject* self, void*) { return PyLong_FromLongLong(size_of(array_of(self))); }
 PyObject* get_address(PyObject* self, void*) { return PyLong_FromVoidPtr(descriptor_of(self).data); }
 PyObject* get_writable(PyObject* self, void*) { return PyBool_FromLong(descriptor_of(self).writable); }
-PyObject* get_device(PyObject*, void*) { return Py_NewRef(array_services.cpu); }
+PyObject* get_device(PyObject* self, void*) { return Py_XNewRef(device_at(ordinal_of(self))); }
+PyObject* get_pinned(PyObject* self, void*) { return PyBool_FromLong(array_of(self)->place.pinned); }
+PyObject* get_is_idle(PyObject* self, void*) { return PyBool_FromLong(!streams_in_use && ordinal_of(self) == TR_CPU); }
 PyObject* get_root(PyObject* self, void*) { return Py_NewRef(object_of(root_of(array_of(self)))); }
 
 PyObject* get_ptr(PyObject* self, void*) {
@@ -268,9 +275,10 @@ int set_grad(PyObject* self, PyObject* grad, void*) {
 
 PyObject* configure_arrays(PyObject*, PyObject* arguments) {
     ArrayServices& services = array_services;
-    if (!PyArg_ParseTuple(arguments, "O!O!OOOOO", &PyType_Type, &services.array_class, &PyType_Type,
-                          &services.descriptor_class, &services.cpu, &services.describe_dtype,
-                          &services.dtype_of_scalar, &services.describe_tensor_type, &services.import_interface)) {
+    if (!PyArg_ParseTuple(arguments, "O!O!OOOOOO", &PyType_Type, &services.array_class, &PyType_Type,
+                          &services.descriptor_class, &services.device_at, &services.describe_dtype,
+                          &services.dtype_of_scalar, &services.describe_tensor_type, &services.request_capsule,
+                          &services.import_interface)) {
         return nullptr;
     }
     Py_INCREF(arguments);  // the services are borrowed from it for good
@@ -302,8 +310,11 @@ PyMethodDef functions[] = {
 PyMethodDef methods[] = {
     {"_allocate", allocate, METH_VARARGS | METH_CLASS, nullptr},
     {"_alias", alias, METH_VARARGS | METH_CLASS, nullptr},
-    {"_copy_from", copy_from, METH_O, nullptr},
-    {"_fill", fill, METH_O, nullptr},
+    {"_copy_from", fastcall(copy_from), METH_FASTCALL, nullptr},
+    {"_fill", fastcall(fill), METH_FASTCALL, nullptr},
+    {"_lend", lend, METH_VARARGS, nullptr},
+    {"_wait_for_partners", order_after_partners, METH_O, nullptr},
+    {"_hold_back_partners", order_before_partners, METH_O, nullptr},
     {"_watch", watch, METH_O, nullptr},
     {"_notify_written", after_write, METH_NOARGS, nullptr},
     {"__treadle_descriptor__", descriptor_bytes, METH_NOARGS, nullptr},
@@ -318,9 +329,11 @@ PyGetSetDef attributes[] = {
     {"size", get_size, nullptr, "The number of elements.", nullptr},
     {"ptr", get_ptr, nullptr, "The address of the first element, or None if there are no elements.", nullptr},
     {"device", get_device, nullptr, "The device that holds the memory.", nullptr},
+    {"pinned", get_pinned, nullptr, "Whether this is host memory that CUDA can copy asynchronously.", nullptr},
     {"writable", get_writable, nullptr, "False if Treadle refuses to write to the memory.", nullptr},
     {"is_contiguous", get_is_contiguous, nullptr, "Whether the elements are in row-major order without gaps.", nullptr},
     {"_address", get_address, nullptr, nullptr, nullptr},
+    {"_is_idle", get_is_idle, nullptr, "True if this is host memory and nothing has ever been queued.", nullptr},
     {"_root", get_root, nullptr, nullptr, nullptr},
     {"_grad", get_grad, set_grad, nullptr, nullptr},
     {},

@@ -4,6 +4,7 @@
 #include <Python.h>
 
 #include <memory>
+#include <vector>
 
 #include "python/dlpack.h"
 #include "python/tensor.h"
@@ -27,26 +28,51 @@ struct ElementType {
     bool is_struct() const { return scalar.bits == 0; }
 };
 
+// Where memory is.
+struct Place {
+    int ordinal = TR_CPU;
+    bool pinned = false;
+
+    bool is_host() const { return ordinal == TR_CPU; }
+};
+
+// What is worked out once for each of other libraries' tensor types. The callables may be null.
+struct TensorType {
+    const dlpack::ExchangeAPI* exchange;
+    bool has_buffer;
+    bool read_only;
+    PyObject* prepare;
+    PyObject* retain;
+    PyObject* on_write;
+    PyObject* current_stream;  // (tensor, device) -> the handle of the library's stream, or None
+};
+
 // Layout and ownership never change once an array is made, which is why a kernel can use it without the GIL.
 struct Array {
     PyObject ob_base;
     tr_array descriptor;
     const ElementType* element;
     int rank;
+    Place place;
     Array* grad;
 
     // Any of these may keep the memory alive.
     Array* base;
     PyObject* owner;
     void* block;
+    tr_block* cuda_block;  // device or pinned memory
+    bool is_shared;        // other libraries may have queued work on `cuda_block`
     dlpack::ManagedTensor* legacy_tensor;
     dlpack::ManagedTensorVersioned* versioned_tensor;
     Py_buffer buffer;
 
-    // A write calls `on_write(source)` here and in each base, then tells the exported tensors of the last base.
-    PyObject* source;
-    PyObject* on_write;
-    PyObject* watchers;  // a list of weak references, or null
+    // The other libraries that use the memory, here and in each base. They are told of writes, and their streams are
+    // ordered with ours.
+    PyObject* source;  // the tensor that this array came from
+    const TensorType* source_type;
+    PyObject* ready_on;  // the Stream that a source without streams of its own was asked to be ready on, or null
+    PyObject* watchers;  // in the last base: a list of weak references to exported tensors, or null
+    std::vector<const TensorType*>* watcher_types;  // of all that there have been, or null
 };
 
 // Memory as scalars, the way that other libraries see it.
@@ -57,6 +83,7 @@ struct ScalarLayout {
     int64_t shape[max_scalar_rank];
     int64_t strides[max_scalar_rank];  // in bytes
     bool writable;
+    Place place;
 
     bool is_empty() const;
     // True if the axes from `first` on are row-major without gaps.
@@ -68,11 +95,12 @@ struct ScalarLayout {
 struct ArrayServices {
     PyTypeObject* array_class;
     PyTypeObject* descriptor_class;  // its instances have an `array`
-    PyObject* cpu;
+    PyObject* device_at;             // ordinal -> Device
     PyObject* describe_dtype;        // dtype -> the fields of an ElementType
     PyObject* dtype_of_scalar;       // (DLPack code, bits) -> dtype
-    PyObject* describe_tensor_type;  // type -> (read_only, prepare, retain, on_write)
-    PyObject* import_interface;      // (object with __array_interface__, dtype or None) -> array
+    PyObject* describe_tensor_type;  // type -> (read_only, prepare, retain, on_write, current_stream)
+    PyObject* request_capsule;       // (tensor, current_stream) -> (capsule, the Stream that it is ready on or None)
+    PyObject* import_interface;      // (object with an array interface, dtype or None) -> array
 };
 
 extern ArrayServices array_services;
@@ -98,7 +126,20 @@ inline bool is_array(PyObject* object) {
 // array.cpp
 Owned<Array> new_array(PyTypeObject* type = array_services.array_class);
 void set_base(Array* view, Array* base);
+Array* root_of(Array* array);
+int64_t size_of(const Array* array);
+// Borrowed, or null with an exception set if there is no such device.
+PyObject* device_at(int ordinal);
 PyObject* tuple_of(const int64_t* values, int count);
+
+// array_writes.cpp: methods that copy and fill host memory.
+PyObject* copy_from(PyObject* self, PyObject* const* arguments, Py_ssize_t count);
+PyObject* fill(PyObject* self, PyObject* const* arguments, Py_ssize_t count);
+
+// ordering.cpp: more methods.
+PyObject* lend(PyObject* self, PyObject* arguments);
+PyObject* order_after_partners(PyObject* self, PyObject* stream);
+PyObject* order_before_partners(PyObject* self, PyObject* stream);
 
 // array_layout.cpp. Each fails with an exception set.
 bool unfold(const Array* array, ScalarLayout* layout);
@@ -115,6 +156,7 @@ Array* exporter_of(const dlpack::ManagedTensorVersioned* tensor);
 void release_deleted_exports();
 
 // tensor.cpp
+const TensorType* tensor_type_of(PyObject* tensor);
 PyObject* import_tensor(PyObject* module, PyObject* const* arguments, Py_ssize_t count);
 
 }  // namespace treadle

@@ -112,6 +112,7 @@ bool unfold(const Array* array, ScalarLayout* layout) {
     layout->scalar = element->scalar;
     layout->rank = array->rank + element->rank;
     layout->writable = array->descriptor.writable;
+    layout->place = array->place;
     std::copy_n(element->shape, element->rank, std::copy_n(array->descriptor.shape, array->rank, layout->shape));
     layout->set_dense_strides();
     std::copy_n(array->descriptor.strides, array->rank, layout->strides);
@@ -139,6 +140,7 @@ bool fold(const ScalarLayout& layout, const ElementType* element, Array* array) 
 
     array->element = element;
     array->rank = rank;
+    array->place = layout.place;
     array->descriptor.data = layout.data;
     array->descriptor.writable = layout.writable;
     std::copy_n(layout.shape, rank, array->descriptor.shape);

@@ -13,7 +13,7 @@ struct Version {
 // The oldest version with everything that we export, so that every 1.x consumer accepts it.
 constexpr Version exported_version{1, 0};
 
-enum DeviceType : int32_t { cpu = 1, cuda_host = 3 };
+enum DeviceType : int32_t { cpu = 1, cuda = 2, cuda_host = 3, cuda_managed = 13 };
 
 struct Device {
     int32_t device_type;
@@ -72,7 +72,7 @@ struct ExchangeAPI {
     int (*managed_tensor_from_py_object_no_sync)(void* object, ManagedTensorVersioned** out);
     void* managed_tensor_to_py_object_no_sync;
     void* dltensor_from_py_object_no_sync;
-    void* current_work_stream;
+    int (*current_work_stream)(int32_t device_type, int32_t device_id, void** out);
 
     static constexpr const char* capsule_name = "dlpack_exchange_api";
 };

@@ -70,6 +70,11 @@ Array* exporter_if_ours(const Managed* tensor) {
     return tensor->deleter == delete_export<Managed> ? static_cast<Export*>(tensor->manager_ctx)->array : nullptr;
 }
 
+dlpack::Device device_of(Place place, bool as_pinned) {
+    if (place.is_host()) return {as_pinned ? dlpack::cuda_host : dlpack::cpu, 0};
+    return {dlpack::cuda, place.ordinal};
+}
+
 // A producer cannot tell who is asking, and torch aborts the process on a negative stride.
 bool check_strides(const ScalarLayout& layout) {
     for (int axis = 0; axis < layout.rank; ++axis) {
@@ -99,9 +104,8 @@ Array* exporter_of(const dlpack::ManagedTensor* tensor) { return exporter_if_our
 Array* exporter_of(const dlpack::ManagedTensorVersioned* tensor) { return exporter_if_ours(tensor); }
 
 PyObject* export_dlpack(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
-    if (count != 3) return PyErr_Format(PyExc_TypeError, "export_dlpack takes (array, versioned, copied)");
-    if (!is_array(arguments[0])) {
-        return PyErr_Format(PyExc_TypeError, "expected a Treadle array, not %R", Py_TYPE(arguments[0]));
+    if (count != 4 || !is_array(arguments[0])) {
+        return PyErr_Format(PyExc_TypeError, "export_dlpack takes (array, versioned, copied, as_pinned)");
     }
     release_deleted_exports();  // only the main thread runs pending calls, and it may be waiting for this one
 
@@ -119,8 +123,8 @@ PyObject* export_dlpack(PyObject*, PyObject* const* arguments, Py_ssize_t count)
         exported->strides[axis] = std::abs(layout.strides[axis]) / (layout.scalar.bits / 8);
     }
     // The offset is always part of `data`, as Paddle ignores `byte_offset`.
-    const dlpack::Tensor tensor{
-        layout.data, {dlpack::cpu, 0}, layout.rank, layout.scalar, exported->shape, exported->strides, 0};
+    const dlpack::Device device = device_of(layout.place, arguments[3] == Py_True);
+    const dlpack::Tensor tensor{layout.data, device, layout.rank, layout.scalar, exported->shape, exported->strides, 0};
     if (arguments[1] != Py_True) return capsule_of(exported, &exported->legacy, tensor);
 
     exported->versioned.version = dlpack::exported_version;

@@ -7,6 +7,7 @@ namespace treadle {
 
 // Each returns false with an exception set on failure.
 bool install_arrays(PyObject* module);
+bool install_streams(PyObject* module);
 bool install_plan(PyObject* module);
 bool install_launch(PyObject* module);
 

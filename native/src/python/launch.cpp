@@ -1,17 +1,21 @@
 // `treadle.launch` itself. A plain launch of a kernel that has a plan never enters Python; all else is passed on.
 #include "python/install.h"
 #include "python/plan.h"
+#include "python/streams.h"
 
 namespace treadle {
 namespace {
 
-enum Parameter { kernel, dim, inputs, outputs, device, parameter_total };
+enum Parameter { kernel, dim, inputs, outputs, device, stream, max_blocks, block_dim, parameter_total };
 constexpr int positional_total = device;  // others come between `outputs` and `device`
-constexpr const char* parameter_spellings[parameter_total] = {"kernel", "dim", "inputs", "outputs", "device"};
+constexpr const char* parameter_spellings[parameter_total] = {"kernel", "dim",    "inputs",     "outputs",
+                                                              "device", "stream", "max_blocks", "block_dim"};
+constexpr long long max_block_dim = 1024;
 
 // Set once, and kept for ever.
 PyObject* parameter_names[parameter_total];
-PyObject *launch_state_name, *general_launch, *kernel_type, *plan_type, *cpu_device;
+PyObject *launch_state_name, *ordinal_name, *general_launch, *kernel_type, *plan_type, *cpu_device;
+PyObject* known_devices;  // a dict from alias to Device
 
 bool is_a(PyObject* object, PyObject* type) { return reinterpret_cast<PyObject*>(Py_TYPE(object)) == type; }
 
@@ -29,9 +33,41 @@ bool bind(PyObject* const* arguments, Py_ssize_t count, PyObject* keywords, PyOb
     return bound[kernel] && bound[dim];
 }
 
-bool means_cpu(PyObject* device) {
-    return !device || device == Py_None || device == cpu_device ||
-           (PyUnicode_CheckExact(device) && PyUnicode_CompareWithASCIIString(device, "cpu") == 0);
+// The readers return false, and set no exception, for anything unusual.
+
+bool is_given(PyObject* value) { return value && value != Py_None; }
+
+bool read_count(PyObject* value, long long& count) {
+    if (!PyLong_CheckExact(value)) return false;
+    int overflow;
+    count = PyLong_AsLongLongAndOverflow(value, &overflow);
+    return !overflow;
+}
+
+bool read_device(PyObject* device, int32_t& ordinal) {
+    if (PyUnicode_CheckExact(device) && !(device = PyDict_GetItem(known_devices, device))) return false;
+    if (device == cpu_device) return ordinal = TR_CPU, true;
+    if (Py_TYPE(device) != Py_TYPE(cpu_device)) return false;
+    PyObject* number = PyObject_GetAttr(device, ordinal_name);
+    long long found = 0;
+    const bool valid = number && read_count(number, found);
+    number ? Py_DECREF(number) : PyErr_Clear();
+    ordinal = static_cast<int32_t>(found);
+    return valid;
+}
+
+bool read_placement(PyObject* const* bound, Placement& placement) {
+    if (is_given(bound[device]) && !read_device(bound[device], placement.device)) return false;
+    if (is_given(bound[stream])) {
+        if (!is_stream(bound[stream])) return false;
+        const int32_t ordinal = tr_stream_device(native_stream(bound[stream]));
+        if (placement.device != Placement::unset && placement.device != ordinal) return false;
+        placement.device = ordinal;
+        placement.stream = bound[stream];
+    }
+    if (bound[max_blocks] && !read_count(bound[max_blocks], placement.max_blocks)) return false;
+    if (!is_given(bound[block_dim])) return true;
+    return read_count(bound[block_dim], placement.block_dim) && placement.block_dim <= max_block_dim;
 }
 
 // Vectorcall joins the limited API only in Python 3.12.
@@ -50,15 +86,17 @@ PyObject* call_general(PyObject* const* arguments, Py_ssize_t count, PyObject* k
 
 PyObject* launch(PyObject*, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
     PyObject* bound[parameter_total] = {};
-    if (!bind(arguments, count, keywords, bound) || !is_a(bound[kernel], kernel_type) || !means_cpu(bound[device]) ||
-        !Items::accepts(bound[inputs]) || !Items::accepts(bound[outputs])) {
+    Placement placement;
+    if (!bind(arguments, count, keywords, bound) || !is_a(bound[kernel], kernel_type) ||
+        !read_placement(bound, placement) || !Items::accepts(bound[inputs]) || !Items::accepts(bound[outputs])) {
         return call_general(arguments, count, keywords);
     }
     PyObject* plan = PyObject_GetAttr(bound[kernel], launch_state_name);
     if (!plan) return nullptr;
     const Items first{bound[inputs]}, second{bound[outputs]};
     const bool ready = is_a(plan, plan_type) && first.size() + second.size() == parameter_count(plan);
-    PyObject* result = ready ? launch_plan(plan, bound[dim], first, second) : call_general(arguments, count, keywords);
+    PyObject* result =
+        ready ? launch_plan(plan, bound[dim], first, second, placement) : call_general(arguments, count, keywords);
     Py_DECREF(plan);
     return result;
 }
@@ -68,8 +106,8 @@ PyMethodDef launch_definition{"launch", reinterpret_cast<PyCFunction>(reinterpre
 
 PyObject* make_launch(PyObject* module, PyObject* arguments) {
     PyObject *doc, *package;
-    if (!PyArg_ParseTuple(arguments, "OUUOOO", &general_launch, &doc, &package, &kernel_type, &plan_type,
-                          &cpu_device)) {
+    if (!PyArg_ParseTuple(arguments, "OUUOOOO!", &general_launch, &doc, &package, &kernel_type, &plan_type,
+                          &cpu_device, &PyDict_Type, &known_devices)) {
         return nullptr;
     }
     Py_INCREF(arguments);
@@ -79,7 +117,8 @@ PyObject* make_launch(PyObject* module, PyObject* arguments) {
 
 PyMethodDef functions[] = {
     {"make_launch", make_launch, METH_VARARGS,
-     "make_launch(general, doc, package, kernel_type, plan_type, cpu, /)\n--\n\nPut the fast path before `general`."},
+     "make_launch(general, doc, package, kernel_type, plan_type, cpu, devices, /)\n--\n\nPut the fast path before "
+     "`general`."},
     {},
 };
 
@@ -90,7 +129,8 @@ bool install_launch(PyObject* module) {
         if (!(parameter_names[i] = PyUnicode_InternFromString(parameter_spellings[i]))) return false;
     }
     launch_state_name = PyUnicode_InternFromString("launch_state");
-    return launch_state_name && PyModule_AddFunctions(module, functions) == 0;
+    ordinal_name = PyUnicode_InternFromString("ordinal");
+    return launch_state_name && ordinal_name && PyModule_AddFunctions(module, functions) == 0;
 }
 
 }  // namespace treadle

@@ -23,6 +23,16 @@ auto without_unwinding(Function function) {
     return result;
 }
 
+template <class Function>
+auto without_gil(Function function) {
+    return without_unwinding([&] {
+        PyThreadState* state = PyEval_SaveThread();
+        const auto result = function();
+        PyEval_RestoreThread(state);
+        return result;
+    });
+}
+
 // Zeroed items, on the stack when there are few. `data` is null, with MemoryError set, if memory has run out.
 template <class Item, size_t stack_count>
 class Scratch {
@@ -70,9 +80,12 @@ public:
         PyErr_Fetch(&type_, &value_, &traceback_);
     }
 
-    void raise() {
+    // Sets the exception again and returns false, or returns true if there was none.
+    bool raise_if_any() {
+        if (!occurred()) return true;
         PyErr_Restore(type_, value_, traceback_);
         type_ = nullptr;
+        return false;
     }
 
 private:

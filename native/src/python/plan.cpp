@@ -8,6 +8,7 @@
 
 #include "python/install.h"
 #include "python/observer.h"
+#include "python/streams.h"
 #include "python/tensor.h"
 
 namespace treadle {
@@ -33,18 +34,25 @@ struct Slot {
 };
 
 // Places in `Packed`, the named tuple that holds an argument that Python has converted.
-constexpr Py_ssize_t packed_data = 0, packed_written = 3;
+constexpr Py_ssize_t packed_data = 0, packed_arrays = 2, packed_written = 3;
 
 struct Variant {
     tr_variant code;
     tr_history history;
 };
 
+struct DeviceVariant {
+    decltype(tr_variant::admits) admits;
+    tr_device_kernel code;
+};
+
 struct Layout {
     std::vector<Slot> slots;
     Py_ssize_t block_size = 0;
     PyObject* packed_type = nullptr;
-    std::list<Variant> variants;  // running launches point into it
+    std::list<Variant> variants;  // running and queued launches point into it
+    std::list<DeviceVariant> device_variants;
+    unsigned long long tag = 0;  // marks the reports of queued launches; zero before the first
 };
 
 struct Plan {
@@ -169,24 +177,110 @@ public:
         for (Py_ssize_t i = 0; i < count_; ++i) Py_DECREF(values_.data[i]);
     }
 
-    bool run(PyObject* dim) {
+    bool run(PyObject* dim, const Placement& placement) {
         if (!values_.data || !block_.data || !read_dim(dim)) return false;
         for (Py_ssize_t i = 0; i < count_; ++i) {
             if (!pack(i)) return false;
         }
+        int32_t device = placement.device;
+        if (!choose_device(device)) return false;
         if (!grid_.extent[0] || !grid_.extent[1] || !grid_.extent[2] || !grid_.extent[3]) return true;
-        Variant* variant = find_variant();
-        if (!variant) return false;
+        if (device == TR_CPU && (!streams_in_use || placement.at_once)) return run_now();
 
-        FirstError error;
-        run_observed({grid_, block_.data, &variant->code, &variant->history}, layout_.block_size, plan_, error);
-        for (Py_ssize_t i = 0; i < count_; ++i) notify_owners(i, error);  // a launch that failed may have written too
-        if (!error.occurred()) return true;
-        error.raise();
-        return false;
+        PyObject* stream = placement.stream ? Py_NewRef(placement.stream) : current_stream(device);
+        if (!stream) return false;
+        const bool done = tr_stream_is_immediate(native_stream(stream)) ? run_now() : enqueue(stream, placement);
+        Py_DECREF(stream);
+        return done;
     }
 
 private:
+    // ---- Running ----
+
+    bool run_now() {
+        Variant* variant = find_variant();
+        if (!variant) return false;
+        FirstError error;
+        run_observed({grid_, block_.data, &variant->code, &variant->history}, layout_.block_size, plan_, error);
+        for_each_array(packed_written, [&](PyObject* array) {  // a launch that failed may have written too
+            if (!notify_written(array)) error.keep();
+        });
+        return error.raise_if_any();
+    }
+
+    bool enqueue(PyObject* stream, const Placement& placement) {
+        tr_stream* native = native_stream(stream);
+        const int32_t device = tr_stream_device(native);
+        const auto size = static_cast<size_t>(layout_.block_size);
+        if (!find_tag()) return false;
+        if (device == TR_CPU) {
+            Variant* variant = find_variant();
+            if (!variant) return false;
+            const tr_launch launch{grid_, block_.data, &variant->code, &variant->history};
+            return submit(stream, plan_, [&] { return tr_enqueue_launch(native, &launch, size, layout_.tag); });
+        }
+        const DeviceVariant* variant = find_device_variant(device);
+        if (!variant) return false;
+        const tr_device_launch launch{
+            grid_, block_.data, size, &variant->code, placement.block_dim, placement.max_blocks, layout_.tag};
+        // The driver waits when its own queue is full.
+        return submit(stream, nullptr, [&] { return without_gil([&] { return tr_enqueue_device_launch(native, &launch); }); });
+    }
+
+    // The work needs `owner`, if there is one, besides its arrays.
+    template <class Submit>
+    bool submit(PyObject* stream, PyObject* owner, Submit submit) {
+        Scratch<PyObject*, 64> arrays{array_count_};
+        if (!arrays.data) return false;
+        size_t count = 0;
+        for_each_array(packed_arrays, [&](PyObject* array) { arrays.data[count++] = array; });
+        if (!begin_work(stream, arrays.data, count) || !check(submit())) return false;
+        FirstError error;
+        if (!end_work(stream, arrays.data, count, owner)) error.keep();
+        for_each_array(packed_written, [&](PyObject* array) {
+            if (!report_write(stream, array)) error.keep();
+        });
+        return error.raise_if_any();
+    }
+
+    // ---- The arguments ----
+
+    // `which` is `packed_arrays` for all of them, or `packed_written`.
+    template <class Visit>
+    void for_each_array(Py_ssize_t which, Visit visit) {
+        for (Py_ssize_t index = 0; index < count_; ++index) {
+            const Slot& slot = layout_.slots[index];
+            PyObject* value = values_.data[index];
+            if (is_packed(value)) {
+                const Items arrays{PyTuple_GetItem(value, which)};
+                for (Py_ssize_t i = 0; i < arrays.size(); ++i) visit(arrays[i]);
+            } else if (slot.kind == array && value != Py_None && (slot.written || which == packed_arrays)) {
+                visit(value);
+            }
+        }
+    }
+
+    // Python decides when there are no arrays, or some are elsewhere.
+    bool choose_device(int32_t& device) {
+        int32_t found = device;
+        bool agree = true;
+        for_each_array(packed_arrays, [&](PyObject* array) {
+            const int32_t ordinal = ordinal_of(array);
+            if (found == Placement::unset) found = ordinal;
+            agree &= ordinal == found;
+            ++array_count_;
+        });
+        if (agree && found != Placement::unset) return device = found, true;
+
+        PyObject* values = PyTuple_New(count_);
+        for (Py_ssize_t i = 0; values && i < count_; ++i) PyTuple_SetItem(values, i, Py_NewRef(values_.data[i]));
+        PyObject* wanted = device == Placement::unset ? Py_NewRef(Py_None) : PyLong_FromLong(device);
+        PyObject* chosen = PyObject_CallMethod(plan_, "place", "NN", wanted, values);
+        const bool parsed = chosen && PyArg_Parse(chosen, "i", &device);
+        Py_XDECREF(chosen);
+        return parsed;
+    }
+
     bool read_dim(PyObject* dim) {
         if (read_usual_dim(dim, grid_)) return true;
         PyObject* extent = PyObject_CallMethod(plan_, "extent", "(O)", dim);
@@ -216,6 +310,8 @@ private:
         return true;
     }
 
+    // ---- The code ----
+
     Variant* find_variant() {
         for (Variant& variant : layout_.variants) {
             if (variant.code.admits(&grid_, block_.data)) return &variant;
@@ -239,16 +335,34 @@ private:
         }
     }
 
-    void notify_owners(Py_ssize_t index, FirstError& error) {
-        PyObject* value = values_.data[index];
-        if (is_packed(value)) {
-            const Items written{PyTuple_GetItem(value, packed_written)};
-            for (Py_ssize_t i = 0; i < written.size(); ++i) {
-                if (!notify_written(written[i])) error.keep();
-            }
-        } else if (layout_.slots[index].written && value != Py_None && !notify_written(value)) {
-            error.keep();
+    const DeviceVariant* find_device_variant(int32_t device) {
+        for (const DeviceVariant& variant : layout_.device_variants) {
+            if (variant.code.device == device && variant.admits(&grid_, block_.data)) return &variant;
         }
+        PyObject* fields = PyObject_CallMethod(plan_, "specialise_cuda", "iNN", device, extent_tuple(grid_),
+                                               PyBytes_FromStringAndSize(block_.data, layout_.block_size));
+        if (!fields) return nullptr;
+        unsigned long long admits, function;
+        int max_block;
+        const bool parsed = PyArg_ParseTuple(fields, "KKi", &admits, &function, &max_block);
+        Py_DECREF(fields);
+        if (!parsed) return nullptr;
+        const DeviceVariant variant{reinterpret_cast<decltype(tr_variant::admits)>(admits),
+                                    {reinterpret_cast<void*>(function), device, max_block}};
+        if (!variant.admits(&grid_, block_.data)) return broken_promise("specialise_cuda"), nullptr;
+        try {
+            return &layout_.device_variants.emplace_back(variant);
+        } catch (const std::bad_alloc&) {
+            return PyErr_NoMemory(), nullptr;
+        }
+    }
+
+    bool find_tag() {
+        if (layout_.tag) return true;
+        PyObject* tag = PyObject_CallMethod(plan_, "tag", nullptr);
+        const bool parsed = tag && PyArg_Parse(tag, "K", &layout_.tag);
+        Py_XDECREF(tag);
+        return parsed;
     }
 
     static bool broken_promise(const char* method) {
@@ -261,6 +375,7 @@ private:
     Scratch<PyObject*, 64> values_;
     Scratch<char, 4096> block_;
     Py_ssize_t count_ = 0;
+    size_t array_count_ = 0;
     tr_grid grid_;
 };
 
@@ -299,17 +414,36 @@ void plan_dealloc(PyObject* plan) {
     Py_DECREF(type);
 }
 
-PyObject* plan_launch(PyObject* plan, PyObject* const* arguments, Py_ssize_t count) {
-    if (count != 2 || !Items::accepts(arguments[1]) || Py_SIZE(arguments[1]) != parameter_count(plan)) {
-        PyErr_SetString(PyExc_TypeError, "Plan.launch takes `dim` and a list of one value for each parameter");
-        return nullptr;
+PyObject* launch_values(PyObject* plan, PyObject* dim, PyObject* values, const Placement& placement) {
+    if (!Items::accepts(values) || Py_SIZE(values) != parameter_count(plan)) {
+        return PyErr_Format(PyExc_TypeError, "a Plan takes a list of one value for each parameter");
     }
-    return launch_plan(plan, arguments[0], Items{arguments[1]}, Items{nullptr});
+    return launch_plan(plan, dim, Items{values}, Items{nullptr}, placement);
+}
+
+PyObject* plan_launch(PyObject* plan, PyObject* const* arguments, Py_ssize_t count) {
+    Placement placement;
+    long long device = Placement::unset;
+    const bool valid = count == 6 && (arguments[2] == Py_None || read_integer(arguments[2], device)) &&
+                       (arguments[3] == Py_None || is_stream(arguments[3])) &&
+                       read_integer(arguments[4], placement.max_blocks) && read_integer(arguments[5], placement.block_dim);
+    if (!valid) return PyErr_Format(PyExc_TypeError, "Plan.launch got arguments that do not fit its signature");
+    placement.stream = arguments[3] == Py_None ? nullptr : arguments[3];
+    placement.device = placement.stream ? tr_stream_device(native_stream(placement.stream)) : device;
+    return launch_values(plan, arguments[0], arguments[1], placement);
+}
+
+PyObject* plan_call(PyObject* plan, PyObject* values) {
+    static PyObject* const one_thread = PyLong_FromLong(1);
+    return launch_values(plan, one_thread, values, {TR_CPU, nullptr, 0, 0, true});
 }
 
 PyMethodDef plan_methods[] = {
     {"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(plan_launch)), METH_FASTCALL,
-     "launch($self, dim, values, /)\n--\n\nRun the kernel with one value for each parameter."},
+     "launch($self, dim, values, ordinal, stream, max_blocks, block_dim, /)\n--\n\nLaunch the kernel with one value for "
+     "each parameter. `ordinal` and `stream` may be None."},
+    {"call", plan_call, METH_O,
+     "call($self, values, /)\n--\n\nRun one thread on the CPU at once, whatever stream is current or captured."},
     {},
 };
 
@@ -328,9 +462,9 @@ PyType_Spec plan_spec{"treadle._native._core.Plan", sizeof(Plan), 0, Py_TPFLAGS_
 
 Py_ssize_t parameter_count(PyObject* plan) { return layout_of(plan).slots.size(); }
 
-PyObject* launch_plan(PyObject* plan, PyObject* dim, Items inputs, Items outputs) {
+PyObject* launch_plan(PyObject* plan, PyObject* dim, Items inputs, Items outputs, const Placement& placement) {
     Call call{plan, inputs, outputs};
-    return without_unwinding([&] { return call.run(dim); }) ? Py_NewRef(Py_None) : nullptr;
+    return without_unwinding([&] { return call.run(dim, placement); }) ? Py_NewRef(Py_None) : nullptr;
 }
 
 bool install_plan(PyObject* module) {

@@ -10,9 +10,19 @@
 
 namespace treadle {
 
+// Where and how to run a launch.
+struct Placement {
+    static constexpr int32_t unset = INT32_MIN;
+
+    int32_t device = unset;      // without one, it is the arrays' device
+    PyObject* stream = nullptr;  // of `device`; without one, it is the current stream
+    long long max_blocks = 0, block_dim = 0;
+    bool at_once = false;  // on the CPU, whatever stream is current or captured
+};
+
 Py_ssize_t parameter_count(PyObject* plan);
 
 // `inputs` and `outputs` together hold one value for each parameter. Returns None, or null with an exception set.
-PyObject* launch_plan(PyObject* plan, PyObject* dim, Items inputs, Items outputs);
+PyObject* launch_plan(PyObject* plan, PyObject* dim, Items inputs, Items outputs, const Placement& placement);
 
 }  // namespace treadle

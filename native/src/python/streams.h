@@ -24,9 +24,9 @@ extern bool streams_in_use;
 bool keep_alive(PyObject* stream, PyObject* const* owners, size_t count);
 
 // Call before queueing work on these arrays, and `end_work` after it. Together they keep the memory valid for the work,
-// gradients included, and order the work with the streams of the frameworks that own it.
+// gradients included, and order the work with the streams of the frameworks that own it. `other` is kept alive too.
 bool begin_work(PyObject* stream, PyObject* const* arrays, size_t count);
-bool end_work(PyObject* stream, PyObject* const* arrays, size_t count);
+bool end_work(PyObject* stream, PyObject* const* arrays, size_t count, PyObject* other = nullptr);
 
 // Tells an array's owners of a queued write: now, or during a capture at each launch of the graph.
 bool report_write(PyObject* stream, PyObject* array);

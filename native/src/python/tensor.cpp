@@ -7,19 +7,11 @@
 #include <unordered_map>
 
 #include "python/array.h"
+#include "python/ordering.h"
+#include "python/streams.h"
 
 namespace treadle {
 namespace {
-
-// What is worked out once for each tensor type. The callables are its plugin's, and may be null.
-struct TensorType {
-    const dlpack::ExchangeAPI* exchange;
-    bool has_buffer;
-    bool read_only;
-    PyObject* prepare;
-    PyObject* retain;
-    PyObject* on_write;
-};
 
 // How long an imported array is in use.
 enum class Use { one_launch, lasting };
@@ -38,22 +30,6 @@ const dlpack::ExchangeAPI* exchange_table_of(PyObject* type) {
     return reinterpret_cast<const dlpack::ExchangeAPI*>(header);
 }
 
-const TensorType* tensor_type_of(PyObject* tensor) {
-    static std::unordered_map<PyObject*, TensorType> known;
-    auto* type = reinterpret_cast<PyObject*>(Py_TYPE(tensor));
-    if (const auto found = known.find(type); found != known.end()) return &found->second;
-
-    Owned<> fields = call(array_services.describe_tensor_type, type);
-    int read_only;
-    PyObject *prepare, *retain, *on_write;
-    if (!fields || !PyArg_ParseTuple(fields.get(), "pOOO", &read_only, &prepare, &retain, &on_write)) return nullptr;
-    const auto optional = [](PyObject* function) { return function == Py_None ? nullptr : Py_NewRef(function); };
-    const TensorType described{exchange_table_of(type), PyObject_CheckBuffer(tensor) != 0,
-                               read_only != 0,          optional(prepare),
-                               optional(retain),        optional(on_write)};
-    return &known.emplace(Py_NewRef(type), described).first->second;
-}
-
 // ---- DLPack ----
 
 bool check_scalar_rank(int rank) {
@@ -62,12 +38,21 @@ bool check_scalar_rank(int rank) {
     return false;
 }
 
-bool read_layout(const dlpack::Tensor& tensor, ScalarLayout* layout) {
-    if (tensor.device.device_type != dlpack::cpu && tensor.device.device_type != dlpack::cuda_host) {
-        PyErr_Format(PyExc_BufferError, "the tensor is not in CPU memory: its DLPack device is (%d, %d)",
-                     tensor.device.device_type, tensor.device.device_id);
-        return false;
+bool read_place(dlpack::Device device, Place* place) {
+    const bool is_cuda = device.device_type == dlpack::cuda || device.device_type == dlpack::cuda_managed;
+    if (is_cuda && device.device_id >= 0) {
+        *place = {device.device_id, false};
+        return device_at(device.device_id) != nullptr;
     }
+    *place = {TR_CPU, device.device_type == dlpack::cuda_host};
+    if (device.device_type == dlpack::cpu || place->pinned) return true;
+    PyErr_Format(PyExc_BufferError, "the tensor is not in CPU or CUDA memory: its DLPack device is (%d, %d)",
+                 device.device_type, device.device_id);
+    return false;
+}
+
+bool read_layout(const dlpack::Tensor& tensor, ScalarLayout* layout) {
+    if (!read_place(tensor.device, &layout->place)) return false;
     if (tensor.dtype.lanes != 1) {
         PyErr_Format(PyExc_TypeError, "DLPack dtypes of %d lanes are not supported", tensor.dtype.lanes);
         return false;
@@ -101,11 +86,13 @@ bool read_managed(const Managed* managed, const ElementType* element, Array* arr
         }
         layout.writable = !(managed->flags & dlpack::read_only);
     }
-    if (Array* exporter = exporter_of(managed)) {  // it knows more than a legacy capsule can say
+    if (!read_layout(managed->dl_tensor, &layout)) return false;
+    if (Array* exporter = exporter_of(managed)) {  // it knows more than a capsule can say
         set_base(array, exporter);
         layout.writable = exporter->descriptor.writable;
+        layout.place = exporter->place;
     }
-    return read_layout(managed->dl_tensor, &layout) && fold(layout, element, array);
+    return fold(layout, element, array);
 }
 
 template <class Managed>
@@ -132,19 +119,13 @@ bool import_capsule(PyObject* capsule, const ElementType* element, Array* array)
     return false;
 }
 
-bool import_by_method(PyObject* tensor, const ElementType* element, Array* array) {
-    static PyObject* const no_arguments = PyTuple_New(0);
-    const Owned<> method(PyObject_GetAttrString(tensor, "__dlpack__"));
-    if (!method) return false;
-    const Owned<> keywords(
-        Py_BuildValue("{s(II)}", "max_version", dlpack::exported_version.major, dlpack::exported_version.minor));
-    if (!keywords) return false;
-    Owned<> capsule(PyObject_Call(method.get(), no_arguments, keywords.get()));
-    if (!capsule && PyErr_ExceptionMatches(PyExc_TypeError)) {  // producers older than DLPack 1.0
-        PyErr_Clear();
-        capsule.reset(PyObject_CallNoArgs(method.get()));
-    }
-    if (!capsule || !import_capsule(capsule.get(), element, array)) return false;
+bool import_by_method(PyObject* tensor, const TensorType* type, const ElementType* element, Array* array) {
+    const Owned<> answer(PyObject_CallFunctionObjArgs(array_services.request_capsule, tensor,
+                                                      type->current_stream ? type->current_stream : Py_None, nullptr));
+    PyObject *capsule, *stream;
+    if (!answer || !PyArg_ParseTuple(answer.get(), "OO", &capsule, &stream)) return false;
+    if (!import_capsule(capsule, element, array)) return false;
+    if (stream != Py_None) array->ready_on = Py_NewRef(stream);
     // A kernel's writes to a copy would be lost.
     if (array->versioned_tensor && array->versioned_tensor->flags & dlpack::is_copied) array->descriptor.writable = 0;
     return true;
@@ -245,7 +226,7 @@ bool import_memory(PyObject* tensor, const TensorType* type, const ElementType* 
         // NumPy's bfloat16 and structured arrays have neither a buffer format nor a DLPack dtype.
         if (PyObject_HasAttrString(tensor, "__array_interface__")) return import_by_interface(tensor, element, array);
     }
-    if (PyObject_HasAttrString(tensor, "__dlpack__")) return import_by_method(tensor, element, array);
+    if (PyObject_HasAttrString(tensor, "__dlpack__")) return import_by_method(tensor, type, element, array);
     return import_by_interface(tensor, element, array);
 }
 
@@ -269,10 +250,15 @@ bool import_foreign(PyObject* tensor, const ElementType* element, Use use, Array
     if (!imported) return false;
     if (type->read_only) array->descriptor.writable = 0;
     array->source = Py_NewRef(tensor);
-    array->on_write = type->on_write;
-    if (use == Use::one_launch || !type->retain) return true;
-    array->owner = call(type->retain, tensor).release();
-    return array->owner != nullptr;
+    array->source_type = type;
+    if (use == Use::one_launch) return true;
+    // From here on the array is like any other on the current stream, whatever the library does next.
+    Py_CLEAR(array->ready_on);
+    if (type->retain && !(array->owner = call(type->retain, tensor).release())) return false;
+    if (array->place.is_host()) return true;
+    PyObject* const object = object_of(array);
+    const Owned<> stream(current_stream(array->place.ordinal));
+    return stream && wait_for_partners(stream.get(), &object, 1);
 }
 
 Owned<Array> import(PyObject* tensor, const ElementType* element, Use use) {
@@ -309,6 +295,23 @@ bool notify_watchers(PyObject* watchers) {
 
 }  // namespace
 
+const TensorType* tensor_type_of(PyObject* tensor) {
+    static std::unordered_map<PyObject*, TensorType> known;
+    auto* type = reinterpret_cast<PyObject*>(Py_TYPE(tensor));
+    if (const auto found = known.find(type); found != known.end()) return &found->second;
+
+    Owned<> fields = call(array_services.describe_tensor_type, type);
+    int read_only;
+    PyObject *prepare, *retain, *on_write, *stream;
+    if (!fields || !PyArg_ParseTuple(fields.get(), "pOOOO", &read_only, &prepare, &retain, &on_write, &stream))
+        return nullptr;
+    const auto optional = [](PyObject* function) { return function == Py_None ? nullptr : Py_NewRef(function); };
+    const TensorType described{
+        exchange_table_of(type), PyObject_CheckBuffer(tensor) != 0, read_only != 0, optional(prepare), optional(retain),
+        optional(on_write),      optional(stream)};
+    return &known.emplace(Py_NewRef(type), described).first->second;
+}
+
 PyObject* as_array(PyObject* value, const ElementType* element, int ndim, bool written) {
     Owned<Array> array;
     if (is_array(value)) {
@@ -336,9 +339,22 @@ PyObject* as_array(PyObject* value, const ElementType* element, int ndim, bool w
 
 const tr_array& descriptor_of(PyObject* array) { return array_of(array)->descriptor; }
 
+int ordinal_of(PyObject* array) { return array_of(array)->place.ordinal; }
+
+PyObject* grad_of(PyObject* array) { return reinterpret_cast<PyObject*>(array_of(array)->grad); }
+
+tr_block* device_block_of(PyObject* array) {
+    const Array* root = root_of(array_of(array));
+    return root->place.is_host() ? nullptr : root->cuda_block;
+}
+
+// A struct may point to any other array.
+bool is_borrowed(PyObject* array) { return !device_block_of(array) || array_of(array)->element->is_struct(); }
+
 bool notify_written(PyObject* written) {
     for (Array* array = array_of(written); array; array = array->base) {
-        if (array->on_write && !call(array->on_write, array->source)) return false;
+        PyObject* on_write = array->source_type ? array->source_type->on_write : nullptr;
+        if (on_write && !call(on_write, array->source)) return false;
         if (array->watchers && !notify_watchers(array->watchers)) return false;
     }
     return true;

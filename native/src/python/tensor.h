@@ -22,6 +22,18 @@ PyObject* as_array(PyObject* value, const ElementType* element, int ndim, bool w
 // The kernel's view of a result of `as_array`. The memory stays valid, GIL or not, while that reference is held.
 const tr_array& descriptor_of(PyObject* array);
 
+// The CUDA device that holds the memory, or TR_CPU.
+int ordinal_of(PyObject* array);
+
+// A borrowed reference, or null.
+PyObject* grad_of(PyObject* array);
+
+// The device memory that we allocated for this array or its base. Null for the host's, and for other libraries'.
+tr_block* device_block_of(PyObject* array);
+
+// True unless a device block is all that the array needs. Such an array must outlive the work that is queued on it.
+bool is_borrowed(PyObject* array);
+
 // Tells the frameworks that share the memory of `array` that it was written. False with an exception set on failure.
 bool notify_written(PyObject* array);
 

@@ -40,22 +40,31 @@ def to_jax(warp_array: tr.array, *, copy: bool = False) -> jax.Array:
         warp_array = tr.clone(warp_array, requires_grad=False)  # JAX's own copy=True still shares aligned memory
     elif cause := _why_jax_cannot_share(warp_array):
         raise BufferError(f"JAX cannot share this array's memory, as {cause}; pass copy=True for a copy")
-    return jax.dlpack.from_dlpack(warp_array, copy=False)
+    return jax.dlpack.from_dlpack(_Unpinned(warp_array) if warp_array.pinned else warp_array, copy=False)
+
+
+class _Unpinned:
+    """Shows pinned memory as the CPU's. JAX would otherwise give it to its CUDA back end, which it may lack."""
+
+    def __init__(self, a: tr.array) -> None:
+        self.__dlpack__ = a.__dlpack__
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0
 
 
 @functools.cache
 def _has_64_bit_scalars(dtype: Any) -> bool:
-    storage = tr.empty(0, dtype).numpy().dtype
+    storage = tr.empty(0, dtype, device="cpu").numpy().dtype
     return storage.itemsize == 8 and not storage.names
 
 
 def _why_jax_cannot_share(a: tr.array) -> str | None:
     if not a.is_contiguous:
-        values = a.numpy()
-        if any(stride < 0 and size > 1 for stride, size in zip(values.strides, values.shape, strict=True)):
-            return f"its strides {values.strides} include a negative one"
-        if not values.transpose(np.argsort(values.strides)).flags.f_contiguous:
-            return f"its strides {values.strides} leave gaps or repeat elements"
+        if any(stride < 0 and size > 1 for stride, size in zip(a.strides, a.shape, strict=True)):
+            return f"its strides {a.strides} include a negative one"
+        if not a.transpose(np.argsort(a.strides)[::-1]).is_contiguous:
+            return f"its strides {a.strides} leave gaps or repeat elements"
     if a.ptr and a.ptr % _ALIGNMENT:
         return f"its address is not aligned to {_ALIGNMENT} bytes"
     return None
@@ -75,13 +84,20 @@ def device_from_jax(jax_device: jax.Device) -> tr.Device:
     """Return the Treadle device that matches a JAX device."""
     if not isinstance(jax_device, jax.Device):
         raise TypeError(f"device_from_jax takes a jax.Device, not {type(jax_device).__name__}")
+    if jax_device.platform == "gpu" and "cuda" in jax_device.client.platform_version:
+        return tr.get_device(f"cuda:{jax_device.local_hardware_id}")  # JAX's own numbers count other processes' devices
     return tr.get_device("cpu" if jax_device.platform == "cpu" else str(jax_device))
 
 
 def device_to_jax(warp_device: tr.DeviceLike) -> jax.Device:
     """Return the JAX device that matches a Treadle device."""
     device = tr.get_device(warp_device)
-    return jax.local_devices(backend="cpu")[0] if device.is_cpu else jax.local_devices(backend="cuda")[device.ordinal]
+    if device.is_cpu:
+        return jax.local_devices(backend="cpu")[0]
+    for candidate in jax.local_devices(backend="cuda"):
+        if candidate.local_hardware_id == device.ordinal:
+            return candidate
+    raise RuntimeError(f"JAX does not use {device} in this process")
 
 
 def _prepare(jax_array: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """Paddle tensors as Treadle arrays, and back."""
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ _DISGUISES = {
     ]
 }
 _CPU = paddle.CPUPlace()
+_imports: weakref.WeakValueDictionary[tuple[Any, ...], paddle.Tensor] = weakref.WeakValueDictionary()
 
 
 def from_paddle(
@@ -100,7 +102,7 @@ def to_paddle(a: tr.array, requires_grad: bool | None = None, *, copy: bool = Fa
     if not isinstance(a, tr.array):
         raise TypeError(f"to_paddle takes a Treadle array, not {type(a).__name__}")
     data = tr.clone(a, requires_grad=False) if copy else a
-    t = _share(data)
+    t = _share_by_dlpack(data) if data.device.is_cuda else _share_by_numpy(data)
     report_writes(data, t)
     grad = a.grad
     if (grad is not None and t.is_floating_point()) if requires_grad is None else requires_grad:
@@ -111,8 +113,20 @@ def to_paddle(a: tr.array, requires_grad: bool | None = None, *, copy: bool = Fa
     return t
 
 
-def _share(a: tr.array) -> paddle.Tensor:
-    """Go through NumPy. Paddle's DLPack import keeps one deleter for each address, so importing twice would leak."""
+def _share_by_dlpack(a: tr.array) -> paddle.Tensor:
+    """Paddle keeps one deleter for each address, so importing twice would leak. Derive from the live import instead."""
+    key = a.device, a.ptr, a.dtype, a.shape, a.strides
+    if (imported := _imports.get(key)) is None:
+        imported = _imports[key] = paddle.from_dlpack(a)
+    elif a.device.is_cuda:  # only to make Paddle's stream wait
+        a.__dlpack__(stream=paddle.device.current_stream(device_to_paddle(a.device)).stream_base.raw_stream or None)
+    t = imported.detach()
+    t._treadle_import = imported
+    return t
+
+
+def _share_by_numpy(a: tr.array) -> paddle.Tensor:
+    """Host memory can avoid Paddle's DLPack import, and so its leak."""
     values = a.numpy()
     if values.dtype.names:
         raise TypeError("an array of structs is not a tensor of scalars; `numpy()` gives a structured view")

@@ -70,6 +70,8 @@ def _share_gradient(t: torch.Tensor, data: torch.Tensor, a: tr.array) -> None:
     buffer.zero_()
     if current is not None:
         buffer.copy_(current.to_dense())
+    if buffer.is_cuda:  # converting waits for the work queued so far
+        a.grad = tr.from_dlpack(buffer, a.dtype)
     t.grad = buffer
 
 
@@ -86,7 +88,11 @@ def to_torch(a: tr.array, requires_grad: bool | None = None, *, copy: bool = Fal
     With `requires_grad`, which defaults to the array's, the tensor's `.grad` shares the array's gradient.
     torch has no read-only tensors, so it can write to memory that Treadle would not.
     """
-    t = torch.from_dlpack(tr.to_dlpack(tr.clone(a, requires_grad=False) if copy else a))
+    if not isinstance(a, tr.array):
+        raise TypeError(f"to_torch takes a Treadle array, not {type(a).__name__}")
+    data = tr.clone(a, requires_grad=False) if copy else a
+    # A capsule is quicker, but only an array can be told torch's stream.
+    t = torch.from_dlpack(data if data.device.is_cuda else tr.to_dlpack(data))
     if not copy:
         report_writes(a, t)
     grad = a.grad
@@ -112,6 +118,8 @@ def dtype_to_torch(warp_dtype: Any) -> torch.dtype:
 def device_from_torch(torch_device: torch.device | str) -> tr.Device:
     """Return the Treadle device that matches a torch device."""
     device = torch.device(torch_device)
+    if device.type == "cuda" and device.index is None and torch.cuda.is_available():
+        device = torch.device("cuda", torch.cuda.current_device())
     return tr.get_device("cpu" if device.type == "cpu" else str(device))
 
 
@@ -130,7 +138,7 @@ def _retain(t: torch.Tensor) -> torch.UntypedStorage:
     if t.requires_grad:
         raise BufferError("the tensor requires a gradient, which would be lost; use `from_torch`, or `detach()` it")
     storage = t.untyped_storage()
-    if storage.resizable() and storage.nbytes():
+    if t.is_cpu and storage.resizable() and storage.nbytes():
         # `resize_` would free the memory under the array. torch forbids it for good once NumPy has seen a storage.
         (t.view(torch.int16) if t.dtype == torch.bfloat16 else t).numpy()
     return storage  # the tensor alone would let it go on `t.data = ...`

@@ -1,8 +1,8 @@
-"""The entry point. It imports torch only when asked for the converter."""
+"""The entry point. It imports torch only when asked for the converter or the stream bridge."""
 
 import sys
 
-from treadle.interop import Converter, hookimpl
+from treadle.interop import Converter, StreamBridge, hookimpl
 
 
 @hookimpl
@@ -16,3 +16,10 @@ def treadle_converter() -> Converter:
     from treadle_torch.convert import CONVERTER
 
     return CONVERTER
+
+
+@hookimpl
+def treadle_stream_bridge() -> StreamBridge:
+    from treadle_torch import streams
+
+    return streams
