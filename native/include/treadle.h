@@ -251,8 +251,8 @@ tr_status tr_enqueue_copy(tr_stream* stream, const tr_array* target, const tr_ar
 tr_status tr_enqueue_fill(tr_stream* stream, const tr_array* target, int32_t rank, const void* element,
                           size_t element_size);
 
-/* On a CUDA stream: a copy between any two devices, the host included. The ranges must not overlap. */
-tr_status tr_enqueue_memcpy(tr_stream* stream, void* target, const void* source, size_t bytes);
+/* On a CUDA stream: a copy to any device, from the stream's own or from the host. The ranges must not overlap. */
+tr_status tr_enqueue_memcpy(tr_stream* stream, void* target, int32_t target_device, const void* source, size_t bytes);
 /* On a CUDA stream: `count` copies of a value of 1, 2 or 4 bytes, at a multiple of that size. */
 tr_status tr_enqueue_memset(tr_stream* stream, void* target, uint32_t value, int32_t value_size, size_t count);
 

@@ -42,7 +42,7 @@ template <> struct Normal<const ours::CUmemAccessDesc> { using type = const CUme
 
 
 def compiled(source, *options):
-    folders = [f"-I{folder}" for folder in (INCLUDE, DRIVER_H.parent, cuda_double.SOURCES)]
+    folders = [f"-I{folder}" for folder in (INCLUDE, cuda_double.SOURCES, DRIVER_H.parent)]
     command = [cuda_double.COMPILER, "-std=c++17", *folders, *(options or ["-fsyntax-only"]), "-x", "c++", "-"]
     result = subprocess.run(command, input=source, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

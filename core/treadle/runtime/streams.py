@@ -152,14 +152,13 @@ class Stream(core.StreamBase):
         check(question(self._native, answer))
         return answer[0]
 
-    # Dense transfers on a CUDA stream. `reads` and `writes` are the arrays that hold the addresses.
+    # Dense transfers on a CUDA stream. `writes` are the arrays that hold the address.
 
-    def _memcpy(
-        self, target: int, source: int, size: int, reads: tuple[Any, ...] = (), writes: tuple[Any, ...] = ()
-    ) -> None:
-        self._begin_work(reads + writes)
-        check(lib.tr_enqueue_memcpy(self._native, ffi.cast("void*", target), ffi.cast("void*", source), size))
-        self._end_work(reads + writes, writes)
+    def _memcpy(self, target: Any, source: Any, size: int) -> None:
+        self._begin_work((source, target))
+        to, origin = ffi.cast("void*", target._address), ffi.cast("void*", source._address)
+        check(lib.tr_enqueue_memcpy(self._native, to, target.device.ordinal, origin, size))
+        self._end_work((source, target), (target,))
 
     def _memset(self, target: int, value: int, value_size: int, count: int, writes: tuple[Any, ...] = ()) -> None:
         self._begin_work(writes)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from treadle._native import core, ffi, lib
 from treadle.runtime import layout, streams
-from treadle.runtime.device import CPU, Device, get_cuda_device, is_cuda_available
+from treadle.runtime.device import CPU, Device, device_at, get_cuda_device, is_cuda_available
 from treadle.runtime.layout import Shape
 from treadle.runtime.streams import ScopedStream, Stream, get_stream
 
@@ -40,7 +40,7 @@ def device_of(address: int) -> Device:
     ordinal = ffi.new("int32_t*")
     if not 0 < address < 2**64 or lib.tr_device_of_address(ffi.cast("void*", address), ordinal) != lib.TR_OK:
         raise ValueError(f"{address:#x} is not the address of CUDA memory or of pinned memory")
-    return CPU if ordinal[0] < 0 else get_cuda_device(ordinal[0])
+    return device_at(ordinal[0])
 
 
 def _dense_like(like: _Array, device: Device) -> _Array:
@@ -180,6 +180,8 @@ def _upload(target: _Array, source: _Array, stream: Stream) -> None:
 
 
 def _download(target: _Array, source: _Array, stream: Stream) -> None:
+    if not target.pinned and not stream.is_capturing:
+        streams.synchronize_stream(stream)  # or the driver would wait, deaf to Ctrl-C and to the kernels' prints
     if target.is_contiguous:
         _memcpy(target, source if source.is_contiguous else gathered(source, stream), stream)
     elif target.pinned:
@@ -195,8 +197,7 @@ def _download(target: _Array, source: _Array, stream: Stream) -> None:
 
 
 def _memcpy(target: _Array, source: _Array, stream: Stream) -> None:
-    size = target.size * target.dtype._size_
-    stream._memcpy(target._address, source._address, size, reads=(source,), writes=(target,))
+    stream._memcpy(target, source, target.size * target.dtype._size_)
 
 
 def _temporary(like: _Array, stream: Stream) -> _Array:

@@ -154,6 +154,7 @@ struct CudaGraph final : Graph {
 
     CudaDevice& gpu;
     CUgraphExec executable = nullptr;
+    std::mutex launching;  // the driver's graph objects are not thread-safe
     std::vector<std::shared_ptr<Event>> allocations;  // of its memory, and not yet known to have happened
 };
 

@@ -106,6 +106,8 @@ struct CUmemAccessDesc {
     X(cuMemHostGetDevicePointer, cuMemHostGetDevicePointer_v2, (CUdeviceptr* mapped, void* address, unsigned flags))   \
     X(cuPointerGetAttribute, cuPointerGetAttribute, (void* value, int attribute, CUdeviceptr address))                 \
     X(cuMemcpyAsync, cuMemcpyAsync, (CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream))           \
+    X(cuMemcpyPeerAsync, cuMemcpyPeerAsync,                                                                            \
+      (CUdeviceptr target, CUcontext to, CUdeviceptr source, CUcontext from, size_t bytes, CUstream stream))           \
     X(cuMemsetD8Async, cuMemsetD8Async, (CUdeviceptr target, unsigned char value, size_t count, CUstream stream))      \
     X(cuMemsetD16Async, cuMemsetD16Async, (CUdeviceptr target, unsigned short value, size_t count, CUstream stream))   \
     X(cuMemsetD32Async, cuMemsetD32Async, (CUdeviceptr target, unsigned value, size_t count, CUstream stream))         \

@@ -185,12 +185,18 @@ tr_memory_usage tr_device_memory_usage(int32_t device) {
     return usage;
 }
 
-tr_status tr_enqueue_memcpy(tr_stream* base, void* target, const void* source, size_t bytes) {
+tr_status tr_enqueue_memcpy(tr_stream* base, void* target, int32_t target_device, const void* source, size_t bytes) {
     return guarded([&] {
         CudaStream& stream = CudaStream::of(*base);
         if (bytes == 0) return;
-        stream.gpu.within(
-            [&] { call(driver.cuMemcpyAsync, address_of(target), address_of(source), bytes, stream.stream); });
+        stream.gpu.within([&] {
+            if (target_device == TR_CPU || target_device == stream.gpu.ordinal) {
+                return call(driver.cuMemcpyAsync, address_of(target), address_of(source), bytes, stream.stream);
+            }
+            // Without peer access, only this call reaches another device's pool.
+            call(driver.cuMemcpyPeerAsync, address_of(target), CudaDevice::at(target_device).context(),
+                 address_of(source), stream.gpu.context(), bytes, stream.stream);
+        });
     });
 }
 

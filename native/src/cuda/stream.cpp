@@ -161,6 +161,7 @@ tr_status CudaStream::launch(Graph& base, tr_observer*) {
         while (!events.empty() && events.back()->is_complete()) events.pop_back();
         for (const auto& event : events) wait_for(*event, false);
     }
+    const std::lock_guard turn{graph.launching};
     gpu.within([&] { call(driver.cuGraphLaunch, graph.executable, stream); });
     return TR_OK;
 }

@@ -28,12 +28,6 @@ void copy(uint64_t target, uint64_t source, size_t count, CUstream stream) {
     if (count == 0) return;
     const auto to = operand(target, count), from = operand(source, count);
     require(target + count <= source || source + count <= target, CUDA_ERROR_INVALID_VALUE, "the ranges overlap");
-    for (const auto& side : {to, from}) {
-        // Only cuMemcpyPeerAsync can stage a pool's memory through the host, and no graph node can.
-        const bool is_foreign = on_device(side) && side->kind != Kind::device && side->context != stream->context;
-        require(!is_foreign || !stream->capture || side->context->pool_peers.count(stream->context->ordinal),
-                CUDA_ERROR_INVALID_VALUE, "a captured copy uses another device's pool without access to it");
-    }
     // Pageable memory is read before the call returns, unless a graph keeps its address.
     shared_ptr<string> staged;
     if (!from && on_device(to) && !stream->capture)
@@ -60,10 +54,40 @@ void fill(uint64_t target, Element value, size_t count, CUstream stream) {
     });
 }
 
+// cuda.h is silent here, but torch's c10/cuda/CUDACachingAllocator.h records that only cuMemcpyPeerAsync works.
+void require_mapped(uint64_t address, CUcontext context) {
+    const auto allocation = allocation_at(address);
+    if (!on_device(allocation) || allocation->kind == Kind::device || allocation->context == context) return;
+    require(allocation->context->pool_peers.count(context->ordinal), CUDA_ERROR_INVALID_VALUE,
+            "the copy uses another device's pool without access to it");
+}
+
+void require_owner(uint64_t address, CUcontext context) {
+    const auto allocation = allocation_at(address);
+    require(on_device(allocation) && allocation->context == context, CUDA_ERROR_INVALID_VALUE,
+            "an address is not device memory of its context");
+}
+
 }  // namespace
 
-EXPORT CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t count, CUstream stream) {
-    return call(__func__, [&] { copy(target, source, count, stream_of(stream)); });
+EXPORT CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t count, CUstream handle) {
+    return call(__func__, [&] {
+        CUstream stream = stream_of(handle);
+        for (uint64_t address : {target, source}) require_mapped(address, stream->context);
+        copy(target, source, count, stream);
+    });
+}
+
+EXPORT CUresult cuMemcpyPeerAsync(CUdeviceptr target, CUcontext to, CUdeviceptr source, CUcontext from, size_t count,
+                                  CUstream handle) {
+    return call(__func__, [&] {
+        CUstream stream = stream_of(handle);
+        require_owner(target, to);
+        require_owner(source, from);
+        if (stream->capture)
+            invalidate(*stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "it cannot be captured");
+        copy(target, source, count, stream);
+    });
 }
 
 EXPORT CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char value, size_t count, CUstream stream) {
