@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 import treadle as wp
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 small = st.integers(-4, 6)
 extreme = st.sampled_from([2**31 - 1, -(2**31), 2**30, 65536, -65536])
 
@@ -86,6 +88,7 @@ def test_a_guarded_access_is_not_a_fault():
     np.testing.assert_array_equal(out, np.diff(x))
 
 
+@pytest.mark.cpu_only
 def test_nothing_past_an_array_is_written():
     @wp.kernel
     def fill(out: wp.array(dtype=wp.vec3)):
@@ -117,6 +120,7 @@ def test_the_message_shows_kernel_thread_and_line():
     ]
 
 
+@pytest.mark.cpu_only
 def test_affine_checks_leave_the_code():
     @wp.kernel
     def stencil(u: wp.array2d(dtype=float), order: wp.array(dtype=int), out: wp.array2d(dtype=float)):

@@ -39,7 +39,7 @@ def check_conversions(half, numpy_half):
 
 
 @pytest.mark.parametrize(("half", "numpy_half"), HALVES)
-def test_conversions_round_once_to_nearest_even(half, numpy_half):
+def test_conversions_round_once_to_nearest_even(half, numpy_half, device):
     check_conversions(half, numpy_half)
 
 

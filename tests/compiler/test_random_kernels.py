@@ -9,6 +9,7 @@ import runpy
 import numpy as np
 import numpy_oracle
 import pytest
+from mirrored_launch import launch_as_on_the_cpu
 from random_kernels import BINS, COMPOSITES, SLOTS, Generator
 
 import treadle as wp
@@ -91,6 +92,17 @@ def test_exact_kernels_match_plain_python(seed, tmp_path):
     numpy_oracle.run(generator.source, dim, expected)
     for width in (1, [None, None, 4, 16][seed % 4]):
         assert_same(kernel, run(kernel, *make_launch(seed, generator), width), expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_code_for_the_gpu_matches_plain_python(seed, tmp_path, cuda):
+    generator = Generator(seed)
+    kernel = load(generator, tmp_path)
+    dim, expected = make_launch(seed, generator)
+    numpy_oracle.run(generator.source, dim, expected)
+    dim, actual = make_launch(seed, generator)
+    launch_as_on_the_cpu(kernel, dim, actual, block_dim=32, max_blocks=seed % 2)
+    assert_same(kernel, actual, expected)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cuda_double
 import pytest
+from mirrored_launch import launch_as_on_the_cpu
 
 import treadle as wp
 
@@ -65,6 +66,7 @@ def pytest_collection_modifyitems(config, items):
         left_out = {item for item in items if "double" in _needs(item) or (_needs(item) == {"cuda"} and not has_gpu)}
     else:
         left_out = set()
+    left_out |= {item for item in items if _needs(item) and "one-lane" in item.name}  # A GPU has no SIMD width.
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 
@@ -104,6 +106,14 @@ def device(request):
     with wp.ScopedDevice(request.param) as device:
         yield device
     wp.synchronize_device(device)
+
+
+@pytest.fixture
+def any_device(device, monkeypatch):
+    """`device`, for tests written for the CPU, which pass NumPy arrays and expect a launch to have finished."""
+    if device.is_cuda:
+        monkeypatch.setattr(wp, "launch", launch_as_on_the_cpu)
+    return device
 
 
 @pytest.fixture
