@@ -9,7 +9,13 @@ import pytest
 import treadle as wp
 
 
-def test_every_way_to_the_cpu_gives_one_object():
+@pytest.fixture
+def no_gpu():
+    if wp.is_cuda_available():
+        pytest.skip("needs a machine without a GPU")
+
+
+def test_every_way_to_the_cpu_gives_one_object(no_gpu):
     cpu = wp.get_device("cpu")
     others = [wp.get_device(), wp.get_device(cpu), wp.get_preferred_device(), *wp.get_devices()]
     assert all(other is cpu for other in [*others, copy.deepcopy(cpu), pickle.loads(pickle.dumps(cpu))])
@@ -17,9 +23,25 @@ def test_every_way_to_the_cpu_gives_one_object():
     assert cpu == "cpu" and cpu != "cuda:0" and cpu != 0 and {"cpu": 1}[cpu] == 1
 
 
-def test_availability():
+def test_availability(no_gpu):
     assert wp.is_cpu_available() and wp.is_device_available(wp.get_device()) and wp.is_device_available("cpu")
     assert not wp.is_cuda_available() and not wp.is_device_available("cuda:0")
+    assert (wp.get_cuda_devices(), wp.get_cuda_device_count()) == ([], 0)
+
+
+def test_the_cpu_has_no_cuda_properties():
+    cpu = wp.get_device("cpu")
+    assert (cpu.arch, cpu.uuid, cpu.pci_bus_id, cpu.context, cpu.is_uva) == (0, None, None, None, False)
+    assert not (wp.is_mempool_supported(cpu) or wp.is_peer_access_supported(cpu, cpu) or cpu.has_context)
+    assert 0 < cpu.free_memory <= cpu.total_memory
+
+
+def test_a_missing_driver_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("TREADLE_CUDA_DRIVER", str(tmp_path / "absent.so"))
+    script = "import treadle as wp; assert wp.get_device() == 'cpu'; wp.get_device('cuda')"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "'cuda' is not available: the CUDA driver could not be loaded" in result.stderr
+    assert "absent.so" in result.stderr
 
 
 @pytest.mark.parametrize("use", [wp.get_device, wp.set_device, wp.ScopedDevice, wp.synchronize_device])
@@ -32,7 +54,7 @@ def test_availability():
         (0, TypeError, "not builtins.int"),
     ],
 )
-def test_bad_device(use, ident, error, text):
+def test_bad_device(use, ident, error, text, no_gpu):
     with pytest.raises(error, match=text):
         use(ident)
     assert wp.get_device() == "cpu"
@@ -64,7 +86,7 @@ def test_command_line_report(monkeypatch, tmp_path):
     monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
     text = subprocess.check_output([sys.executable, "-m", "treadle"], text=True)
     rows = {label: value.strip() for label, value in (line.split("  ", 1) for line in text.splitlines())}
-    assert rows["Treadle"] == wp.__version__ and rows["Devices"] == "cpu"
+    assert rows["Treadle"] == wp.__version__ and rows["Devices"].split(", ") == wp.get_devices()
     assert int(rows["Threads"]) >= 1 and int(rows["SIMD width"].split()[0]) >= 1
     assert rows["Kernel cache"].startswith(str(tmp_path))
     assert all(

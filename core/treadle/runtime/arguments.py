@@ -22,6 +22,8 @@ MAX_EXTENT = 2**31 - 1
 MAX_THREADS = 2**62 - 1
 MAX_BLOCK_DIM = 1024
 
+_PROTOCOLS = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
+
 
 class Packed(NamedTuple):
     """An argument as the kernel reads it. plan.cpp reads `data`, `arrays` and `written` by position."""
@@ -128,4 +130,4 @@ def pack_argument(type_: Any, value: Any, what: str, offset: int, written_offset
 
 
 def _is_tensor(value: Any) -> bool:
-    return not isinstance(value, np.generic) and (hasattr(value, "__dlpack__") or hasattr(value, "__array_interface__"))
+    return not isinstance(value, np.generic) and any(hasattr(value, name) for name in _PROTOCOLS)

@@ -29,7 +29,9 @@ class Launch:
     until `set_dim`, and zero or None for each argument without a default.
     """
 
-    def __init__(self, kernel: Kernel, device: DeviceLike = None, *, max_blocks: int = 0, block_dim: int | None = None) -> None:
+    def __init__(
+        self, kernel: Kernel, device: DeviceLike = None, *, max_blocks: int = 0, block_dim: int | None = None
+    ) -> None:
         if not isinstance(kernel, Kernel) or kernel.is_generic:
             raise TypeError("Launch takes a kernel that is not generic; `launch(..., record_cmd=True)` takes any")
         self.kernel = kernel

@@ -124,7 +124,7 @@ def get_device(ident: DeviceLike = None) -> Device:
     if ident in KNOWN_DEVICES:
         return KNOWN_DEVICES[ident]
     if ident.partition(":")[0] != "cuda":
-        raise ValueError(f"unknown device {ident!r}; a device is 'cpu', 'cuda' or 'cuda:N'")
+        raise ValueError(f"unknown device {ident!r}; the devices are {get_devices()}")
     devices = get_cuda_devices()
     if not devices:
         raise RuntimeError(f"device {ident!r} is not available: {error_message()}")

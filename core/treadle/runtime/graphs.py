@@ -97,7 +97,9 @@ def capture_launch(graph: Graph, stream: Stream | None = None) -> None:
     if not isinstance(graph, Graph):
         raise TypeError(f"capture_launch takes a Graph, not {type(graph).__name__}")
     if graph._native is None:
-        raise RuntimeError("the graph has no work of its own: it is not from `capture_end`, or its capture was external")
+        raise RuntimeError(
+            "the graph has no work of its own: it is not from `capture_end`, or its capture was external"
+        )
     stream = stream_on(graph.device, stream)
     try:
         stream._launch_graph(graph, *graph._launch_arguments)

@@ -36,4 +36,6 @@ def set_peer_access_enabled(target_device: DeviceLike, peer_device: DeviceLike, 
 
 def can_access(device: Device, home: Device) -> bool:
     """Whether a kernel on `device` may use memory of `home`."""
-    return device == home or (device.is_cuda and home.is_cuda and bool(lib.tr_peer_enabled(home.ordinal, device.ordinal)))
+    return device == home or (
+        device.is_cuda and home.is_cuda and bool(lib.tr_peer_enabled(home.ordinal, device.ordinal))
+    )

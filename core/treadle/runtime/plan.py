@@ -81,7 +81,8 @@ class Plan(core.Plan):
             return get_device().ordinal
         for what, each in arrays:
             if not can_access(device, each.device):
-                raise RuntimeError(f"{what} is on {each.device}, but the kernel runs on {device}{reason}; {_remedy(device, each.device)}")
+                problem = f"{what} is on {each.device}, but the kernel runs on {device}{reason}"
+                raise RuntimeError(f"{problem}; {_remedy(device, each.device)}")
         return device.ordinal
 
     def _named_arrays(self, values: Sequence[Any]) -> Iterator[tuple[str, array]]:

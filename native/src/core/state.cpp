@@ -80,7 +80,8 @@ void set_error_message(const char* message) noexcept {
 void after(Stream& stream, std::function<void()> action) {
     std::shared_ptr<Event> event = stream.device.create_event(false);
     stream.record(*event, false);
-    auto line = std::find_if(state.lines.begin(), state.lines.end(), [&](auto& l) { return l.stream.get() == &stream; });
+    auto line =
+        std::find_if(state.lines.begin(), state.lines.end(), [&](auto& l) { return l.stream.get() == &stream; });
     if (line == state.lines.end()) line = state.lines.insert(line, {stream.shared_from_this(), {}});
     line->waiters.push_back({std::move(event), std::move(action)});
     has_pending = true;

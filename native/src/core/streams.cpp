@@ -12,7 +12,8 @@ namespace {
 Device& device_at(int32_t ordinal) { return ordinal == TR_CPU ? cpu_device() : cuda_device(ordinal); }
 
 Deadline in(double seconds) {
-    return Deadline::clock::now() + std::chrono::duration_cast<Deadline::duration>(std::chrono::duration<double>(seconds));
+    return Deadline::clock::now() +
+           std::chrono::duration_cast<Deadline::duration>(std::chrono::duration<double>(seconds));
 }
 
 tr_status readiness(bool is_ready) { return is_ready ? TR_OK : TR_NOT_READY; }
@@ -93,7 +94,9 @@ tr_status tr_stream_wait(tr_stream* stream, double seconds) {
 
 tr_status tr_stream_hold(tr_stream* stream, void* const* owners, size_t count) {
     return locked([&] {
-        auto release = [held = std::vector(owners, owners + count)] { std::for_each(held.begin(), held.end(), let_go); };
+        auto release = [held = std::vector(owners, owners + count)] {
+            std::for_each(held.begin(), held.end(), let_go);
+        };
         stream->is_capturing() ? release() : after(*stream, std::move(release));
     });
 }
@@ -131,7 +134,8 @@ tr_status tr_stream_wait_event(tr_stream* stream, tr_event* event, int32_t exter
         external = external && stream->is_capturing();
         if (!external && !event->is_recorded) return TR_OK;
         if (const auto graph = stream->capture(); graph && !graph->is_external && !external) {
-            throw Error("a stream that is being captured cannot wait for work outside its capture: wait before it begins");
+            throw Error(
+                "a stream that is being captured cannot wait for work outside its capture: wait before it begins");
         }
         return readiness(stream->wait_for(*event, external));
     });

@@ -238,7 +238,8 @@ tr_status tr_peer_enable(int32_t target_ordinal, int32_t peer_ordinal, int32_t e
         peer.within([&] {
             // A framework may have made the same change already.
             if (enable) {
-                call_expecting(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, driver.cuCtxEnablePeerAccess, target.context(), 0);
+                call_expecting(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, driver.cuCtxEnablePeerAccess, target.context(),
+                               0);
             } else {
                 call_expecting(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, driver.cuCtxDisablePeerAccess, target.context());
             }

@@ -70,8 +70,8 @@ public:
     tr_device_properties properties{};
     Usage usage;
     std::vector<std::weak_ptr<CudaStream>> streams;
-    std::vector<tr_block*> shared_blocks;     // freed, but other libraries may still have work on them
-    std::vector<int32_t> peers;               // whose kernels may use this device's memory
+    std::vector<tr_block*> shared_blocks;  // freed, but other libraries may still have work on them
+    std::vector<int32_t> peers;            // whose kernels may use this device's memory
 
 private:
     class Scope {
@@ -154,7 +154,7 @@ struct CudaGraph final : Graph {
 
     CudaDevice& gpu;
     CUgraphExec executable = nullptr;
-    std::mutex launching;  // the driver's graph objects are not thread-safe
+    std::mutex launching;                             // the driver's graph objects are not thread-safe
     std::vector<std::shared_ptr<Event>> allocations;  // of its memory, and not yet known to have happened
 };
 

@@ -59,8 +59,9 @@ bool is_inherited() { return inherited; }
 
 void refuse_inherited() {
     if (inherited) {
-        throw Error("CUDA cannot be used in a process that was forked after CUDA was initialised; start it with the "
-                    "'spawn' or 'forkserver' method of multiprocessing, or use device 'cpu' in it");
+        throw Error(
+            "CUDA cannot be used in a process that was forked after CUDA was initialised; start it with the "
+            "'spawn' or 'forkserver' method of multiprocessing, or use device 'cpu' in it");
     }
 }
 

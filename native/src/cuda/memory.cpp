@@ -43,7 +43,9 @@ bool should_free_shared_blocks(CudaStream& stream) {
 }
 
 void add_user(tr_block& block, CudaStream& stream) {
-    const auto is_finished = [](auto& user) { return !user->is_exported() && !user->is_capturing() && user->is_idle(); };
+    const auto is_finished = [](auto& user) {
+        return !user->is_exported() && !user->is_capturing() && user->is_idle();
+    };
     for (size_t i = block.users.size(); i-- > 0;) {
         if (is_finished(block.users[i])) block.users.erase(block.users.begin() + i);
     }
@@ -145,9 +147,8 @@ tr_status tr_block_allocate(tr_stream* base, size_t bytes, tr_block** result) {
 tr_status tr_block_allocate_pinned(size_t bytes, tr_block** result) {
     return guarded([&] {
         std::unique_ptr<tr_block> block{new tr_block{any_device(), bytes, true}};
-        block->gpu.within([&] {
-            call(driver.cuMemHostAlloc, &block->data, std::max<size_t>(bytes, 1), CU_MEMHOSTALLOC_PORTABLE);
-        });
+        block->gpu.within(
+            [&] { call(driver.cuMemHostAlloc, &block->data, std::max<size_t>(bytes, 1), CU_MEMHOSTALLOC_PORTABLE); });
         host_usage.add(bytes);
         *result = block.release();
     });

@@ -106,8 +106,8 @@ PyMethodDef launch_definition{"launch", reinterpret_cast<PyCFunction>(reinterpre
 
 PyObject* make_launch(PyObject* module, PyObject* arguments) {
     PyObject *doc, *package;
-    if (!PyArg_ParseTuple(arguments, "OUUOOOO!", &general_launch, &doc, &package, &kernel_type, &plan_type,
-                          &cpu_device, &PyDict_Type, &known_devices)) {
+    if (!PyArg_ParseTuple(arguments, "OUUOOOO!", &general_launch, &doc, &package, &kernel_type, &plan_type, &cpu_device,
+                          &PyDict_Type, &known_devices)) {
         return nullptr;
     }
     Py_INCREF(arguments);

@@ -224,7 +224,8 @@ private:
         const tr_device_launch launch{
             grid_, block_.data, size, &variant->code, placement.block_dim, placement.max_blocks, layout_.tag};
         // The driver waits when its own queue is full.
-        return submit(stream, nullptr, [&] { return without_gil([&] { return tr_enqueue_device_launch(native, &launch); }); });
+        return submit(stream, nullptr,
+                      [&] { return without_gil([&] { return tr_enqueue_device_launch(native, &launch); }); });
     }
 
     // The work needs `owner`, if there is one, besides its arrays.
@@ -426,7 +427,8 @@ PyObject* plan_launch(PyObject* plan, PyObject* const* arguments, Py_ssize_t cou
     long long device = Placement::unset;
     const bool valid = count == 6 && (arguments[2] == Py_None || read_integer(arguments[2], device)) &&
                        (arguments[3] == Py_None || is_stream(arguments[3])) &&
-                       read_integer(arguments[4], placement.max_blocks) && read_integer(arguments[5], placement.block_dim);
+                       read_integer(arguments[4], placement.max_blocks) &&
+                       read_integer(arguments[5], placement.block_dim);
     if (!valid) return PyErr_Format(PyExc_TypeError, "Plan.launch got arguments that do not fit its signature");
     placement.stream = arguments[3] == Py_None ? nullptr : arguments[3];
     placement.device = placement.stream ? tr_stream_device(native_stream(placement.stream)) : device;
@@ -440,7 +442,8 @@ PyObject* plan_call(PyObject* plan, PyObject* values) {
 
 PyMethodDef plan_methods[] = {
     {"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(plan_launch)), METH_FASTCALL,
-     "launch($self, dim, values, ordinal, stream, max_blocks, block_dim, /)\n--\n\nLaunch the kernel with one value for "
+     "launch($self, dim, values, ordinal, stream, max_blocks, block_dim, /)\n--\n\nLaunch the kernel with one value "
+     "for "
      "each parameter. `ordinal` and `stream` may be None."},
     {"call", plan_call, METH_O,
      "call($self, values, /)\n--\n\nRun one thread on the CPU at once, whatever stream is current or captured."},

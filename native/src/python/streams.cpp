@@ -64,7 +64,8 @@ PyObject* current_stream(int32_t device) {
     PyObject* scoped = ordinal ? PyObject_CallNoArgs(get_scoped) : nullptr;
     PyObject* stream = nullptr;
     if (scoped) {
-        if (!(stream = PyDict_GetItem(scoped, ordinal))) stream = PyDict_GetItem(process_streams, ordinal);
+        if (PyDict_Size(scoped) > 0) stream = PyDict_GetItemWithError(scoped, ordinal);  // an int cannot fail
+        if (!stream) stream = PyDict_GetItemWithError(process_streams, ordinal);
         stream = stream ? Py_NewRef(stream) : PyObject_CallFunctionObjArgs(first_stream, ordinal, nullptr);
     }
     Py_XDECREF(scoped);
@@ -116,7 +117,9 @@ bool report_write(PyObject* stream, PyObject* array) {
 
 tr_block* allocate_block(PyObject* stream, size_t bytes) {
     tr_block* block = nullptr;
-    const auto allocate = [&] { return without_gil([&] { return tr_block_allocate(native_of(stream), bytes, &block); }); };
+    const auto allocate = [&] {
+        return without_gil([&] { return tr_block_allocate(native_of(stream), bytes, &block); });
+    };
     tr_status status = allocate();
     if (status == TR_OUT_OF_MEMORY) {
         if (!succeeded(PyObject_CallFunctionObjArgs(reclaim, stream, nullptr))) return nullptr;
