@@ -101,7 +101,7 @@ def test_flags_decide_whether_an_import_is_writable(kind, flags, writable):
 @pytest.mark.parametrize(
     ("fields", "error", "message"),
     [
-        ({"device_type": 2}, BufferError, "not in CPU memory"),
+        ({"device_type": 10}, BufferError, "not in CPU or CUDA memory"),
         ({"major": 2}, BufferError, "DLPack 2.0"),
         ({"lanes": 2}, TypeError, "2 lanes"),
         ({"code": 3, "bits": 64}, TypeError, "type code 3"),

@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 import weakref
@@ -134,3 +135,26 @@ def test_nested_imports_and_exit_neither_hang_nor_crash():
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
+
+
+def test_the_route_for_cuda_memory_releases_repeated_imports():
+    from treadle_paddle.convert import _share_by_dlpack
+
+    a = tr.array([1, 2, 3, 4], dtype=float)[::2]
+    watch = weakref.ref(a)
+    for _ in range(3):
+        t = _share_by_dlpack(a)
+    del a
+    assert (t.tolist(), t.data_ptr()) == ([1, 3], watch().ptr)
+    del t
+    gc.collect()
+    tr.zeros(1)  # releases deleted exports
+    assert watch() is None
+
+
+def test_streams_need_cuda():
+    for convert in (tr.stream_from_paddle, tr.stream_to_paddle):
+        with pytest.raises(ValueError, match="only on CUDA"):
+            convert("cpu")
+    with pytest.raises(TypeError, match="not float"):
+        tr.stream_from_paddle(1.5)

@@ -182,3 +182,10 @@ def test_to_torch_shares_the_gradient():
     assert tr.to_torch(a[::-1], copy=True).grad.tolist() == [[3, 3]] * 2
     assert not tr.to_torch(a, requires_grad=False).requires_grad
     assert tr.to_torch(tr.ones(2), requires_grad=True).requires_grad
+
+
+def test_streams_need_cuda():
+    with pytest.raises(ValueError, match="only on CUDA"):
+        tr.stream_to_torch(tr.Stream("cpu"))
+    with pytest.raises(TypeError, match="not Stream"):
+        tr.stream_from_torch(tr.Stream("cpu"))

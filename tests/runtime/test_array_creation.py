@@ -12,6 +12,8 @@ from numpy.testing import assert_array_equal
 import treadle as tr
 from treadle.types.arrays import ArrayType
 
+pytestmark = pytest.mark.usefixtures("device")
+
 NUMPY_OF = {
     tr.bool: np.bool_,
     tr.int8: np.int8,
@@ -44,13 +46,13 @@ class Row:
 
 @pytest.mark.parametrize(("dtype", "theirs"), NUMPY_OF.items())
 @pytest.mark.parametrize("shape", [(), (0,), (5,), (2, 0, 3), (2, 3, 1, 2)])
-def test_constructors_agree_with_numpy(dtype, theirs, shape):
+def test_constructors_agree_with_numpy(dtype, theirs, shape, device):
     for a, expected in [
         (tr.zeros(shape, dtype), np.zeros(shape, theirs)),
         (tr.ones(shape, dtype), np.ones(shape, theirs)),
     ]:
         assert (a.dtype, a.shape, a.ndim, a.size) == (dtype, shape, len(shape), expected.size)
-        assert (a.device, a.capacity, a.is_contiguous, a.writable) == ("cpu", expected.nbytes, True, True)
+        assert (a.device, a.capacity, a.is_contiguous, a.writable) == (device, expected.nbytes, True, True)
         assert a.numpy().dtype == np.asarray(a).dtype == theirs
         assert_array_equal(a.numpy(), expected, strict=True)
         assert (a.ptr % 64, a.strides) == (0, expected.strides) if a.size else a.ptr is None
@@ -58,6 +60,7 @@ def test_constructors_agree_with_numpy(dtype, theirs, shape):
     assert tr.dtype_to_numpy(dtype) is theirs
 
 
+@pytest.mark.cpu_only
 def test_data_is_copied_and_numpy_shares():
     source = np.arange(4, dtype=np.float32)
     a = tr.array(source)
@@ -138,6 +141,7 @@ def test_values_that_do_not_fit_are_refused(data, dtype):
         tr.array(data, dtype=dtype)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
@@ -218,6 +222,7 @@ def test_sizes_are_64_bit():
     assert a[2**32 + 1].list() == [7, 7, 7]
 
 
+@pytest.mark.cpu_only
 def test_deleter_runs_once_after_the_last_view():
     memory, calls = np.arange(6, dtype=np.int32), []
     settings = {"ptr": memory.ctypes.data, "dtype": int, "shape": 6, "deleter": lambda *args: calls.append(args)}
@@ -237,6 +242,7 @@ def test_annotations():
     assert tr.array(dtype=Any, ndim=Any) == ArrayType(Any, Any)
 
 
+@pytest.mark.cpu_only
 def test_gradient_buffers():
     a = tr.zeros((2, 2))
     assert (a.grad, a.requires_grad) == (None, False)
@@ -274,6 +280,7 @@ def test_cycles_are_collected():
     assert watch() is None
 
 
+@pytest.mark.cpu_only
 def test_struct_arrays_are_numpy_records():
     a = tr.array([Particle(True, tr.vec3(1, 2, 3), 4.0), Particle()])
     records = a.numpy()
@@ -326,10 +333,12 @@ def test_pickles_and_deep_copies_have_their_own_memory(duplicate):
     a.grad.fill_(2.0)
     b = duplicate(a)
     a.zero_()
+    assert b.device is b.grad.device is a.device
     assert b.list() == [tr.vec3(9, 10, 11), tr.vec3(3, 4, 5)]
     assert b.grad.list() == [tr.vec3(2.0)] * 2
 
 
+@pytest.mark.cpu_only
 def test_text_and_length():
     a = tr.array([[1, 2]], dtype=int)
     assert (repr(a), str(a), len(a)) == ("array(shape=(1, 2), dtype=int32)", "[[1 2]]", 1)

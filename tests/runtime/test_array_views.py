@@ -7,6 +7,8 @@ from numpy.testing import assert_array_equal
 
 import treadle as tr
 
+pytestmark = pytest.mark.usefixtures("device")
+
 shapes = hnp.array_shapes(min_dims=1, max_dims=4, min_side=0, max_side=4)
 
 
@@ -27,14 +29,15 @@ def test_slices_and_transposes_match_numpy_and_carry_the_gradient(case, data):
     shape, key = case
     a = tr.array(counting(shape), requires_grad=True)
     a.grad.assign(-counting(shape))
-    expected = a.numpy()[key]
+    values = a.numpy()
+    expected = values[key]
     axes = data.draw(st.none() | st.permutations(range(-expected.ndim, 0)))
     view, expected = a[key].transpose(axes), expected.transpose(axes)
 
     assert_array_equal(view.numpy(), expected, strict=True)
     assert_array_equal(view.grad.numpy(), -expected)
     assert view.is_contiguous == expected.flags.c_contiguous
-    assert view.ptr == (expected.ctypes.data if expected.size else None)
+    assert view.ptr == (a.ptr + expected.ctypes.data - values.ctypes.data if expected.size else None)
     assert_array_equal(view.contiguous().flatten().numpy(), expected.ravel())
 
 
@@ -132,7 +135,7 @@ def test_copy_between_shapes_and_kindred_dtypes():
         (lambda a: tr.copy(a, tr.ones(2), src_offset=3), ValueError, "`src`, which has 2"),
         (lambda a: tr.copy(a, tr.ones(2), dest_offset=-1), ValueError, "negative"),
         (lambda a: tr.copy(a.transpose(), tr.ones(2)), ValueError, "not contiguous"),
-        (lambda a: tr.copy(a, tr.ones(4), stream=1), ValueError, "stream"),
+        (lambda a: tr.copy(a, tr.ones(4), stream=1), TypeError, "stream"),
         (lambda a: a.assign([[1, 2], [3, 1e99]]), OverflowError, "does not fit"),
         (lambda a: a.fill_("1"), TypeError, "str"),
     ],
@@ -144,6 +147,7 @@ def test_a_refused_write_changes_nothing(use, error, message):
     assert not a.numpy().any()
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     "write", [tr.array.zero_, lambda a: a.fill_(2.0), lambda a: a.assign([2.0]), lambda a: tr.copy(a, tr.zeros(1))]
 )
@@ -158,3 +162,14 @@ def test_read_only_memory_is_never_written(write):
             write(view)
     assert source.tolist() == [1, 1, 1]
     assert tr.clone(a).writable
+
+
+def test_writes_and_reads_follow_the_current_stream(device):
+    with tr.ScopedStream(tr.Stream(device)):
+        a = tr.zeros((300, 300))
+        a[::2].fill_(2.0)
+        a[1].assign(counting(300))
+        b = tr.clone(a.transpose())
+        a.zero_()
+        del a
+        assert b[7, :4].list() == [2, 7, 2, 0]

@@ -1,7 +1,6 @@
 """The array. Its layout and ownership live in a native base class, which launches read without running Python."""
 
 import builtins
-import math
 import operator
 import typing
 import weakref
@@ -70,7 +69,9 @@ class array(core.ArrayBase):
             elif (self := cls._share(data, dtype, shape)).device is not (named or self.device):
                 raise ValueError(f"copy=False shares memory, but the data is on {self.device}, not on {named}")
         elif ptr is not None:
-            self = cls._at_address(ptr, host_values.element_type(dtype), shape, strides, capacity, get_device(named), pinned)
+            self = cls._at_address(
+                ptr, host_values.element_type(dtype), shape, strides, capacity, get_device(named), pinned
+            )
         elif shape is not None:
             dtype, shape = host_values.element_type(dtype), layout.as_shape(shape)
             self = cls._new(dtype, shape, strides, get_device(named), pinned, zeroed=False)
@@ -126,10 +127,14 @@ class array(core.ArrayBase):
             data = _import_any_rank(data, dtype)
         if not isinstance(data, array):
             values, dtype, held = host_values.convert(data, dtype)
-            return cls._of_values(values, dtype, _shape_for(values.shape, dtype, shape), held, device, pinned)
+            return cls._of_values(
+                values, dtype, host_values.shape_for(values.shape, dtype, shape), held, device, pinned
+            )
 
         dtype = dtype or data.dtype
-        shape = _shape_for(exports.scalar_layout(data).shape, dtype, shape, data.shape if data.dtype is dtype else None)
+        shape = host_values.shape_for(
+            exports.scalar_layout(data).shape, dtype, shape, data.shape if data.dtype is dtype else None
+        )
         if dtype._numpy_ != data.dtype._numpy_:
             values, dtype, _ = host_values.convert(data.numpy(), dtype)
             return cls._of_values(values, dtype, shape, [], device, pinned)
@@ -166,7 +171,7 @@ class array(core.ArrayBase):
         try:
             if not isinstance(data, array):
                 data = _import_any_rank(data, dtype, dtype and (dtype._scalar_ or dtype))
-            elif dtype not in (None, data.dtype) and not _same_scalars(data.dtype, dtype):
+            elif dtype not in (None, data.dtype) and not host_values.same_scalars(data.dtype, dtype):
                 raise TypeError(f"{type_name(data.dtype)} data cannot be viewed as {type_name(dtype)}")
         except TypeError as error:
             raise TypeError(f"copy=False shares memory, but {error}") from None
@@ -363,7 +368,7 @@ class array(core.ArrayBase):
         """Copy in another array, or anything that `array(src, dtype=self.dtype)` accepts."""
         if isinstance(src, list | tuple | np.ndarray):
             values, dtype, held = host_values.convert(src, self.dtype)
-            src = array._on_host(values, dtype, _shape_for(values.shape, dtype, None), held)
+            src = array._on_host(values, dtype, host_values.shape_for(values.shape, dtype, None), held)
         copy(self, src if isinstance(src, array) else array(src, dtype=self.dtype, device=self.device))
 
     def _clone(self, device: Device | None = None) -> "array":
@@ -426,14 +431,7 @@ class array(core.ArrayBase):
         copy: bool | None = None,
     ) -> Any:
         """Export as the array API standard describes. It copies for `copy=True`, or to bring CUDA memory to the CPU."""
-        versioned = max_version is not None and bool(max_version[0] >= 1)
-        wanted = None if dl_device is None else tuple(dl_device)
-        if wanted == (exports.DLPACK_CPU, 0) and self.device.is_cuda and copy is not False:
-            return exports.capsule(transfer.download(self), stream, versioned, True)
-        if wanted not in (None, exports.dlpack_device(self)) and (self.device.is_cuda or wanted != (exports.DLPACK_CPU, 0)):
-            raise BufferError(f"an array on {self.device} cannot be shared with DLPack device {wanted}")
-        as_pinned = wanted == (exports.DLPACK_PINNED, 0)
-        return exports.capsule(self._clone() if copy else self, stream, versioned, bool(copy), as_pinned)
+        return exports.dlpack(self, stream, max_version, dl_device, copy)
 
     def __ctype__(self) -> "ArrayDescriptor":
         """Return the array as a kernel sees it. `launch` takes the result in place of the array."""
@@ -485,7 +483,7 @@ def copy(
         raise TypeError(f"copy takes two Treadle arrays, not {type(dest).__name__} and {type(src).__name__}")
     if stream is not None and not isinstance(stream, Stream):
         raise TypeError(f"`stream` must be a treadle.Stream or None, not {type(stream).__name__}")
-    if dest.dtype._size_ != src.dtype._size_ or not _same_scalars(src.dtype, dest.dtype):
+    if dest.dtype._size_ != src.dtype._size_ or not host_values.same_scalars(src.dtype, dest.dtype):
         raise TypeError(
             f"cannot copy {type_name(src.dtype)} into {type_name(dest.dtype)}; "
             "`array(src, dtype=...)` converts values, and `view` reinterprets bits"
@@ -516,19 +514,6 @@ def _check_reachable(held: list[array], device: Device) -> None:
             raise ValueError(f"a struct that points to an array on {field.device} cannot be stored on {device}")
 
 
-def _shape_for(scalar_shape: Shape, dtype: Any, given: Any, default: Shape | None = None) -> Shape:
-    """The shape of an array that is made from a block of scalars."""
-    if given is not None:
-        return layout.reshaped(math.prod(host_values.folded_shape((math.prod(scalar_shape),), dtype)), given)
-    return layout.as_shape(host_values.folded_shape(scalar_shape, dtype)) if default is None else default
-
-
-def _same_scalars(first: Any, second: Any) -> bool:
-    """Whether bits mean the same in both dtypes, as in vec4 and quat. Signed and unsigned integers count as one."""
-    a, b = first._numpy_, second._numpy_
-    return a == b or ({a.kind, b.kind} <= {"i", "u"} and a.itemsize == b.itemsize)
-
-
 def _import_any_rank(tensor: Any, dtype: Any, scalar: Any = None) -> Any:
     """A tensor as an array of scalars, or of `dtype` if it has too many axes for that."""
     return core.import_tensor(tensor, dtype if getattr(tensor, "ndim", 0) > MAX_RANK else scalar)
@@ -542,6 +527,8 @@ def _array_type(dtype: Any, ndim: Any) -> ArrayType:
     return ArrayType(element, ndim)
 
 
-def _unpickle(values: np.ndarray, dtype: Any, shape: Shape, grad: np.ndarray | None, retain_grad: bool, device: Device) -> array:
+def _unpickle(
+    values: np.ndarray, dtype: Any, shape: Shape, grad: np.ndarray | None, retain_grad: bool, device: Device
+) -> array:
     gradient = None if grad is None else array(grad, dtype, shape, device=device)
     return array(values, dtype, shape, device=device, grad=gradient, retain_grad=retain_grad)

@@ -76,7 +76,9 @@ def zeros(
     if kwargs or shape is None:
         return full(shape, 0, dtype, device, requires_grad, pinned, retain_grad, **kwargs)
     # The allocator can hand out pages that are already zero, without touching them.
-    result = array._new(host_values.element_type(dtype), layout.as_shape(shape), None, get_device(device), pinned, zeroed=True)
+    result = array._new(
+        host_values.element_type(dtype), layout.as_shape(shape), None, get_device(device), pinned, zeroed=True
+    )
     return result._with_gradient(requires_grad, retain_grad)
 
 

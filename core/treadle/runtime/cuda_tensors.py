@@ -10,7 +10,7 @@ from treadle._native import core
 from treadle.runtime import exports, host_values, layout, transfer
 from treadle.runtime.array import array
 from treadle.runtime.device import Device, get_cuda_device, get_device
-from treadle.runtime.streams import Stream, capture_of, get_stream, synchronize_stream
+from treadle.runtime.streams import Stream, get_stream, synchronize_device, synchronize_stream
 from treadle.types import scalars
 from treadle.types.arrays import MAX_RANK
 from treadle.types.describe import is_composite, type_name
@@ -29,7 +29,7 @@ def request_capsule(tensor: Any, find_stream: StreamFinder | None) -> tuple[Any,
     if find_stream is not None and find_stream(tensor, device) is not None:  # then each use is ordered, both ways
         return _capsule(tensor, stream=exports.NO_ORDER), None
     stream = get_stream(device)
-    if capture_of(stream) is None:
+    if stream._graph is None:
         return _capsule(tensor, stream=exports.stream_number(stream)), stream
     outside = Stream(device)  # a graph cannot wait for work outside it, so the host does
     capsule = _capsule(tensor, stream=exports.stream_number(outside))
@@ -68,6 +68,8 @@ def import_interface(source: Any, described: Any, dtype: Any) -> array:
     stored = _stored_type(np.dtype(typestr), described.get("descr"), dtype)
     strides = layout.as_strides(described.get("strides"), shape, stored._size_)
     device = get_device("cuda") if 0 in shape else transfer.device_of(address)
+    if device.is_cpu and described.get("stream") is not None:  # the host has no stream to order with that one
+        synchronize_device("cuda")
 
     def alias(element: Any, axes: slice) -> array:
         place = device.ordinal, device.is_cpu  # host memory that CUDA knows of is pinned

@@ -56,6 +56,21 @@ def dlpack_device(a: core.ArrayBase) -> tuple[int, int]:
     return DLPACK_PINNED if a.pinned else DLPACK_CPU, 0
 
 
+def dlpack(a: core.ArrayBase, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
+    versioned = max_version is not None and bool(max_version[0] >= 1)
+    if a._is_idle and stream is None and dl_device is None and not copy:  # the usual case, kept short
+        return core.export_dlpack(a, versioned, False, False)
+    wanted = None if dl_device is None else tuple(dl_device)
+    if wanted == (DLPACK_CPU, 0):
+        if a.device.is_cuda and copy is not False:
+            return capsule(transfer.download(a), stream, versioned, True)
+        wanted = None if a.device.is_cpu else wanted
+    if wanted not in (None, dlpack_device(a)):
+        raise BufferError(f"an array on {a.device} cannot be shared with DLPack device {wanted}")
+    exported = transfer.cloned(a, a.device, a.pinned) if copy else a
+    return capsule(exported, stream, versioned, bool(copy), as_pinned=wanted == (DLPACK_PINNED, 0))
+
+
 def capsule(a: core.ArrayBase, stream: Any, versioned: bool, copied: bool, as_pinned: bool = False) -> Any:
     """A DLPack capsule whose memory is ready on the consumer's `stream`.
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.runtime import layout
 from treadle.runtime.layout import Shape
 from treadle.types import scalars
 from treadle.types.composites import MAX_COMPONENTS, matrix, vector
@@ -77,6 +78,19 @@ def folded_shape(shape: Shape, dtype: Any) -> Shape:
         raise ValueError(f"data of shape {shape} does not divide into {type_name(dtype)}, which has shape {inner}")
     count = shape[-1] // dtype._length_
     return (shape[:-1] or (1,)) if count == 1 else (*shape[:-1], count)
+
+
+def shape_for(scalar_shape: Shape, dtype: Any, given: Any, default: Shape | None = None) -> Shape:
+    """The shape of an array that is made from a block of scalars."""
+    if given is not None:
+        return layout.reshaped(math.prod(folded_shape((math.prod(scalar_shape),), dtype)), given)
+    return layout.as_shape(folded_shape(scalar_shape, dtype)) if default is None else default
+
+
+def same_scalars(first: Any, second: Any) -> bool:
+    """Whether bits mean the same in both dtypes, as in vec4 and quat. Signed and unsigned integers count as one."""
+    a, b = first._numpy_, second._numpy_
+    return a == b or ({a.kind, b.kind} <= {"i", "u"} and a.itemsize == b.itemsize)
 
 
 def convert(data: Any, dtype: Any) -> tuple[np.ndarray, Any, list[Any]]:

@@ -8,7 +8,7 @@ import numpy as np
 from treadle._native import core
 from treadle.runtime import cuda_tensors, exports, host_values
 from treadle.runtime.array import ArrayDescriptor, array
-from treadle.runtime.device import CPU, Device, get_cuda_device
+from treadle.runtime.device import device_at
 from treadle.types import scalars
 from treadle.types.arrays import MAX_RANK, ArrayType
 from treadle.types.composites import composite
@@ -112,10 +112,6 @@ def _describe_tensor_type(tensor_type: type) -> TensorRules:
     return TensorRules(current_stream=cuda_tensors.published_stream)
 
 
-def _device_at(ordinal: int) -> Device:
-    return CPU if ordinal < 0 else get_cuda_device(ordinal)
-
-
 def _import_interface(source: Any, dtype: Any) -> array:
     if not hasattr(source, "__array_interface__"):
         if (described := getattr(source, "__cuda_array_interface__", None)) is not None:
@@ -144,5 +140,12 @@ def _unsigned_twin(dtype: Any) -> Any:
 
 
 core.configure_arrays(
-    array, ArrayDescriptor, _device_at, _describe_dtype, _dtype_of_scalar, _describe_tensor_type, cuda_tensors.request_capsule, _import_interface
+    array,
+    ArrayDescriptor,
+    device_at,
+    _describe_dtype,
+    _dtype_of_scalar,
+    _describe_tensor_type,
+    cuda_tensors.request_capsule,
+    _import_interface,
 )

@@ -1,6 +1,7 @@
 """Copies and fills on any devices, with any strides, in stream order."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, TypeVar
@@ -9,7 +10,8 @@ from treadle._native import core, ffi, lib
 from treadle.runtime import layout, streams
 from treadle.runtime.device import CPU, Device, device_at, get_cuda_device, is_cuda_available
 from treadle.runtime.layout import Shape
-from treadle.runtime.streams import ScopedStream, Stream, get_stream
+from treadle.runtime.peers import can_access
+from treadle.runtime.streams import Event, ScopedStream, Stream, get_stream
 
 _Array = TypeVar("_Array", bound=core.ArrayBase)
 
@@ -43,9 +45,9 @@ def device_of(address: int) -> Device:
     return device_at(ordinal[0])
 
 
-def _dense_like(like: _Array, device: Device) -> _Array:
+def _dense_like(like: _Array, device: Device, pinned: bool = False) -> _Array:
     strides = layout.dense_strides(like.shape, like.dtype._size_)
-    return allocate(type(like), like.dtype, like.shape, strides, device, pinned=False, zeroed=False)
+    return allocate(type(like), like.dtype, like.shape, strides, device, pinned, zeroed=False)
 
 
 # ---- The host's turn ----
@@ -58,25 +60,37 @@ def wait_for_host(a: core.ArrayBase) -> None:
         _wait_for_device_copies(a)
 
 
+class _DeviceCopies:
+    """The queued copies to or from some host memory, so that the host can wait for those and for nothing later."""
+
+    def __init__(self) -> None:
+        self.process = os.getpid()
+        self.last: dict[Stream, Event] = {}
+        self.are_captured = False
+
+    @staticmethod
+    def of(a: core.ArrayBase) -> "_DeviceCopies | None":
+        copies = vars(a._root).get("_device_copies")
+        return copies if copies and copies.process == os.getpid() else None  # a forked child has none
+
+
 def _note_device_copy(a: core.ArrayBase, stream: Stream) -> None:
-    """Remember a queued use of host memory, so that the host can wait for that and for nothing later."""
-    state = vars(a._root)
+    copies = vars(a._root)["_device_copies"] = _DeviceCopies.of(a) or _DeviceCopies()
     if stream.is_capturing:
-        state["_is_in_graph"] = True
+        copies.are_captured = True
         return
-    events = state.setdefault("_last_copies", {})
-    for other, event in [*events.items()]:
+    for other, event in [*copies.last.items()]:
         if other is not stream and event.is_complete:
-            events.pop(other, None)
-    events[stream] = stream.record_event()
+            copies.last.pop(other, None)
+    copies.last[stream] = stream.record_event()
 
 
 def _wait_for_device_copies(a: core.ArrayBase) -> None:
-    state = vars(a._root)
-    if "_is_in_graph" in state:
-        streams.wait_for_host_memory(pinned=True)
-    for event in [*state.get("_last_copies", {}).values()]:
-        streams.synchronize_event(event)
+    if copies := _DeviceCopies.of(a):
+        if copies.are_captured:
+            streams.wait_for_host_memory(pinned=True)
+        for event in [*copies.last.values()]:
+            streams.synchronize_event(event)
 
 
 def download(a: _Array) -> _Array:
@@ -110,7 +124,7 @@ def copy(target: _Array, source: _Array, stream: Stream | None) -> None:
         with _handed_over(stream, _stream_on(target.device, stream)) as own:
             return _copy_on_device(target, source, own)
     if target.device.is_cuda and source.device.is_cuda:
-        return _copy_between_devices(target, source, stream)
+        return (_capture_between_devices if stream.is_capturing else _copy_between_devices)(target, source, stream)
 
     host, device = (source, target.device) if source.device.is_cpu else (target, source.device)
     if stream.is_capturing and not host.is_contiguous and not host.pinned:
@@ -119,6 +133,13 @@ def copy(target: _Array, source: _Array, stream: Stream | None) -> None:
         streams.synchronize_stream(queue)
     with _handed_over(stream, _stream_on(device, stream)) as own:
         return (_upload if host is source else _download)(target, source, own)
+
+
+def cloned(source: _Array, device: Device, pinned: bool) -> _Array:
+    """A contiguous copy, in the order of the current stream."""
+    duplicate = _dense_like(source, device, pinned)
+    copy(duplicate, source, None)
+    return duplicate
 
 
 def gathered(source: _Array, stream: Stream | None, destination: Device = CPU) -> _Array:
@@ -160,6 +181,17 @@ def _copy_between_devices(target: _Array, source: _Array, stream: Stream) -> Non
         landing._hold_back_partners(receiver)
         if landing is not target:
             _kernels().copy(target, landing, receiver)
+
+
+def _capture_between_devices(target: _Array, source: _Array, stream: Stream) -> None:
+    # A capture has streams of one device only, and the driver cannot record a copy that it would stage.
+    for a in target, source:
+        if not can_access(stream.device, a.device):
+            raise ValueError(
+                f"a graph on {stream.device} can copy an array on {a.device} only after "
+                f"`set_peer_access_enabled({a.device!r}, {stream.device!r}, True)`"
+            )
+    _kernels().copy(target, source, stream)
 
 
 def _upload(target: _Array, source: _Array, stream: Stream) -> None:

@@ -7,24 +7,24 @@ from typing import Any, NamedTuple
 from treadle.frontend.kernel import kernel
 from treadle.runtime.arguments import MAX_EXTENT
 from treadle.runtime.array import array
-from treadle.runtime.creation import array4d
 from treadle.runtime.launch import launch
 from treadle.runtime.streams import Stream
 from treadle.stdlib.language import tid
 from treadle.types import scalars
-from treadle.types.arrays import MAX_RANK
+from treadle.types.arrays import MAX_RANK, ArrayType
 
 _WORDS: dict[int, Any] = {8: scalars.uint64, 4: scalars.uint32, 2: scalars.uint16, 1: scalars.uint8}
+_Words: Any = ArrayType(Any, MAX_RANK)
 
 
 @kernel
-def copy_words(target: array4d[Any], source: array4d[Any]) -> None:
+def copy_words(target: _Words, source: _Words) -> None:
     i, j, k, m = tid()
     target[i, j, k, m] = source[i, j, k, m]
 
 
 @kernel
-def fill_words(target: array4d[Any], word: Any) -> None:
+def fill_words(target: _Words, word: Any) -> None:
     i, j, k, m = tid()
     target[i, j, k, m] = word
 
@@ -44,7 +44,7 @@ class _Block(NamedTuple):
 
 
 def copy(target: array, source: array, stream: Stream) -> None:
-    """Both are on the stream's device or pinned, and they do not overlap."""
+    """The stream's device can reach both, and they do not overlap."""
     places = (target.dtype._size_, target._address, source._address, *target.strides, *source.strides)
     size = math.gcd(8, *places)
     axes = [*map(_Axis, target.shape, target.strides, source.strides), _Axis(target.dtype._size_ // size, size, size)]

@@ -47,6 +47,7 @@ public:
 
 private:
     bool add(const Array* array) {
+        if (array && size_of(array) == 0) return true;  // the array interface cannot even tell its device
         // Work on another device's memory is also ordered on that device's own stream, which is where its partners are.
         for (; array && array->place.ordinal == tr_stream_device(ours_); array = array->base) {
             if (array->source_type && !add(array->source_type, array->source)) return false;
@@ -62,7 +63,8 @@ private:
     bool add(const TensorType* type, PyObject* tensor) {
         Handle theirs{tr_stream_device(ours_), nullptr};
         if (type->exchange && type->exchange->current_work_stream) {
-            return type->exchange->current_work_stream(dlpack::cuda, theirs.ordinal, &theirs.stream) == 0 && add(theirs);
+            const int failed = type->exchange->current_work_stream(dlpack::cuda, theirs.ordinal, &theirs.stream);
+            return !failed && add(theirs);
         }
         if (!type->current_stream) return true;
         PyObject* device = device_at(theirs.ordinal);
