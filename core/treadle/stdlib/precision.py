@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from treadle.stdlib.floats import format_of
 from treadle.stdlib.toolkit import elementwise, helper, scalar_type
 from treadle.types.scalars import bfloat16, float16, float32
 
@@ -16,3 +17,10 @@ def wide(x: Any) -> Any:
 def narrow(x: Any, like: Any) -> Any:
     """A scalar or composite with the scalar type of `like`."""
     return elementwise(scalar_type(like), x)
+
+
+@helper
+def epsilon(like: Any) -> Any:
+    """The gap between 1 and the next number, in the float32 or float64 that `like` is made of."""
+    one = scalar_type(like)(1)
+    return one / 2.0 ** format_of(one).fraction_bits

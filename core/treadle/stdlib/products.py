@@ -3,16 +3,11 @@
 from typing import Any
 
 from treadle.stdlib.constructors import matrix_from_rows, quaternion, transformation, vector
-from treadle.stdlib.linalg import cross, dot
+from treadle.stdlib.linalg import dot, total
 from treadle.stdlib.precision import narrow, wide
+from treadle.stdlib.quaternions import quat_rotate
 from treadle.stdlib.toolkit import builtin, helper, known
 from treadle.types.predicates import type_is_matrix, type_is_quaternion, type_is_transformation, type_is_vector
-
-
-@helper
-def rotated(q: Any, v: Any) -> Any:
-    axis = q[:3]
-    return v * (2.0 * q.w * q.w - 1.0) + axis * (2.0 * dot(axis, v)) + cross(axis, v) * q.w * 2.0
 
 
 @helper
@@ -27,10 +22,7 @@ def _hamilton(a: Any, b: Any) -> Any:
 
 @helper
 def _mixed_rows(weights: Any, rows: Any) -> Any:
-    total = rows[0] * weights[0]
-    for k in range(1, len(rows)):
-        total += rows[k] * weights[k]
-    return total
+    return total([rows[k] * weights[k] for k in range(len(rows))])
 
 
 def _advice(a: Any, b: Any) -> str:
@@ -49,16 +41,16 @@ def product(a: Any, b: Any) -> Any:
     x, y = wide(a), wide(b)
     if known(type_is_matrix, a) and known(type_is_vector, b):
         assert len(a[0]) == len(b), f"{a} has {len(a[0])} columns, but {b} has {len(b)} components"
-        return narrow(vector(*[dot(x[k], y) for k in range(len(a))], length=len(a)), a)
+        return narrow(vector(*[dot(row, y) for row in x], length=len(a)), a)
     if known(type_is_vector, a) and known(type_is_matrix, b):
         assert len(a) == len(b), f"{a} has {len(a)} components, but {b} has {len(b)} rows"
         return narrow(_mixed_rows(x, y), a)
     if known(type_is_matrix, a) and known(type_is_matrix, b):
         assert len(a[0]) == len(b), f"{a} has {len(a[0])} columns, but {b} has {len(b)} rows"
-        return narrow(matrix_from_rows(*[_mixed_rows(x[k], y) for k in range(len(a))]), a)
+        return narrow(matrix_from_rows(*[_mixed_rows(row, y) for row in x]), a)
     if known(type_is_quaternion, a) and known(type_is_quaternion, b):
         return narrow(_hamilton(x, y), a)
     assert known(type_is_transformation, a) and known(type_is_transformation, b), (
         f"cannot multiply {a} by {b}{known(_advice, a, b)}"
     )
-    return narrow(transformation(rotated(x.q, y.p) + x.p, _hamilton(x.q, y.q)), a)
+    return narrow(transformation(quat_rotate(x.q, y.p) + x.p, _hamilton(x.q, y.q)), a)

@@ -22,24 +22,25 @@ from treadle.types.composites import matrix, quaternion, transformation, vector
 from treadle.types.scalars import Float, Int, Scalar
 
 __all__ = [
-    "Float", "FloatMatrix", "FloatVector", "Int", "Matrix", "Matrix22", "Matrix33", "Matrix44", "Matrix66",
-    "Quaternion", "Scalar", "Static", "Transformation", "Vector", "Vector2", "Vector3", "Vector4", "Vector6",
-    "builtin", "components", "elementwise", "fault_unless", "helper", "known", "primitive", "rare", "ref",
-    "scalar_type",
+    "Float", "FloatMatrix", "FloatMatrix22", "FloatMatrix33", "FloatMatrix44", "FloatVector", "FloatVector2",
+    "FloatVector3", "FloatVector6", "Int", "Matrix", "Quaternion", "Scalar", "Static", "Transformation", "Vector",
+    "Vector2", "Vector3", "Vector4", "builtin", "components", "elementwise", "fault_unless", "helper", "known",
+    "primitive", "rare", "ref", "scalar_type",
 ]  # fmt: skip
 
 Vector = Annotated[composites.Vector, vector(Any, Scalar)]
 Vector2 = Annotated[composites.Vector, vector(2, Scalar)]
 Vector3 = Annotated[composites.Vector, vector(3, Scalar)]
 Vector4 = Annotated[composites.Vector, vector(4, Scalar)]
-Vector6 = Annotated[composites.Vector, vector(6, Scalar)]
 FloatVector = Annotated[composites.Vector, vector(Any, Float)]
+FloatVector2 = Annotated[composites.Vector, vector(2, Float)]
+FloatVector3 = Annotated[composites.Vector, vector(3, Float)]
+FloatVector6 = Annotated[composites.Vector, vector(6, Float)]
 Matrix = Annotated[composites.Matrix, matrix((Any, Any), Scalar)]
-Matrix22 = Annotated[composites.Matrix, matrix((2, 2), Scalar)]
-Matrix33 = Annotated[composites.Matrix, matrix((3, 3), Scalar)]
-Matrix44 = Annotated[composites.Matrix, matrix((4, 4), Scalar)]
-Matrix66 = Annotated[composites.Matrix, matrix((6, 6), Scalar)]
 FloatMatrix = Annotated[composites.Matrix, matrix((Any, Any), Float)]
+FloatMatrix22 = Annotated[composites.Matrix, matrix((2, 2), Float)]
+FloatMatrix33 = Annotated[composites.Matrix, matrix((3, 3), Float)]
+FloatMatrix44 = Annotated[composites.Matrix, matrix((4, 4), Float)]
 Quaternion = Annotated[composites.Quaternion, quaternion(Float)]
 Transformation = Annotated[composites.Transformation, transformation(Float)]
 
