@@ -68,16 +68,22 @@ def _branch(gang: Gang, op: Op) -> list[Operand]:
     condition, (then, otherwise) = gang.whole(op.args[0]), op.regions
     if not gang.lanes.diverges(op):
         return gang.either(condition, partial(side, then), partial(side, otherwise))
-    outer, outcomes = gang.mask, []
-    for region, mask in (then, gang.among_active(condition)), (otherwise, gang.among_active(gang.invert(condition))):
-        gang.mask = mask
-        if is_cheap(region):
-            outcomes.append(side(region))
-        else:
-            blanks = [gang.blank(result) for result in op.results]
-            outcomes.append(gang.either(gang.any(mask), partial(side, region), blanks.copy))
-    gang.mask = outer
-    return [gang.select(condition, *pair) for pair in zip(*outcomes, strict=True)]
+
+    def under_mask(region: Region, emit: Callable[[], list[Operand]], if_skipped: list[Operand]) -> list[Operand]:
+        outer = gang.mask
+        gang.mask = gang.among_active(condition if region is then else gang.invert(condition))
+        outcome = emit() if is_cheap(region) else gang.either(gang.any(gang.mask), emit, if_skipped.copy)
+        gang.mask = outer
+        return outcome
+
+    def blend() -> list[Operand]:
+        pairs = zip(side(last), earlier, strict=True)
+        return [gang.select(condition, *(pair if last is then else pair[::-1])) for pair in pairs]
+
+    # The side that may be skipped goes last, so that its blends are skipped with it. A cheap side has no effects.
+    first, last = (otherwise, then) if is_cheap(otherwise) else (then, otherwise)
+    earlier = under_mask(first, partial(side, first), [gang.blank(result) for result in op.results])
+    return under_mask(last, blend, earlier)
 
 
 def _loop(gang: Gang, op: Op) -> list[Operand]:
@@ -101,7 +107,7 @@ def _loop(gang: Gang, op: Op) -> list[Operand]:
             for condition in conditions:
                 mask = gang.binary("and", mask or condition, condition) if condition.count else mask
             tests += [gang.any(mask)] if mask and len(tests) < len(conditions) else []
-        return gang.conjunction(tests), [gang.portable_mask(mask or gang.active())] if diverges else []
+        return gang.conjunction(tests), [mask or gang.active()] if diverges else []
 
     zero = Operand(control.element, 0, "0")
     enters, mask = next_mask(outer, [below_count(zero) if is_counted else control])
@@ -111,13 +117,12 @@ def _loop(gang: Gang, op: Op) -> list[Operand]:
     gang.branch(enters, head, after)
 
     gang.start(head)
-    phis = [gang.open_phi(operand, source) for operand in initial]
-    current = [phi for phi, _ in phis]
+    current, place = gang.open_phis(initial, source)
     gang.held.update(zip(params, current, strict=False))
     if is_counted:
         gang.held[body.params[0]] = current[-1]
     if diverges:
-        gang.mask = gang.mask_from_portable(current[len(params) + len(kept)])
+        gang.mask = current[len(params) + len(kept)]
     if not _is_short(op):
         services.burn_fuel(gang, len(body.ops) + 4)
     emit_region(gang, body)
@@ -129,15 +134,15 @@ def _loop(gang: Gang, op: Op) -> list[Operand]:
     counter = [gang.binary("add", current[-1], zero.named(1))] if is_counted else []
     repeats, mask = next_mask(gang.mask, [gang.whole(body.yields[0]), *map(below_count, counter)])
     following += mask + counter
-    for (_, place), operand in zip(phis, following, strict=True):
-        gang.close_phi(place, operand)
+    gang.close_phis(place, following)
     last = gang.block
     gang.branch(repeats, head, after)
 
     gang.start(after)
     gang.mask = outer
     positions = {k: len(params) + n for n, k in enumerate(kept)} if diverges else {k: k for k in range(len(params))}
-    final = {k: gang.phi([(initial[n], source), (following[n], last)]) for k, n in positions.items()}
+    merged = gang.phis([[(initial[n], source), (following[n], last)] for n in positions.values()])
+    final = dict(zip(positions, merged, strict=True))
     return [final.get(k) or gang.blank(result) for k, result in enumerate(op.results)]
 
 
@@ -150,7 +155,7 @@ def _call(gang: Gang, op: Op) -> list[Operand]:
     """A callee takes the fuel, and returns what is left, or a negative number to stop, before its results."""
     lanes = gang.lanes.callee(op)
     args = [memory.to_stored(gang, gang.whole(arg)) for arg in op.args]
-    args += [gang.portable_mask(gang.mask)] if gang.mask else []
+    args += [gang.portable(gang.mask)] if gang.mask else []
     symbol = _define(gang.unit, lanes, args, gang.mask is not None)
     results = [replace(gang.blank(result), element=memory.stored_type(result.type)) for result in op.results]
     passed = ", ".join(map(str, [gang.unit.worker, gang.thread, gang.load("i32", 0, gang.fuel), *args]))
@@ -179,7 +184,7 @@ def _define(unit: Unit, lanes: Lanes, args: list[Operand], is_masked: bool) -> s
     gang.held.update(
         {value: memory.from_stored(gang, param, value.type) for value, param in zip(body.params, params, strict=False)}
     )
-    gang.mask = gang.mask_from_portable(params[-1]) if is_masked else None
+    gang.mask = gang.mask_from(params[-1]) if is_masked else None
     if any(op.name == "call" for op in body.walk()):  # A tree of calls can take as long as a loop.
         services.burn_fuel(gang, len(body.ops))
     emit_region(gang, body)

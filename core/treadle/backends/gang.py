@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from treadle.backends.text import Body, Operand, constant, constant_vector, i32, i64, scalar_type
+from treadle.backends.masks import MaskBody
+from treadle.backends.text import Operand, constant, constant_vector, i32, i64, scalar_type
 from treadle.backends.unit import Unit
 from treadle.ir.nodes import Op, Value
 from treadle.ir.scalars import BOOL, I64, PTR
@@ -12,14 +13,14 @@ from treadle.passes.prune import used_values
 STOP = "stop"  # the block that leaves the function after a fault or an interrupt
 
 
-class Gang(Body):
+class Gang(MaskBody):
     """A value whose lanes are evenly spaced is held as its first lane alone, and any other as a vector.
 
     Code that can fault or has effects runs only while some lane is active, so it may use uniform values freely.
     """
 
     def __init__(self, unit: Unit, lanes: Lanes) -> None:
-        super().__init__(unit.declarations)
+        super().__init__(unit.declarations, widens=not unit.target.has_mask_registers)
         self.unit = unit
         self.target = unit.target
         self.width = unit.width
@@ -84,16 +85,6 @@ class Gang(Body):
 
     def among_active(self, condition: Operand) -> Operand:
         return self.binary("and", self.mask, condition) if self.mask else condition
-
-    def portable_mask(self, mask: Operand) -> Operand:
-        """A mask in the form that crosses loops and calls best. Without mask registers, LLVM would pack its bits."""
-        if self.target.has_mask_registers:
-            return mask
-        wide = self.convert("bitcast", self.convert("sext", mask, "i32"), "float")
-        return self.convert("bitcast", self.intrinsic("arithmetic.fence", wide), "i32")  # or LLVM narrows it again
-
-    def mask_from_portable(self, mask: Operand) -> Operand:
-        return mask if mask.element == "i1" else self.compare("slt", mask, mask.filled(0))
 
     def lane_by_lane(
         self,

@@ -157,24 +157,46 @@ class _Access:
             gang.store(run, base, size)
 
     def scattered(self, address: Address) -> list[Operand]:
-        gang = self.gang
-        if all(gang.target.gathers(type_.size) for type_ in self.types):
-            pointers = lane_pointers(gang, address)
-            return [
-                result
-                for k, offset in enumerate(self.offsets)
-                for result in self._in_hardware(k, gang.advance(pointers, offset))
-            ]
-        loaded = [Operand(stored_type(type_), gang.width, "poison") for type_ in self.types]
-        start = min(self.offsets)
-        for lane, pointer in enumerate(self._each_pointer(address, start)):
-            for k, (type_, offset) in enumerate(zip(self.types, self.offsets, strict=True)):
-                field = gang.advance(pointer, offset - start)
-                if self.values:
-                    gang.store(gang.extract(self.values[k], lane), field, type_.size)
-                else:
-                    loaded[k] = gang.insert(loaded[k], gang.load(stored_type(type_), 0, field, type_.size), lane)
-        return [] if self.values else loaded
+        gang, start = self.gang, min(self.offsets)
+        rows = self._rows()
+        if not rows and all(gang.target.gathers(type_.size) for type_ in self.types):
+            whole = lane_pointers(gang, address)
+            return [each for k, at in enumerate(self.offsets) for each in self._in_hardware(k, gang.advance(whole, at))]
+        pointers = self._each_pointer(address, start)
+        if self.values:
+            for lane, pointer in enumerate(pointers):
+                for value, type_, offset in zip(self.values, self.types, self.offsets, strict=True):
+                    gang.store(gang.extract(value, lane), gang.advance(pointer, offset - start), type_.size)
+            return []
+        loaded: dict[int, Operand] = {}
+        for row in rows:
+            runs = [gang.load("float", len(row), gang.advance(pointer, row[0] - start), 4) for pointer in pointers]
+            loaded.update(zip(row, _transpose(gang, runs), strict=False))
+        for type_, offset in zip(self.types, self.offsets, strict=True):
+            if offset not in loaded:
+                loaded[offset] = Operand(stored_type(type_), gang.width, "poison")
+                for lane, pointer in enumerate(pointers):
+                    scalar = gang.load(stored_type(type_), 0, gang.advance(pointer, offset - start), type_.size)
+                    loaded[offset] = gang.insert(loaded[offset], scalar, lane)
+        fields = zip(self.types, self.offsets, strict=True)
+        return [gang.convert("bitcast", loaded[offset], stored_type(type_)) for type_, offset in fields]
+
+    def _rows(self) -> list[range]:
+        """The offsets of runs of three or four 32-bit fields, which each lane can load at once."""
+        if self.values or self.gang.width < 4:
+            return []
+        offsets = {offset for offset, type_ in zip(self.offsets, self.types, strict=True) if type_.size == 4}
+        rows: list[range] = []
+        for offset in sorted(offsets):
+            if not rows or offset >= rows[-1].stop:
+                # A last run of three is cheaper as four, overlapping the run before.
+                candidates = (
+                    range(offset, offset + 16, 4),
+                    range(offset - 4, offset + 12, 4),
+                    range(offset, offset + 12, 4),
+                )
+                rows += [row for row in candidates if offsets.issuperset(row)][:1]
+        return rows
 
     def _in_hardware(self, k: int, pointers: Operand) -> list[Operand]:
         gang, size = self.gang, i32(self.types[k].size)
@@ -202,14 +224,30 @@ class _Access:
         return [gang.extract(vector, lane) for lane in range(gang.width)]
 
 
+def _concatenate(gang: Gang, vectors: list[Operand]) -> Operand:
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], [*vectors[1::2], None], strict=False)
+        vectors = [gang.shuffle(first, second, range(2 * first.count)) for first, second in pairs]
+    return vectors[0]
+
+
 def _interleave(gang: Gang, fields: list[Operand]) -> Operand:
-    count, width = len(fields), gang.width
-    if count == 1:
-        return fields[0]
-    while len(fields) > 1:
-        pairs = zip(fields[::2], [*fields[1::2], None], strict=False)
-        fields = [gang.shuffle(first, second, range(2 * first.count)) for first, second in pairs]
-    return gang.shuffle(fields[0], None, [k * width + lane for lane in range(width) for k in range(count)])
+    order = [k * gang.width + lane for lane in range(gang.width) for k in range(len(fields))]
+    return fields[0] if len(fields) == 1 else gang.shuffle(_concatenate(gang, fields), None, order)
+
+
+def _transpose(gang: Gang, runs: list[Operand]) -> list[Operand]:
+    """Four fields from one short run for each lane. Every shuffle stays inside groups of four, where it is cheap."""
+    runs = [run if run.count == 4 else gang.shuffle(run, None, range(4)) for run in runs]
+    a, b, c, d = (_concatenate(gang, runs[k::4]) for k in range(4))
+
+    def mix(first: Operand, second: Operand, pattern: str) -> Operand:
+        """Digits up to 3 pick from a group of `first`, and the others from that of `second`."""
+        picks = [int(digit) % 4 + int(digit) // 4 * gang.width for digit in pattern]
+        return gang.shuffle(first, second, [group + pick for group in range(0, gang.width, 4) for pick in picks])
+
+    halves = [(mix(a, b, pattern), mix(c, d, pattern)) for pattern in ("0415", "2637")]
+    return [mix(*half, pattern) for half in halves for pattern in ("0145", "2367")]
 
 
 def _access(gang: Gang, access: _Access, address: Address) -> list[Operand]:

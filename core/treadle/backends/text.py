@@ -139,31 +139,36 @@ class Body:
             outcomes.append([(operand, self.block) for operand in emit() or []])
             self.jump(after)
         self.start(after)
-        return [self.phi(pair) for pair in zip(*outcomes, strict=True)]
+        return self.phis(list(zip(*outcomes, strict=True)))
 
     @contextmanager
     def counting(self, first: Operand, stop: Operand, step: Operand | int) -> Iterator[Operand]:
         source, loop, after = self.block, self.fresh("count"), self.fresh("after")
         self.branch(self.compare("slt", first, stop), loop, after)
         self.start(loop)
-        counter, place = self.open_phi(first, source)
+        (counter,), place = self.open_phis([first], source)
         yield counter
         following = self.binary("add nsw", counter, i64(step) if isinstance(step, int) else step)
-        self.close_phi(place, following)
+        self.close_phis(place, [following])
         self.branch(self.compare("slt", following, stop), loop, after)
         self.start(after)
 
-    def phi(self, incoming: Sequence[tuple[Operand, str]]) -> Operand:
-        first = incoming[0][0]
-        pairs = ", ".join(f"[{operand.name}, %{label}]" for operand, label in incoming)
-        return self.value(first.element, first.count, f"phi {first.type} {pairs}")
+    def phis(self, incoming: Sequence[Sequence[tuple[Operand, str]]]) -> list[Operand]:
+        """All the phis of the block that has just started, each from its pairs of operand and source block."""
+        merged = []
+        for pairs in incoming:
+            first, listed = pairs[0][0], ", ".join(f"[{operand.name}, %{label}]" for operand, label in pairs)
+            merged.append(self.value(first.element, first.count, f"phi {first.type} {listed}"))
+        return merged
 
-    def open_phi(self, initial: Operand, source: str) -> tuple[Operand, int]:
-        """A loop's phi, and the place that `close_phi` completes once the next value is known."""
-        return self.phi([(initial, source)]), len(self.lines) - 1
+    def open_phis(self, initial: Sequence[Operand], source: str) -> tuple[list[Operand], int]:
+        """A loop's phis, and the place that `close_phis` completes once the next values are known."""
+        place = len(self.lines)
+        return self.phis([[(operand, source)] for operand in initial]), place
 
-    def close_phi(self, place: int, following: Operand) -> None:
-        self.lines[place] += f", [{following.name}, %{self.block}]"
+    def close_phis(self, place: int, following: Sequence[Operand]) -> None:
+        for line, operand in enumerate(following, place):
+            self.lines[line] += f", [{operand.name}, %{self.block}]"
 
     def scrap(self, size: int, purpose: object = None) -> Operand:
         """Stack memory of at least `size` bytes, which all uses with one purpose share."""
@@ -276,10 +281,10 @@ class Body:
         source, loop, after = self.block, self.fresh("lane"), self.fresh("after")
         self.jump(loop)
         self.start(loop)
-        left, place = self.open_phi(bits, source)
+        (left,), place = self.open_phis([bits], source)
         yield self.intrinsic("cttz", left, constant(BOOL, True))
         rest = self.binary("and", left, self.binary("sub", left, i64(1)))
-        self.close_phi(place, rest)
+        self.close_phis(place, [rest])
         self.branch(self.compare("ne", rest, i64(0)), loop, after)
         self.start(after)
 

@@ -12,11 +12,11 @@ from treadle.frontend.kernel import Kernel
 from treadle.frontend.module import MODULES, Module, as_module
 from treadle.ir.printer import format_function
 
-_TYPICAL_EXTENT = 1024
+_TYPICAL_THREADS = 1 << 16
 
 
 def _typical_launch(program: Program) -> tuple[Sequence[int], Sequence[Any]]:
-    extent = (_TYPICAL_EXTENT,) * program.rank
+    extent = (round(_TYPICAL_THREADS ** (1 / program.rank)),) * program.rank
     return extent, program.signature.typical_arguments(extent)
 
 

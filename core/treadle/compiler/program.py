@@ -19,6 +19,7 @@ from treadle.ir.nodes import Function
 from treadle.ir.scalars import Number
 from treadle.ir.verifier import verify
 from treadle.passes import estimate
+from treadle.passes.escapes import refuse_escapes
 from treadle.passes.facts import Facts
 from treadle.passes.finite import check_finite
 from treadle.passes.halves import expand_halves
@@ -28,6 +29,7 @@ from treadle.passes.specialise import specialise
 from treadle.passes.writes import cheapen_writes
 
 _MAX_VARIANTS = 12  # Launches of yet other kinds share code that assumes nothing.
+_MAX_DOUBLED_OPS = 2000  # Twice the width takes about twice as long to compile.
 
 
 class Program:
@@ -42,6 +44,7 @@ class Program:
         self._variants: dict[tuple[Any, ...], list[tuple[Function, Any]]] = {}
         if (size := estimate.local_bytes(self._inlined)) > MAX_LOCAL_BYTES:
             raise CompileError(f"kernel `{self.name}` has {size} bytes of local arrays; the limit is {MAX_LOCAL_BYTES}")
+        refuse_escapes(self._inlined)
         roots = Provenance(self._inlined).written
         leaves = zip(self._inlined.body.params, self.signature.leaf_offsets, strict=True)
         self.written = frozenset(offset for param, offset in leaves if param in roots)
@@ -68,7 +71,7 @@ class Program:
         """Run the passes for a launch like this one."""
         kernel = inline(check_finite(self._lowered)) if config.verify_fp else self._inlined
         arrays, facts = list(self.signature.arrays.values()), Facts(kernel, extent, arguments)
-        width = _gang_width(kernel, target)
+        width = _gang_width(kernel, target, facts)
         kernel = specialise(kernel, arrays, facts)
         kernel = cheapen_writes(kernel, arrays, facts, target.is_gpu or config.simd_width != 1, target.is_x86)
         kernel = expand_halves(kernel, target.converts_float16)
@@ -96,7 +99,7 @@ class Program:
         return self._sites[site].message(values)
 
 
-def _gang_width(kernel: Function, target: Target) -> int:
+def _gang_width(kernel: Function, target: Target, facts: Facts) -> int:
     if (
         target.is_gpu
         or estimate.may_wait_for_a_thread(kernel)
@@ -104,6 +107,9 @@ def _gang_width(kernel: Function, target: Target) -> int:
     ):
         return 1
     width = config.simd_width or target.lanes
+    if config.simd_width is None and estimate.work_of(kernel.body).is_bound_by_latency():
+        is_short = sum(1 for _ in kernel.reachable_ops()) <= _MAX_DOUBLED_OPS
+        width *= 2 if is_short and facts.is_large() else 1
     while width > 1 and width * estimate.local_bytes(kernel) > MAX_LOCAL_BYTES:
         width //= 2
     return width

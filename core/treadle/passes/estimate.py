@@ -1,8 +1,8 @@
 """Rough costs, which decide how many lanes and workers a kernel gets. Launches refine them by measuring."""
 
-from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Region
@@ -16,23 +16,27 @@ _GUESSED_TRIPS = 8
 _SPECULATION_BUDGET = 16
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(NamedTuple):
     """Simple ops for one thread."""
 
     shared: float = 0  # that a gang does together
     per_lane: float = 0
     atomics: float = 0
+    memory: float = 0  # the part of `shared` that moves data
 
-    def __add__(self, other: "Work") -> "Work":
-        return Work(self.shared + other.shared, self.per_lane + other.per_lane, self.atomics + other.atomics)
+    def plus(self, other: "Work") -> "Work":
+        return Work(*map(add, self, other))
 
     def times(self, count: float) -> "Work":
         count = min(count, 1e6)
-        return Work(*(min(part * count, 1e12) for part in (self.shared, self.per_lane, self.atomics)))
+        return Work(*(min(part * count, 1e12) for part in self))
 
     def nanoseconds(self, lanes: int) -> float:
         return _NANOSECONDS_PER_OP * (1 + self.shared / lanes + self.per_lane)
+
+    def is_bound_by_latency(self) -> bool:
+        """Long chains of arithmetic leave the processor waiting, unless a second vector of threads fills the gaps."""
+        return self.shared > 12 * (self.memory + self.per_lane + 2)
 
     def contention_nanoseconds(self) -> float:
         return _CONTENDED_ATOMIC_NANOSECONDS * self.atomics
@@ -40,25 +44,28 @@ class Work:
 
 def work_of(region: Region, callees: dict[Function, Work] | None = None) -> Work:
     callees = {} if callees is None else callees
-    return reduce(add, (_work(op, callees) for op in region.ops), Work())
+    return reduce(Work.plus, (_work(op, callees) for op in region.ops), Work())
 
 
 def _work(op: Op, callees: dict[Function, Work]) -> Work:
     if op.name == "call":
         if op.attr not in callees:
-            callees[op.attr] = work_of(op.attr.body, callees)
+            usual = [each for each in op.attr.body.ops if not (_is_rare(op.attr) and each.name in ops.LOOPS)]
+            callees[op.attr] = work_of(Region(ops=usual), callees)
         return callees[op.attr]
     if op.regions:
-        inner = reduce(add, (work_of(region, callees) for region in op.regions), Work(1))
+        inner = reduce(Work.plus, (work_of(region, callees) for region in op.regions), Work(1))
         return (
             inner.times(op.args[0].const if op.name == "for" and op.args[0].const else _GUESSED_TRIPS)
             if op.name in ops.LOOPS
             else inner
         )
-    width = max(len(op.results), len(op.args) - 1, 1) if op.name in (*ops.WRITES, "load") else 1
+    is_access = op.name in ops.WRITES or op.name == "load"
+    width = max(len(op.results), len(op.args) - 1, 1) if is_access else 1
     if op.name in _PER_LANE_WEIGHTS:
         return Work(0, _PER_LANE_WEIGHTS[op.name] * width, width * (op.name == "atomic"))
-    return Work(_WEIGHTS.get(op.name, 1) * width)
+    weight = _WEIGHTS.get(op.name, 1) * width
+    return Work(weight, memory=weight * is_access)
 
 
 def is_cheap(region: Region) -> bool:
@@ -73,8 +80,15 @@ def is_unbounded(kernel: Function) -> bool:
     """Whether the time of a thread depends on its data."""
     return any(
         op.name in ("while", "extern", "print") or (op.name == "for" and op.args[0].const is None)
-        for op in kernel.reachable_ops()
+        for function in kernel.with_callees()
+        if not _is_rare(function)
+        for op in function.body.walk()
     )
+
+
+def _is_rare(function: Function) -> bool:
+    """Whether it is a slow path of a built-in, such as the sine of a huge angle. Its loops are short."""
+    return function.is_builtin and function.inline is False
 
 
 def may_wait_for_a_thread(kernel: Function) -> bool:

@@ -7,13 +7,12 @@ from treadle.ir.nodes import Function, Op, Value, const
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I32, I64
 from treadle.passes.estimate import is_cheap
-from treadle.passes.facts import ArrayParameter, Facts
+from treadle.passes.facts import LARGE_LAUNCH, ArrayParameter, Facts
 from treadle.passes.prune import prune, used_values
 from treadle.passes.ranges import TRACKED, Ranges
 
 # Rows this short, as in an (n, 3) array, are loaded like vectors. Only a large launch repays code of its own.
 _SHORT_ROW_BYTES = 64
-_LARGE_LAUNCH = 4096
 
 
 def specialise(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts) -> Function:
@@ -34,7 +33,7 @@ def _known_stride(array: ArrayParameter, position: int, facts: Facts) -> Value |
     if position == array.strides[-1]:
         known = const(I64, array.item_size)
     elif facts.rank == 1 and facts.holds(
-        pure("le", const(I64, _LARGE_LAUNCH), facts.extent(0)),
+        pure("le", const(I64, LARGE_LAUNCH), facts.extent(0)),
         pure("lt", const(I64, 0), stride),
         pure("le", stride, const(I64, _SHORT_ROW_BYTES)),
     ):
