@@ -157,14 +157,10 @@ def erfc(precision: Precision) -> list[float]:
     return fit(precision, point, 0, reach / (reach + 3), 0.15)
 
 
-def inverse_erf(w: mp.mpf) -> mp.mpf:
-    """The y for which 1 - erf(y)^2 = exp(-w)."""
-    return mp.findroot(lambda y: mp.log(mp.erfc(y) * mp.erfc(-y)) + w, (0.8 * mp.sqrt(w), mp.sqrt(w)))
-
-
 def erfinv_centre(precision: Precision) -> list[float]:
     def point(w: mp.mpf) -> Point:
-        ratio = inverse_erf(w) / mp.sqrt(-mp.expm1(-w))
+        x = mp.sqrt(-mp.expm1(-w))
+        ratio = mp.erfinv(x) / x
         return w - 2, (ratio - precision.round(mp.sqrt(mp.pi) / 2)) / w, w / ratio
 
     return fit(precision, point, 0, 4, 0.8)
@@ -172,10 +168,10 @@ def erfinv_centre(precision: Precision) -> list[float]:
 
 def erfinv_tail(precision: Precision) -> list[float]:
     def point(u: mp.mpf) -> Point:
-        ratio = inverse_erf(u**-4) * u * u
+        ratio = mp.findroot(lambda y: mp.log(mp.erfc(y)) + u**-4, u**-2) * u**2
         return u - 0.5, ratio - 1, 1 / ratio
 
-    return fit(precision, point, precision.log_range**-0.25, 4**-0.25, 0.25)
+    return fit(precision, point, precision.log_range**-0.25, 4.6**-0.25, 0.25)
 
 
 TABLES = {
@@ -197,7 +193,7 @@ TABLES = {
     "ERF": ("erf(x) = x + x P(x^2) for |x| <= 1", erf),
     "ERFC": ("erfc(x) = exp(-x^2) (1 + u P(u - 1/2)) / (1 + 2 x), where u = x / (x + 3), for x >= 0", erfc),
     "ERFINV_CENTRE": ("erfinv(x) = x (sqrt(pi) / 2 + w P(w - 2)), where w = -log(1 - x^2) <= 4", erfinv_centre),
-    "ERFINV_TAIL": ("erfinv(x) = sqrt(w) (1 + P(w^(-1/4) - 1/2)) likewise, for x > 0 and w >= 4", erfinv_tail),
+    "ERFINV_TAIL": ("erfcinv(x) = sqrt(w) (1 + P(w^(-1/4) - 1/2)), where w = -log(x) >= 4.6", erfinv_tail),
 }
 
 

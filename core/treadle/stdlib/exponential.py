@@ -11,23 +11,25 @@ from treadle.stdlib.floats import (
     odd_series,
     polynomial,
     power_of_two,
+    rounded_product,
     row_for,
     scaled,
     split_exponent,
 )
 from treadle.stdlib.language import where
-from treadle.stdlib.scalar import abs, copysign, rint, widened
+from treadle.stdlib.precision import wide
+from treadle.stdlib.scalar import abs, copysign
 from treadle.stdlib.toolkit import Float, builtin, helper
 
 _TANH_IS_ONE = 20.0  # from here on, even in float64
 
 
 @helper
-def reduce_by_ln2(x: Any) -> tuple[Any, Any, Any]:
-    """A whole `n`, a rest of at most `log(2) / 2` and a small correction, with `x == n * log(2) + rest + correction`."""
-    ln2 = row_for(x, LN2_PARTS)
-    n = rint(x * LOG2E)
-    return n, fma(n, -ln2[0], x), n * -ln2[1]
+def reduce_by_ln2(x: Any) -> tuple[Any, Any]:
+    """A whole `n` and a rest of at most `log(2) / 2`, with `x == n * log(2) + rest`."""
+    high, low = row_for(x, LN2_PARTS)
+    n, _ = rounded_product(x, LOG2E)
+    return n, fma(n, -low, fma(n, -high, x))
 
 
 @helper
@@ -39,15 +41,14 @@ def small_expm1(x: Any) -> Any:
 @helper
 def _split_exp(x: Any) -> tuple[Any, Any]:
     """`m` near 1 and a whole `n`, with `exp(x) == m * 2**n`."""
-    n, rest, correction = reduce_by_ln2(x)
-    rest += correction
+    n, rest = reduce_by_ln2(x)
     return fma(fma(polynomial(rest, EXP), rest, 1.0), rest, 1.0), n
 
 
 @builtin
 def exp(x: Float) -> Float:
     """e to the power `x`."""
-    power = widened(x)
+    power = wide(x)
     limit = format_of(power).exp_limit
     m, n = _split_exp(at_most(where(power < -limit, -limit, power), limit))
     return type(x)(scaled(m, n))
@@ -63,7 +64,7 @@ def _half_exp(size: Any) -> Any:
 @builtin
 def sinh(x: Float) -> Float:
     """The hyperbolic sine of `x`."""
-    size = abs(widened(x))
+    size = abs(wide(x))
     half = _half_exp(size)
     return copysign(type(x)(where(size < 1.0, odd_series(size, size * size, SINH), half - 0.25 / half)), x)
 
@@ -71,16 +72,16 @@ def sinh(x: Float) -> Float:
 @builtin
 def cosh(x: Float) -> Float:
     """The hyperbolic cosine of `x`."""
-    half = _half_exp(abs(widened(x)))
+    half = _half_exp(abs(wide(x)))
     return type(x)(half + 0.25 / half)
 
 
 @builtin
 def tanh(x: Float) -> Float:
     """The hyperbolic tangent of `x`."""
-    n, rest, correction = reduce_by_ln2(2.0 * at_most(abs(widened(x)), _TANH_IS_ONE))
+    n, rest = reduce_by_ln2(2.0 * at_most(abs(wide(x)), _TANH_IS_ONE))
     scale = power_of_two(n)
-    expm1 = fma(small_expm1(rest + correction), scale, scale - 1.0)
+    expm1 = fma(small_expm1(rest), scale, scale - 1.0)
     return copysign(type(x)(expm1 / (expm1 + 2.0)), x)
 
 
@@ -98,20 +99,20 @@ def _split_log(x: Any) -> tuple[Any, Any]:
 @builtin
 def log(x: Float) -> Float:
     """The natural logarithm of `x`: minus infinity at zero, and NaN below it."""
-    n, rest = _split_log(widened(x))
+    n, rest = _split_log(wide(x))
     return type(x)(fma(n, LN2, rest))
 
 
 @builtin
 def log2(x: Float) -> Float:
     """The logarithm of `x` to base 2, which is exact for powers of 2."""
-    n, rest = _split_log(widened(x))
+    n, rest = _split_log(wide(x))
     return type(x)(fma(rest, LOG2E, n))
 
 
 @builtin
 def log10(x: Float) -> Float:
     """The logarithm of `x` to base 10, which is exact for powers of 10."""
-    n, rest = _split_log(widened(x))
+    n, rest = _split_log(wide(x))
     high, low = row_for(n, LOG10_2_PARTS)
     return type(x)(fma(n, high, fma(n, low, rest * LOG10E)))

@@ -1,7 +1,6 @@
 """The parts that the transcendental functions are made of. They work on float32 and float64 alike.
 
-Nothing here or in those functions divides the work by SIMD width or uses an approximate instruction, so a result
-has the same bits on every target.
+They use only exactly rounded ops, so a result has the same bits at any SIMD width and on any target.
 """
 
 import math
@@ -61,10 +60,13 @@ def bits_of(ctx: Context, x: Any) -> Any:
 
 @helper
 def polynomial(x: Any, table: Static[Table]) -> Any:
+    """Horner's rule on pairs of terms, which halves the chain of ops that wait for one another."""
     coefficients = row_for(x, table)
-    total = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        total = fma(total, x, coefficient)
+    square = x * x
+    paired = len(coefficients) - 2 + len(coefficients) % 2
+    total = coefficients[-1] if len(coefficients) % 2 else fma(coefficients[-1], x, coefficients[-2])
+    for k in reversed(range(0, paired, 2)):
+        total = fma(total, square, fma(coefficients[k + 1], x, coefficients[k]))
     return total
 
 
@@ -109,6 +111,14 @@ def exact_product(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 @helper
+def rounded_product(a: Any, b: Any) -> tuple[Any, Any]:
+    """The whole number nearest to `a * b`: as a float, and in the low bits of a word."""
+    rounder = format_of(a).rounder
+    shifted = fma(a, b, rounder)
+    return shifted - rounder, bits_of(shifted)
+
+
+@helper
 def power_of_two(n: Any) -> Any:
     """`2**n`, for a whole `n` that gives a normal float."""
     form = format_of(n)
@@ -132,7 +142,8 @@ def split_exponent(x: Any) -> tuple[Any, Any]:
     Where `x` is not positive and finite, `m` is still in that range and `n` is `log2(x)`: infinite or NaN.
     """
     m, n = _split_normal(x)
-    if not ((x >= format_of(x).smallest_normal) & (x < INF)):
+    first, past = bits_of(type(x)(format_of(x).smallest_normal)), bits_of(type(x)(INF))
+    if bits_of(x) - first >= past - first:
         m, n = _split_unusual(x)
     return m, n
 

@@ -3,8 +3,7 @@
 from typing import Any
 
 from treadle.stdlib.coefficients import CBRT, EXP, LN2_PARTS, PRECISE_LOG, TWO_THIRDS_PARTS
-from treadle.stdlib.constants import INF, LN2, NAN
-from treadle.stdlib.exponential import reduce_by_ln2
+from treadle.stdlib.constants import INF, LOG2E, NAN
 from treadle.stdlib.floats import (
     bits_of,
     exact_product,
@@ -20,7 +19,8 @@ from treadle.stdlib.floats import (
     split_exponent,
 )
 from treadle.stdlib.language import where
-from treadle.stdlib.scalar import abs, copysign, rint, sqrt, trunc, widened
+from treadle.stdlib.precision import wide
+from treadle.stdlib.scalar import abs, copysign, rint, sqrt, trunc
 from treadle.stdlib.toolkit import Float, builtin, helper, rare
 
 
@@ -30,7 +30,7 @@ def pow(x: Float, y: Float) -> Float:
 
     A constant `y` of -1, 0.5, 1, 2, 3 or 4 compiles to plain arithmetic.
     """
-    base, exponent = widened(x), widened(y)
+    base, exponent = wide(x), wide(y)
     if exponent in (-1.0, 0.5, 1.0, 2.0, 3.0, 4.0):
         return type(x)(_simple_power(base, exponent))
     return type(x)(_general_power(base, exponent))
@@ -50,8 +50,7 @@ def _general_power(x: Any, y: Any) -> Any:
     high, low = exact_product(y, log_high)
     size = _precise_exp(high, fma(y, log_low, low))
 
-    rough = y * fma(n, LN2, m - 1.0)  # Unlike the precise product, this survives infinities.
-    size = where(abs(rough) > 1.25 * format_of(x).exp_limit, where(rough > 0.0, INF, 0.0), size)
+    size = where(abs(high) > format_of(x).exp_limit, where(high > 0.0, INF, 0.0), size)
     size = where((y == 0.0) | (x == 1.0) | ((x == -1.0) & (y == y)), 1.0, size)
     is_whole = rint(y) == y
     is_odd = is_whole & (rint(0.5 * y) != 0.5 * y)
@@ -85,8 +84,9 @@ def _precise_log(m: Any, n: Any) -> tuple[Any, Any]:
 @helper
 def _precise_exp(high: Any, low: Any) -> Any:
     """`exp(high + low)`, with so little error before its last rounding that an exact power comes out exact."""
-    n, rest, correction = reduce_by_ln2(high)
-    rest, rest_low = exact_sum(rest, correction + low)
+    ln2 = row_for(high, LN2_PARTS)
+    n = rint(high * LOG2E)
+    rest, rest_low = exact_sum(fma(n, -ln2[0], high), fma(n, -ln2[1], low))
     head, head_low = ordered_sum(1.0, rest)
     return scaled(head + fma(rest * rest, polynomial(rest, EXP), fma(rest_low, head, head_low)), n)
 
@@ -94,7 +94,7 @@ def _precise_exp(high: Any, low: Any) -> Any:
 @builtin
 def cbrt(x: Float) -> Float:
     """The cube root of `x`, which is negative for negative `x`."""
-    size = abs(widened(x))
+    size = abs(wide(x))
     m, n = split_exponent(size)
     thirds = rint(n * (1.0 / 3.0))
     spare = fma(thirds, -3.0, n)  # -1, 0 or 1
@@ -110,7 +110,7 @@ def cbrt(x: Float) -> Float:
 @builtin
 def fmod(x: Float, y: Float) -> Float:
     """What is left of `x` after taking out `y` a whole number of times. It has the sign of `x`."""
-    dividend, divisor = abs(widened(x)), abs(widened(y))
+    dividend, divisor = abs(wide(x)), abs(wide(y))
     rest = _short_remainder(dividend, divisor)
     if dividend / divisor >= 2.0 ** format_of(rest).fraction_bits:
         rest = _long_remainder(dividend, divisor)

@@ -5,6 +5,7 @@ from typing import Any
 
 from treadle.stdlib.constants import INF, PI
 from treadle.stdlib.language import where
+from treadle.stdlib.precision import wide
 from treadle.stdlib.toolkit import (
     Float,
     FloatMatrix,
@@ -22,13 +23,7 @@ from treadle.stdlib.toolkit import (
     primitive,
 )
 from treadle.types.predicates import type_is_float, type_is_scalar, type_is_vector
-from treadle.types.scalars import float32, float64, int32
-
-
-@helper
-def widened(x: Any) -> Any:
-    """A half float as a float32, so that a long formula is rounded to few bits only once."""
-    return x if type(x) is float64 else float32(x)
+from treadle.types.scalars import int32
 
 
 @helper
@@ -198,19 +193,19 @@ def isfinite(a: Float | FloatVector | FloatMatrix | Quaternion | Transformation)
 @builtin
 def degrees(x: Float) -> Float:
     """The angle `x`, given in radians, in degrees."""
-    return type(x)(widened(x) * (180 / PI))
+    return type(x)(wide(x) * (180 / PI))
 
 
 @builtin
 def radians(x: Float) -> Float:
     """The angle `x`, given in degrees, in radians."""
-    return type(x)(widened(x) * (PI / 180))
+    return type(x)(wide(x) * (PI / 180))
 
 
 @helper
 def _blend(a: Any, b: Any, t: Any) -> Any:
-    share = widened(t)
-    return type(t)(widened(a) * (1.0 - share) + widened(b) * share)
+    share = wide(t)
+    return type(t)(wide(a) * (1.0 - share) + wide(b) * share)
 
 
 @builtin
@@ -227,8 +222,8 @@ def lerp(
 @builtin
 def smoothstep(a: Float, b: Float, x: Float) -> Float:
     """A cubic that rises from 0 where `x` is `a` to 1 where it is `b`, and is flat outside."""
-    start = widened(a)
-    t = clamp((widened(x) - start) / (widened(b) - start), 0.0, 1.0)
+    start = wide(a)
+    t = clamp((wide(x) - start) / (wide(b) - start), 0.0, 1.0)
     return type(x)(t * t * (3.0 - 2.0 * t))
 
 

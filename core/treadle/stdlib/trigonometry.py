@@ -14,10 +14,12 @@ from treadle.stdlib.floats import (
     format_of,
     odd_series,
     polynomial,
+    rounded_product,
     row_for,
 )
 from treadle.stdlib.language import where
-from treadle.stdlib.scalar import abs, copysign, rint, sqrt, widened
+from treadle.stdlib.precision import wide
+from treadle.stdlib.scalar import abs, copysign, rint, sqrt
 from treadle.stdlib.toolkit import Float, builtin, helper, rare
 
 # Up to these angles, three floats hold enough of pi, and rounding finds a quarter turn that is near enough.
@@ -27,14 +29,13 @@ _MODERATE = (2.0**17, 2.0**40)
 @helper
 def _reduce(angle: Any) -> tuple[Any, Any]:
     """An angle that is not negative as quarter turns, in the low bits of a word, and a rest of at most 0.8."""
-    rounder = format_of(angle).rounder
-    shifted = fma(angle, 1 / HALF_PI, rounder)
+    count, quarters = rounded_product(angle, 1 / HALF_PI)
     rest = angle
     for part in row_for(angle, HALF_PI_PARTS):
-        rest = fma(shifted - rounder, -part, rest)
+        rest = fma(count, -part, rest)
     if angle > row_for(angle, _MODERATE):
-        shifted, rest = _reduce_huge(angle)
-    return bits_of(shifted), rest
+        quarters, rest = _reduce_huge(angle)
+    return quarters, rest
 
 
 @rare
@@ -59,7 +60,7 @@ def _reduce_huge(angle: Any) -> tuple[Any, Any]:
         angle *= 0.5**form.digits
         place += 1
     half_pi = row_for(angle, HALF_PI_PARTS)
-    return quarters, 4.0 * fma(high, half_pi[0], fma(high, half_pi[1], low * half_pi[0]))
+    return bits_of(quarters), 4.0 * fma(high, half_pi[0], fma(high, half_pi[1], low * half_pi[0]))
 
 
 @helper
@@ -73,7 +74,7 @@ def _sine(quarters: Any, rest: Any, sign: Any) -> Any:
 @builtin
 def sin(x: Float) -> Float:
     """The sine of the angle `x`, in radians."""
-    angle = widened(x)
+    angle = wide(x)
     quarters, rest = _reduce(abs(angle))
     return type(x)(_sine(quarters, rest, bits_of(angle)))
 
@@ -81,14 +82,14 @@ def sin(x: Float) -> Float:
 @builtin
 def cos(x: Float) -> Float:
     """The cosine of the angle `x`, in radians."""
-    quarters, rest = _reduce(abs(widened(x)))
+    quarters, rest = _reduce(abs(wide(x)))
     return type(x)(_sine(quarters + 1, rest, type(quarters)(0)))
 
 
 @builtin
 def tan(x: Float) -> Float:
     """The tangent of the angle `x`, in radians."""
-    angle = widened(x)
+    angle = wide(x)
     quarters, rest = _reduce(abs(angle))
     value = odd_series(rest, rest * rest, TAN)
     return type(x)(flip_sign(where((quarters & 1) == 0, value, -1.0 / value), bits_of(angle)))
@@ -112,7 +113,7 @@ def _small_arc(x: Any) -> tuple[Any, Any]:
 @builtin
 def asin(x: Float) -> Float:
     """The angle from -pi/2 to pi/2 whose sine is `x`. An `x` beyond -1 or 1 counts as that bound."""
-    sine = widened(x)
+    sine = wide(x)
     is_steep, arc = _small_arc(sine)
     return type(x)(copysign(where(is_steep, _plus_quarter_turns(-arc, 1.0), arc), sine))
 
@@ -120,7 +121,7 @@ def asin(x: Float) -> Float:
 @builtin
 def acos(x: Float) -> Float:
     """The angle from 0 to pi whose cosine is `x`. An `x` beyond -1 or 1 counts as that bound."""
-    cosine = widened(x)
+    cosine = wide(x)
     is_steep, arc = _small_arc(cosine)
     arc = copysign(arc, cosine)
     quarters = where(is_steep, 1.0 - copysign(1.0, cosine), 1.0)
@@ -147,10 +148,10 @@ def _direction(y: Any, x: Any) -> Any:
 @builtin
 def atan(x: Float) -> Float:
     """The angle from -pi/2 to pi/2 whose tangent is `x`."""
-    return type(x)(_direction(widened(x), 1.0))
+    return type(x)(_direction(wide(x), 1.0))
 
 
 @builtin
 def atan2(y: Float, x: Float) -> Float:
     """The angle from -pi to pi of the point (`x`, `y`), anticlockwise from the x axis."""
-    return type(x)(_direction(widened(y), widened(x)))
+    return type(x)(_direction(wide(y), wide(x)))
