@@ -14,6 +14,7 @@ _GRID, _ARGUMENTS = pointer("%grid"), pointer("%arguments")
 _GRID_RANK = 32  # byte offset in `tr_grid`
 _POLL, _REPORT, _ALONE = 0, 8, 16  # byte offsets in `tr_worker`
 _DUPLICATION_LIMIT = 1500  # ops, past which a second copy without masks is not worth its compile time
+_WEIGHTS = {"index": 20, "atomic": 20}  # A check that is left usually comes with an access lane by lane.
 
 
 def emit_module(specialised: Specialised, target: Target, suffix: str = "", guard_only: bool = False) -> str:
@@ -128,7 +129,7 @@ def _emit_row(gang: Gang, outer: list[Operand], row_start: Operand, first: Opera
             gang.mask = gang.compare("slt", constant_vector(I32, range(width)), gang.splat(left, width))
         emit_region(gang, body)
 
-    if width == 1 or sum(1 for _ in body.walk()) > _DUPLICATION_LIMIT:
+    if width == 1 or sum(_WEIGHTS.get(op.name, 1) for op in body.walk()) > _DUPLICATION_LIMIT:
         with gang.counting(first, stop, width) as column:
             emit_gang(column, is_masked=width > 1)
         return

@@ -33,7 +33,13 @@ def _optimised(text: str, target: Target) -> Any:
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    # Sinking drags a long sum past each bounds check in turn, in quadratic time, and keeps every term alive.
+    # The option is LLVM-wide, so it is put back for other users such as Numba.
+    llvm.set_option("treadle", "-instcombine-code-sinking=false")
+    try:
+        passes.getModulePassManager().run(module, passes)
+    finally:
+        llvm.set_option("treadle", "-instcombine-code-sinking=true")
     return module
 
 
