@@ -1,5 +1,6 @@
 """Python kernels, compiled to SIMD on all cores, that run on any framework's tensors."""
 
+import logging as _logging
 import typing as _typing
 
 from treadle import config as config
@@ -14,6 +15,7 @@ from treadle.frontend.function import func as func
 from treadle.frontend.kernel import Kernel as Kernel
 from treadle.frontend.kernel import kernel as kernel
 from treadle.frontend.kernel import overload as overload
+from treadle.frontend.library import unsupported_feature as _unsupported_feature
 from treadle.frontend.module import Module as Module
 from treadle.frontend.module import get_module as get_module
 from treadle.frontend.module import get_module_options as get_module_options
@@ -162,6 +164,7 @@ from treadle.stdlib.power import cbrt as cbrt
 from treadle.stdlib.power import pow as pow
 from treadle.stdlib.printing import expect_eq as expect_eq
 from treadle.stdlib.printing import expect_near as expect_near
+from treadle.stdlib.printing import expect_neq as expect_neq
 from treadle.stdlib.printing import print as print
 from treadle.stdlib.printing import printf as printf
 from treadle.stdlib.quaternions import quat_between_vectors as quat_between_vectors
@@ -300,6 +303,7 @@ from treadle.types.aliases import vec4ui as vec4ui
 from treadle.types.aliases import vec4ul as vec4ul
 from treadle.types.aliases import vec4us as vec4us
 from treadle.types.annotations import ref as ref
+from treadle.types.arrays import fixedarray as fixedarray
 from treadle.types.scalars import Float as Float
 from treadle.types.scalars import Int as Int
 from treadle.types.scalars import Scalar as Scalar
@@ -321,10 +325,14 @@ from treadle.types.structs import struct as struct
 
 __version__ = "0.1.0"
 
+LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR = _logging.DEBUG, _logging.INFO, _logging.WARNING, _logging.ERROR
+
 _host_calls.install()
 
 
 def __getattr__(name: str) -> _typing.Any:
     """A plugin named x provides `from_x`, `to_x` and the like. It is loaded when one is first asked for."""
+    if reason := _unsupported_feature(name):
+        raise AttributeError(reason)
     function = globals()[name] = _plugin_function(name)
     return function

@@ -28,6 +28,17 @@ cache_kernels: bool = True
 kernel_cache_dir: str | None = None
 """Folder of the kernel cache. None means `TREADLE_CACHE_DIR`, or else the user's cache folder."""
 
+# Programs written for Warp set these. They are checked and kept, and have no effect.
+quiet: bool = False
+verbose: bool = False
+verbose_warnings: bool = False
+log_level: int = 20
+mode: str = "release"
+optimization_level: int | None = None
+enable_backward: bool = True
+lineinfo: bool = False
+verify_cuda: bool = False
+
 
 def _is_count(value: _Any) -> bool:
     return isinstance(value, int) and not isinstance(value, bool) and value >= 0
@@ -45,6 +56,10 @@ _RULES: dict[str, tuple[_Callable[[_Any], bool], str]] = {
     "max_unroll": (_is_count, "a non-negative integer"),
     "cache_kernels": _FLAG,
     "kernel_cache_dir": (lambda path: path is None or isinstance(path, str | _os.PathLike), "a path or None"),
+    **dict.fromkeys(["quiet", "verbose", "verbose_warnings", "enable_backward", "lineinfo", "verify_cuda"], _FLAG),
+    "log_level": (_is_count, "a level such as LOG_WARNING"),
+    "mode": (lambda mode: mode in ("release", "debug"), "'release' or 'debug'"),
+    "optimization_level": (lambda n: n is None or (_is_count(n) and n <= 3), "0 to 3, or None"),
 }
 
 # Called after every change, so that the launch path never has to read a setting.

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from treadle.frontend import arrays
+from treadle.frontend import arrays, limits
 from treadle.frontend.arrays import Array, Shape, checked_index
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
@@ -134,8 +134,8 @@ def attribute(ctx: Context, base: Any, field: str, name: str) -> Any:
         return base.part(type_._fields_[field].type, type_._fields_[field].leaves)
     if field == "dtype":
         return type_._scalar_
-    if is_composite(type_) and field == "shape":
-        return type_._shape_
+    if is_composite(type_) and field in ("length", "shape"):
+        return _size_attribute(type_, field)
     if is_composite(type_) and field in type_._named_:
         with as_problem():
             part, positions = composites.subscript(type_, [type_._named_[field]])
@@ -143,11 +143,19 @@ def attribute(ctx: Context, base: Any, field: str, name: str) -> Any:
     raise Problem(f"`{name}` is {type_.__name__}, which has no attribute `{field}`")
 
 
+def _size_attribute(type_: Any, field: str) -> Any:
+    return type_._shape_ if field == "shape" else getattr(type_, "_length_", Any)
+
+
 def _python_attribute(base: Any, field: str, name: str) -> Any:
     if field == "dtype" and is_literal(base):
         return scalars.OF_PYTHON[type(base)]
-    if field == "dtype" and isinstance(base, type) and getattr(base, "_scalar_", None):
-        return base._scalar_  # type: ignore[attr-defined]
+    if field == "value" and is_literal(base):  # It was the member of an enum.
+        return base
+    if field == "dtype" and isinstance(base, type) and (scalar := getattr(base, "_scalar_", None)):
+        return scalar
+    if field in ("length", "shape") and is_composite(base):
+        return _size_attribute(base, field)
     if isinstance(base, Shape | Range) or is_literal(base):
         raise Problem(f"`{name}` has no attribute `{field}` in a kernel")
     try:
@@ -167,7 +175,10 @@ def items_of(ctx: Context, value: Any) -> tuple[Any, ...]:
     if isinstance(value, Range):
         bounds = (constant_int(bound, "each bound of this range") for bound in (value.start, value.stop, value.step))
         with as_problem():
-            return tuple(range(*bounds))[:: -1 if value.backwards else 1]
+            items = tuple(range(*bounds)[: limits.MAX_STATIC_TRIPS + 1])
+        if len(items) > limits.MAX_STATIC_TRIPS:
+            raise Problem(f"this range must be unrolled, but has more than {limits.MAX_STATIC_TRIPS} items")
+        return items[:: -1 if value.backwards else 1]
     raise Problem(f"{describe(value)} cannot be unpacked or iterated over")
 
 

@@ -3,16 +3,16 @@
 import ast
 from typing import Any
 
-from treadle.frontend import access, operators, variables
+from treadle.frontend import access, local_arrays, operators, variables
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
-from treadle.frontend.expressions import plain_value, text_of
+from treadle.frontend.expressions import operand_of, plain_value, text_of
 from treadle.frontend.literals import coerce, try_coerce
 from treadle.frontend.operators import SYMBOLS
 from treadle.frontend.overloads import conform
 from treadle.frontend.patterns import as_pattern
 from treadle.frontend.places import Memory, Place, value_of
-from treadle.frontend.values import Typed, describe, is_array, is_scalar, zero
+from treadle.frontend.values import describe, is_array, is_scalar, zero
 from treadle.ir.scalars import BOOL
 from treadle.types.describe import is_composite
 
@@ -22,9 +22,10 @@ _ATOMIC_KINDS = {"+": "add", "-": "add", "&": "and", "|": "or", "^": "xor"}
 
 def assign(ctx: Context, target: ast.expr, value: Any) -> None:
     if isinstance(target, ast.Name):
-        assign_variable(ctx, target.id, value)
+        assign_variable(ctx, target.id, local_arrays.owned(ctx, value))
     elif isinstance(target, ast.Tuple | ast.List):
-        for element, item in zip(target.elts, access.unpack(ctx, value, len(target.elts)), strict=True):
+        items = local_arrays.copied(ctx, access.unpack(ctx, value, len(target.elts)))
+        for element, item in zip(target.elts, items, strict=True):
             assign(ctx, element, item)
     else:
         _write(ctx, _place(ctx, target), target, value)
@@ -32,9 +33,9 @@ def assign(ctx: Context, target: ast.expr, value: Any) -> None:
 
 def assign_variable(ctx: Context, name: str, value: Any) -> None:
     memory = ctx.memory.get(name)
-    if memory and isinstance(value, Typed) and value.type is memory.type:
-        memory.write(ctx, value)
-        value = zero(value.type)  # only the type is kept here
+    if memory and (typed := try_coerce(ctx, value, memory.type)):
+        memory.write(ctx, typed)
+        value = zero(typed.type)  # only the type is kept here
     variables.assign(ctx, name, value)
 
 
@@ -67,6 +68,8 @@ def plain(ctx: Context, node: ast.Assign) -> None:
     value = plain_value(ctx, node.value)
     if value is None and isinstance(node.value, ast.Call):
         raise Problem(f"{text_of(node.value.func)}() returns nothing, so there is no value to assign")
+    if len(node.targets) > 1:
+        value = local_arrays.copied(ctx, value)
     for target in node.targets:
         assign(ctx, target, value)
 
@@ -88,9 +91,9 @@ def augmented(ctx: Context, node: ast.AugAssign) -> None:
     if isinstance(target, ast.Name):
         old = ctx.evaluate(target)
         combine = operators.binary if ctx.is_library else operators.variable_arithmetic
-        return assign_variable(ctx, target.id, combine(ctx, symbol, old, ctx.evaluate(node.value)))
+        return assign_variable(ctx, target.id, combine(ctx, symbol, old, operand_of(ctx, node, old)))
     place = _place(ctx, target)
-    operand = ctx.evaluate(node.value)
+    operand = operand_of(ctx, node, zero(place.type))
     if symbol in _ATOMIC_KINDS:
         operand = _fitted(ctx, place, target, operand)
     if isinstance(place, Memory) and symbol in _ATOMIC_KINDS and place.type._scalar_:

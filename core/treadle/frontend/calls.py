@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.frontend import constructors
+from treadle.frontend import constructors, references
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import Function, Overload
 from treadle.frontend.library import builtin_for
-from treadle.frontend.overloads import Binding, is_variadic, resolve, typed_arguments
-from treadle.frontend.patterns import is_reference
-from treadle.frontend.places import Place, Temporary
+from treadle.frontend.overloads import is_variadic, resolve, typed_arguments
+from treadle.frontend.places import Place
 from treadle.frontend.values import describe, is_scalar, leaves_of, with_leaves
 from treadle.ir import nodes
 from treadle.types.describe import as_type
@@ -39,8 +38,12 @@ def call(
     overload = binding.overload
     if overload.is_intrinsic:
         return expand(ctx, overload, binding.arguments)
+    targets = references.targets_of(binding, places)
+    # A later argument may have changed them, as in `randf(state, 0.0, randf(state))`.
+    binding.arguments |= {name: place.read(ctx) for name, place in targets.items()}
     arguments, origins = typed_arguments(ctx, binding)
-    targets = _reference_targets(binding, places)
+    if not overload.is_library and not overload.expand:
+        arguments |= references.addresses(ctx, targets, arguments)
     result, changed = invoke(ctx, overload, arguments)
     for name in filter(targets.__contains__, changed):
         targets[name].write(ctx, changed[name])
@@ -61,7 +64,8 @@ def invoke(ctx: Context, overload: Overload, arguments: dict[str, Any]) -> tuple
 
 def expand(ctx: Context, overload: Overload, arguments: dict[str, Any]) -> Any:
     """An intrinsic gets its arguments as they are, literals included."""
-    args, keywords = [], {}
+    args: list[Any] = []
+    keywords = {}
     for name, value in arguments.items():
         parameter = overload.signature.parameters[name]
         if parameter.kind is parameter.KEYWORD_ONLY:
@@ -69,18 +73,6 @@ def expand(ctx: Context, overload: Overload, arguments: dict[str, Any]) -> Any:
         else:
             args += value if is_variadic(overload, name) else [value]
     return overload.func(ctx, *args, **keywords)
-
-
-def _reference_targets(binding: Binding, places: Mapping[Any, Place]) -> dict[str, Place]:
-    targets = {}
-    for parameter in binding.overload.parameters:
-        if is_reference(parameter.type):
-            place = places.get(binding.sources.get(parameter.name))
-            if place and not isinstance(place.root(), Temporary):
-                targets[parameter.name] = place
-            elif not binding.overload.is_library:  # `randf(rand_init(seed))` may drop the new state
-                raise Problem(f"`{parameter.name}` of {binding.overload.name}() is a reference, so it needs a variable")
-    return targets
 
 
 def _callable_type(callee: Any) -> Any:

@@ -4,8 +4,9 @@ from typing import Any
 
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
-from treadle.frontend.literals import cast, coerce
-from treadle.frontend.values import Typed, adopt, describe, is_composite_value, is_scalar, zero
+from treadle.frontend.literals import can_become, cast, coerce
+from treadle.frontend.values import Typed, adopt, describe, is_composite_value, is_literal, is_scalar, zero
+from treadle.ir.nodes import Value
 from treadle.types import scalars
 from treadle.types.arrays import ArrayType
 from treadle.types.composites import arrange, composite, constructor_arguments
@@ -18,9 +19,13 @@ def construct(ctx: Context, type_: Any, args: tuple[Any, ...], keywords: dict[st
         return _composite(ctx, type_, args, keywords)
     if type_ not in scalars.SCALARS:
         return _struct(ctx, type_, args, keywords)
-    if len(args) > 1 or keywords:
-        raise Problem(f"{type_.__name__}() takes one positional argument")
-    return cast(ctx, args[0] if args else 0, type_)
+    if len(args) + len(keywords) > 1 or keywords.keys() - {"a"}:
+        raise Problem(f"{type_.__name__}() takes one number")
+    value = args[0] if args else keywords.get("a", 0)
+    if isinstance(value, str):  # as in `float("inf")`
+        with as_problem():
+            value = float(value) if type_ in scalars.FLOATS else int(value)
+    return cast(ctx, value, type_)
 
 
 def _composite(ctx: Context, type_: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Typed:
@@ -36,7 +41,13 @@ def _composite(ctx: Context, type_: Any, args: tuple[Any, ...], keywords: dict[s
     scalar = type_._scalar_
     if len(args) == 1 and is_composite_value(args[0]):
         return Typed(type_, [cast(ctx, component, scalar).leaf for component in components])
-    return Typed(type_, [coerce(ctx, each, scalar, f"a component of {type_.__name__}").leaf for each in components])
+    return Typed(type_, [_component(ctx, each, type_) for each in components])
+
+
+def _component(ctx: Context, value: Any, type_: Any) -> Value:
+    if is_literal(value) and not can_become(value, type_._scalar_):  # as in `vec3i(0.0)`
+        return cast(ctx, value, type_._scalar_).leaf
+    return coerce(ctx, value, type_._scalar_, f"a component of {type_.__name__}").leaf
 
 
 def _flatten(value: Any, type_: Any) -> tuple[tuple[int, ...], list[Any]]:

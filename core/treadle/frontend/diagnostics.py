@@ -24,6 +24,16 @@ class Problem(Exception):
         return CompileError("\n".join(lines))
 
 
+class DoesNotFit(Problem):
+    def __init__(self, number: float, type_name: str) -> None:
+        super().__init__(f"the constant {number!r} does not fit in {type_name}")
+        self.number, self.type_name = number, type_name
+
+    def name(self, name: str | None) -> None:
+        if name:
+            self.message = f"`{name}` is {self.number!r}, which does not fit in {self.type_name}"
+
+
 @contextmanager
 def as_problem() -> Iterator[None]:
     """Around rules that are shared with plain Python, where they raise its own exceptions."""

@@ -13,6 +13,9 @@ from treadle.frontend.literals import boolean, settle, truth
 from treadle.frontend.operators import SYMBOLS
 from treadle.frontend.places import Place, Variable, value_of
 from treadle.frontend.values import Typed, describe, is_literal
+from treadle.types import scalars
+
+_WRAPPING = (ast.Add, ast.Sub, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor)
 
 
 def text_of(node: ast.expr) -> str:
@@ -32,7 +35,7 @@ def _name(ctx: Context, node: ast.Name) -> Any:
     if not isinstance(value, Typed):
         return value
     memory = ctx.memory.get(node.id)
-    return memory if memory and memory.type is value.type else Variable(value.type, node.id)
+    return memory if memory and memory.type == value.type else Variable(value.type, node.id)
 
 
 def _attribute(ctx: Context, node: ast.Attribute) -> Any:
@@ -66,11 +69,23 @@ def _starred(ctx: Context, node: ast.Starred) -> tuple[Any, ...]:
     return access.items_of(ctx, ctx.evaluate(node.value))
 
 
+def _as_bits(op: ast.operator, node: ast.expr, value: Any, other: Any) -> Any:
+    """Hashes write `x * 2654435761` and `x & 0xFFFFFFFF` for an int32. The result wraps, so the literal can too."""
+    is_unsigned = isinstance(node, ast.Constant) and type(value) is int and 2**31 <= value < 2**32
+    meets_int32 = isinstance(other, Typed) and other.type is scalars.int32 and not other.origins
+    return value - 2**32 if is_unsigned and meets_int32 and isinstance(op, _WRAPPING) else value
+
+
+def operand_of(ctx: Context, node: ast.AugAssign, old: Any) -> Any:
+    return _as_bits(node.op, node.value, ctx.evaluate(node.value), old)
+
+
 def _binary(ctx: Context, node: ast.BinOp) -> Any:
     a, b = ctx.evaluate(node.left), ctx.evaluate(node.right)
-    if type(a) is type(b) is int and not ctx.is_library:
-        if any(isinstance(part, ast.Name) and part.id in ctx.variables for part in ast.walk(node)):
-            return operators.variable_arithmetic(ctx, SYMBOLS[type(node.op)], a, b)
+    a, b = _as_bits(node.op, node.left, a, b), _as_bits(node.op, node.right, b, a)
+    names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+    if type(a) is type(b) is int and not ctx.is_library and any(name in ctx.variables for name in names):
+        return operators.variable_arithmetic(ctx, SYMBOLS[type(node.op)], a, b)
     return operators.binary(ctx, SYMBOLS[type(node.op)], a, b)
 
 
@@ -198,4 +213,8 @@ RULES: dict[type, Callable[[Context, Any], Any]] = {
     ast.IfExp: _conditional,
     ast.Call: _call,
 }
-LIBRARY_RULES = RULES | {ast.ListComp: _comprehension, ast.JoinedStr: _formatted}
+LIBRARY_RULES: dict[type, Callable[[Context, Any], Any]] = {
+    **RULES,
+    ast.ListComp: _comprehension,
+    ast.JoinedStr: _formatted,
+}

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from treadle.frontend.context import Context
 from treadle.frontend.library import BUILTINS
 from treadle.frontend.patterns import as_pattern, pattern_name
-from treadle.frontend.source import Source
+from treadle.frontend.source import Source, undecorated
 from treadle.types.annotations import annotations_of, defining_scope
 from treadle.types.host import Host
 
@@ -144,7 +144,7 @@ def func(f: Any = None, *, name: str | None = None, module: Any = None, inline: 
     """
     if f is None:
         return functools.partial(func, name=name, inline=inline)
-    return define(Overload(f, inline=inline), name)
+    return define(Overload(undecorated(f), inline=inline), name)
 
 
 def helper(f: Callable[P, R]) -> Function[P, R]:
@@ -153,7 +153,7 @@ def helper(f: Callable[P, R]) -> Function[P, R]:
 
 
 def rare(f: Callable[P, R]) -> Function[P, R]:
-    """A helper that seldom runs, and so is kept out of its callers' code."""
+    """A helper that seldom runs, and so is kept out of its callers' code. Its loops must be short."""
     return Function(f.__name__, Overload(f, is_library=True, inline=False))
 
 

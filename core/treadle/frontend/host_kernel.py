@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
+from treadle.errors import CompileError
 from treadle.frontend import calls
 from treadle.frontend.context import Lessons, Retry
-from treadle.frontend.diagnostics import Problem
+from treadle.frontend.diagnostics import DoesNotFit, Problem
 from treadle.frontend.function import Function, Parameter
 from treadle.frontend.kernel import Kernel
 from treadle.frontend.literals import settle
 from treadle.frontend.lowering import Lowering, Session
 from treadle.frontend.module import as_module
 from treadle.frontend.overloads import resolve, typed_arguments
-from treadle.frontend.values import Typed, is_array, leaves_of, with_leaves
+from treadle.frontend.values import Typed, leaves_of, with_leaves
 from treadle.ir import nodes
+from treadle.ir.scalars import PTR
 from treadle.types import scalars
 from treadle.types.arrays import ArrayType
 from treadle.types.structs import lay_out
@@ -27,6 +29,10 @@ def typed_parts(value: Any) -> Iterator[Typed]:
     elif type(value) is tuple:
         for item in value:
             yield from typed_parts(item)
+
+
+def _holds_arrays(value: Any) -> bool:
+    return any(leaf.type is PTR for leaf in leaves_of(value))
 
 
 class HostKernel(Kernel):
@@ -48,7 +54,11 @@ class HostKernel(Kernel):
                 except Retry:
                     continue
         except Problem as problem:
-            raise (problem.as_error() if problem.locations else TypeError(problem.message)) from None
+            if problem.locations:
+                raise problem.as_error() from None
+            raise (OverflowError if isinstance(problem, DoesNotFit) else TypeError)(problem.message) from None
+        except RecursionError:
+            raise CompileError(f"`{self.key}` has an expression that is nested too deeply") from None
 
     def _lower_call(self, ctx: Lowering, function: Function[..., Any]) -> None:
         builder, overload = ctx.builder, self.binding.overload
@@ -56,10 +66,11 @@ class HostKernel(Kernel):
         def as_parameter(value: Any) -> Any:
             return with_leaves(value, iter([builder.param(leaf.type) for leaf in leaves_of(value)]))
 
+        changed: dict[str, Any] = {}
         if overload.is_intrinsic:
-            self.inputs = {name: value for name, value in self.binding.arguments.items() if is_array(value)}
+            self.inputs = {name: value for name, value in self.binding.arguments.items() if _holds_arrays(value)}
             arguments = {name: as_parameter(value) for name, value in self.inputs.items()}
-            result, changed = settle(calls.expand(ctx, overload, self.binding.arguments | arguments)), {}
+            result = settle(calls.expand(ctx, overload, self.binding.arguments | arguments))
         else:
             self.inputs = typed_arguments(ctx, self.binding)[0]
             result, changed = calls.invoke(

@@ -15,11 +15,12 @@ from treadle.frontend.function import Overload, Parameter
 from treadle.frontend.lowering import Session
 from treadle.frontend.module import Module, as_module, checked_options
 from treadle.frontend.patterns import pattern_name
-from treadle.frontend.source import Source
+from treadle.frontend.source import Source, undecorated
 from treadle.frontend.values import zero
 from treadle.ir import nodes
 from treadle.types import scalars
 from treadle.types.annotations import annotations_of, defining_scope
+from treadle.types.arrays import FixedArrayType
 from treadle.types.describe import accepts, as_type, is_generic, type_name, type_of
 
 
@@ -28,6 +29,8 @@ class Kernel:
 
     `code_transformers` rewrite its syntax tree first. `source` gives its text where Python has not kept it.
     """
+
+    __name__: str
 
     def __init__(
         self,
@@ -43,8 +46,9 @@ class Kernel:
         if key is not None and not isinstance(key, str):
             raise TypeError(f"a kernel's key is a string, not {type(key).__name__}")
         functools.update_wrapper(self, func, updated=())
+        func = undecorated(func)
         self.func = func
-        self.key = key or func.__name__
+        self.key = key or self.__name__
         self.module = as_module(module or func.__module__ or "__main__")
         self.options = checked_options(options or {})
         self._overload = Overload(func, source=Source(func, source, code_transformers or ()))
@@ -129,9 +133,11 @@ def _kernel_parameters(definition: Overload) -> tuple[Parameter, ...]:
         if parameter.name not in definition.func.__annotations__:
             raise TypeError(f"{what} needs a type annotation")
         try:
-            as_type(parameter.type)
+            is_passable = not isinstance(as_type(parameter.type), FixedArrayType)
         except TypeError:
-            raise TypeError(f"{what} cannot be {pattern_name(parameter.type)}") from None
+            is_passable = False
+        if not is_passable:
+            raise TypeError(f"{what} cannot be {pattern_name(parameter.type)}")
     if definition.result not in (Any, None):
         raise TypeError(f"kernel `{definition.name}` cannot return a value; write it to an array")
     return definition.parameters
@@ -145,6 +151,8 @@ def kernel(
     name: str | None = None,
     enable_backward: bool | None = None,
     launch_bounds: tuple[int, ...] | int | None = None,
+    cuda_max_registers: int | None = None,
+    enable_cuda_smem_spilling: bool | None = None,
     module: Module | str | None = None,
     module_options: dict[str, Any] | None = None,
     grid_stride: bool | None = None,
@@ -155,13 +163,16 @@ def kernel(
     name: str | None = None,
     enable_backward: bool | None = None,
     launch_bounds: tuple[int, ...] | int | None = None,
+    cuda_max_registers: int | None = None,
+    enable_cuda_smem_spilling: bool | None = None,
     module: Module | str | None = None,
     module_options: dict[str, Any] | None = None,
     grid_stride: bool | None = None,
 ) -> Any:
     """Make a function a kernel. Every parameter needs a type annotation.
 
-    `module="unique"` gives it a module of its own. `launch_bounds` and `grid_stride` have no effect on the CPU.
+    `module="unique"` gives it a module of its own. `launch_bounds`, `cuda_max_registers`,
+    `enable_cuda_smem_spilling` and `grid_stride` are tuning hints that have no effect.
     """
 
     def decorate(func: Callable[..., Any]) -> Kernel:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from treadle.frontend.context import Context, Retry
-from treadle.frontend.diagnostics import Problem
+from treadle.frontend.diagnostics import DoesNotFit, Problem
 from treadle.frontend.values import Typed, describe, is_array, is_literal, is_scalar
 from treadle.ir.nodes import Value, const
 from treadle.ir.scalars import BOOL
@@ -29,7 +29,7 @@ def typed_literal(number: Any, scalar: Any) -> Typed:
     try:
         return Typed(scalar, (const(scalar._ir_, scalars.fit(scalar, number, "")),))
     except OverflowError:
-        raise Problem(f"the constant {number!r} does not fit in {scalar.__name__}") from None
+        raise DoesNotFit(number, scalar.__name__) from None
 
 
 def try_coerce(ctx: Context, value: Any, type_: Any) -> Typed | None:

@@ -43,6 +43,7 @@ def for_loop(ctx: Context, node: ast.For) -> None:
     if isinstance(iterable, Range) and not _should_unroll(ctx, node, iterable):
         return _lower(ctx, node, partial(_counted_loop, ctx, node, iterable))
     items = access.items_of(ctx, iterable)
+    _check_trips(len(items))
     if isinstance(iterable, Range) and not ctx.is_library:  # as if the loop were not unrolled
         type_ = _range_bounds(ctx, iterable)[0].type
         items = tuple(Typed(type_, (const(type_._ir_, item),)) for item in items)
@@ -81,12 +82,16 @@ def _should_unroll(ctx: Context, node: ast.For, bounds: Range) -> bool:
     inner = [each for statement in node.body for each in ast.walk(statement)]
     targets = _stored_names([node.target])
     if ctx.is_library or any(is_static_call(each) and free_names(each) & targets for each in inner):
-        if trips > limits.MAX_STATIC_TRIPS:
-            raise Problem(f"this loop must be unrolled, but has {trips} trips; the limit is {limits.MAX_STATIC_TRIPS}")
+        _check_trips(trips)
         return True
     has_exit = any(isinstance(each, ast.Break | ast.Continue | ast.Return) for each in inner)
-    limit = max(limits.MAX_NESTED_TRIPS, ctx.max_unroll)
-    return trips == 0 or (trips <= ctx.max_unroll and trips * ctx.unrolled <= limit and not has_exit)
+    most = min(ctx.max_unroll, limits.MAX_STATIC_TRIPS)
+    return trips == 0 or (trips <= most and trips * ctx.unrolled <= max(limits.MAX_NESTED_TRIPS, most) and not has_exit)
+
+
+def _check_trips(trips: int) -> None:
+    if trips > limits.MAX_STATIC_TRIPS:
+        raise Problem(f"this loop must be unrolled, but has {trips} trips; the limit is {limits.MAX_STATIC_TRIPS}")
 
 
 def _unrolled_loop(ctx: Context, node: ast.For, items: Sequence[Any]) -> None:

@@ -8,15 +8,15 @@ from typing import Any
 from treadle.frontend import assignments, calls, control, expressions, limits, loops, variables
 from treadle.frontend.calls import Lowered
 from treadle.frontend.context import Context, Lessons, Retry
-from treadle.frontend.diagnostics import Problem
+from treadle.frontend.diagnostics import DoesNotFit, Problem
 from treadle.frontend.function import Overload, is_user_function
 from treadle.frontend.library import BUILTINS, unsupported_feature
 from treadle.frontend.literals import settle, truth
 from treadle.frontend.patterns import is_reference
-from treadle.frontend.places import Memory, value_of
+from treadle.frontend.places import Address, Memory, value_of
 from treadle.frontend.source import MISSING, Source
 from treadle.frontend.statics import evaluate_static
-from treadle.frontend.values import adopt, leaves_of, outline, with_leaves
+from treadle.frontend.values import adopt, is_literal, leaves_of, outline, with_leaves, zero
 from treadle.frontend.variables import LIVE, RESULT, RETURNED, Conflict
 from treadle.ir import nodes
 from treadle.ir.nodes import Location, Site
@@ -93,9 +93,11 @@ class Session:
             except Problem as problem:
                 if lowering.must_retry:
                     continue
+                if isinstance(problem, DoesNotFit) and not problem.locations:
+                    problem.name(lowering.name_of(problem.number))
                 if lowering.builder.location:
                     problem.locations.append(lowering.builder.location)
-                elif overload.name in BUILTINS and len(self.active) > 1 and not self.active[-2][0].is_library:
+                elif overload.name in BUILTINS and not any(each.is_library for each, _ in self.active[-2:-1]):
                     problem.message = _in_builtin(overload.name, problem.message)
                 raise
 
@@ -114,16 +116,24 @@ class Lowering(Context):
         self.title = f"{'kernel' if is_kernel else 'function'} `{overload.name}`"
         self.locations: dict[int, Location] = {}
         self.statements = 0
+        self.named_literals: dict[Any, ast.expr] = {}
 
     def function(self, arguments: dict[str, Any]) -> Lowered:
         builder, overload = self.builder, self.overload
         self.references = frozenset(each.name for each in overload.parameters if is_reference(each.type))
         self.variables = {LIVE: True, RETURNED: False}
         self.memory = {name: Memory.local(self, type_) for name, type_ in self.lessons.in_memory.items()}
+        for memory in self.memory.values():  # for the paths that do not assign them
+            memory.write(self, zero(memory.type))
         given = {}
         for name, value in arguments.items():
             given[name] = with_leaves(value, iter([builder.param(leaf.type) for leaf in leaves_of(value)]))
-            assignments.assign_variable(self, name, given[name])
+            if isinstance(getattr(value, "type", None), Address):
+                self.memory[name] = Memory.from_address(given[name], name)
+                self.variables[name] = zero(value.type.target)
+                self.references -= {name}
+            else:
+                assignments.assign_variable(self, name, given[name])
         if overload.expand:
             result = overload.expand(self, given)
         else:
@@ -164,12 +174,19 @@ class Lowering(Context):
             kind = type(node).__name__
             raise Problem(f"{_CONSTRUCT_NAMES.get(kind, f'`{kind.lower()}`')} is not supported in kernels")
         result = rules[type(node)](self, node)
+        if is_literal(result) and isinstance(node, ast.Name | ast.Attribute):
+            self.named_literals[result] = node
         if self.builder.op_count > limits.MAX_OPS:
             raise Problem(
                 f"this function has more than {limits.MAX_OPS} operations after unrolling, which is the limit"
             )
         self.node, self.builder.location = outer  # After an error they stay, and say where it was.
         return result
+
+    def name_of(self, number: Any) -> str | None:
+        """The name that `number` has in the code that is being lowered."""
+        node = self.named_literals.get(number)
+        return expressions.text_of(node) if node and node in ast.walk(self.node) else None
 
     def locate(self, node: ast.expr) -> Any:
         return self._apply(self.rules, node)
@@ -202,7 +219,7 @@ class Lowering(Context):
         known = [*self.variables, *self.overload.func.__globals__]
         close = difflib.get_close_matches(name, known, 1)
         hint = f"; did you mean `{close[0]}`?" if close else ""
-        raise Problem(unsupported_feature(name) if name.startswith("tile_") else f"`{name}` is not defined{hint}")
+        raise Problem((name.startswith("tile_") and unsupported_feature(name)) or f"`{name}` is not defined{hint}")
 
     def static(self, call: ast.Call) -> Any:
         return evaluate_static(self, self.overload.source, call)

@@ -10,6 +10,7 @@ from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import is_user_function
 from treadle.frontend.literals import boolean, can_become, provisional, settle, truth, try_coerce, unify
+from treadle.frontend.overloads import has_overload
 from treadle.frontend.values import Typed, describe, is_array, is_composite_value, is_literal, is_scalar
 from treadle.ir import evaluate
 from treadle.ir.builder import Builder
@@ -17,7 +18,6 @@ from treadle.ir.nodes import Site, Value, const
 from treadle.ir.scalars import BOOL, F32, F64, I32, I64, U32, U64
 from treadle.types import scalars
 from treadle.types.describe import as_type
-from treadle.types.structs import is_struct_type
 
 SYMBOLS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.MatMult: "@", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
@@ -56,6 +56,15 @@ def primitive(builder: Builder, name: str, *leaves: Value) -> Value:
 
 
 def binary(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
+    try:
+        return _built_in_binary(ctx, symbol, a, b)
+    except Problem:
+        if not (function := _user_operator(ctx, _FUNCTION_NAMES[symbol], a, b)):
+            raise
+    return ctx.call(function, a, b)
+
+
+def _built_in_binary(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
     if is_literal(a) and is_literal(b) and (folded := _fold(symbol, a, b)) is not None:
         return folded
     if is_scalar(a) and is_scalar(b):
@@ -65,8 +74,6 @@ def binary(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
         return result
     elif symbol == "+" and type(a) is type(b) and type(a) in (tuple, str):
         return a + b
-    elif (overloaded := _user_operator(ctx, _FUNCTION_NAMES[symbol], a, b)) is not None:
-        return overloaded
     raise Problem(f"`{symbol}` cannot combine {describe(a)} and {describe(b)}{_hint(symbol, a, b)}")
 
 
@@ -154,18 +161,19 @@ def _on_composites(ctx: Context, symbol: str, a: Any, b: Any) -> Typed | None:
 
 
 def _user_operator(ctx: Context, name: str, *operands: Any) -> Any:
-    function = None if ctx.is_library else ctx.look_up(name, optional=True)
-    if is_user_function(function):
-        return ctx.call(function, *operands)
-    return None
+    """The user's function that gives an operator a meaning for operands that have none, or None."""
+    function: Any = None if ctx.is_library else ctx.look_up(name, optional=True)
+    return function if is_user_function(function) and has_overload(function, operands) else None
 
 
 def unary(ctx: Context, symbol: str, value: Any) -> Any:
     if symbol == "not":
         condition = ctx.builder.pure("not", truth(ctx, value))
         return boolean(condition) if isinstance(value, Typed) else condition.const
-    if type(value) is int or (type(value) is float and symbol != "~"):
-        return ~value if symbol == "~" else -value if symbol == "-" else value
+    if type(value) is int and symbol == "~":
+        return ~value
+    if type(value) in (int, float) and symbol != "~":
+        return -value if symbol == "-" else value
     if isinstance(value, Typed) and value.type._scalar_:
         kind = value.leaf.type
         if symbol == "+":
@@ -173,9 +181,8 @@ def unary(ctx: Context, symbol: str, value: Any) -> Any:
         if (symbol == "-" and kind is not BOOL) or (symbol == "~" and not kind.is_float):
             name = "neg" if symbol == "-" else "not"
             return Typed(value.type, [primitive(ctx.builder, name, leaf) for leaf in value.leaves], value.origins)
-    elif isinstance(value, Typed) and is_struct_type(value.type):
-        if (overloaded := _user_operator(ctx, {"-": "neg", "+": "pos", "~": "invert"}[symbol], value)) is not None:
-            return overloaded
+    if function := _user_operator(ctx, {"-": "neg", "+": "pos", "~": "invert"}[symbol], value):
+        return ctx.call(function, value)
     raise Problem(f"`{symbol}` cannot be applied to {describe(value)}")
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from treadle.frontend import local_arrays
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import Function, Overload
@@ -24,7 +25,7 @@ class Binding:
 
 
 def resolve(function: Function[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Binding:
-    """Exact types beat literals that must adapt, concrete parameters beat generic ones, and the later beats the earlier."""
+    """Exact types beat literals that must adapt, concrete parameters beat generic ones, and later beats earlier."""
     overloads = list(function._overloads[::-1])
     if not overloads[0].is_library and function.key in BUILTINS:
         overloads += BUILTINS[function.key]._overloads
@@ -42,6 +43,14 @@ def resolve(function: Function[..., Any], args: tuple[Any, ...], keywords: dict[
     given = ", ".join([*map(describe, args), *(f"{name}={describe(value)}" for name, value in keywords.items())])
     options = "".join(f"\n    {overload}" for overload in overloads[::-1])
     raise Problem(f"no overload of `{function.key}` takes ({given}); there are:{options}")
+
+
+def has_overload(function: Function[..., Any], args: tuple[Any, ...]) -> bool:
+    """Whether one of the function's own definitions takes `args`."""
+    try:
+        return resolve(function, args, {}).overload in function._overloads
+    except Problem:
+        return False
 
 
 def _bind(overload: Overload, args: tuple[Any, ...], keywords: dict[str, Any]) -> Binding:
@@ -88,7 +97,7 @@ def _can_adapt(pattern: Any, value: Any) -> bool:
         pairs = zip(pattern, value, strict=False) if type(value) is tuple and len(value) == len(pattern) else None
         return pairs is not None and all(matches(*pair) or _can_adapt(*pair) for pair in pairs)
     if value is None:
-        return isinstance(pattern, ArrayType) and not is_generic(pattern)
+        return type(pattern) is ArrayType and not is_generic(pattern)
     return any(can_become(value, scalar) for scalar in _options(pattern))
 
 
@@ -118,7 +127,7 @@ def typed_arguments(ctx: Context, binding: Binding) -> tuple[dict[str, Any], fro
     overload, arguments = binding.overload, dict(binding.arguments)
     generic = [each for each in overload.parameters if _is_numeric_generic(each.type)]
     origins: frozenset[Any] = frozenset()
-    preferred = {}
+    preferred: dict[str, Any] = {}
     # A built-in works at one scalar type. In a user's function, only parameters with one annotation go together.
     for key in {None if overload.is_library else each.type for each in generic}:
         group = [each for each in generic if overload.is_library or (each.type == key and key is not Any)]
@@ -131,6 +140,8 @@ def typed_arguments(ctx: Context, binding: Binding) -> tuple[dict[str, Any], fro
         value = arguments[each.name]
         if not is_variadic(overload, each.name):
             value = conform(ctx, each.type, value, f"`{each.name}` of {overload.name}()", preferred.get(each.name))
+        if type(each.type) is ArrayType:
+            value = local_arrays.as_view(value)
         arguments[each.name] = value if each.type is CompileTime else settle(value)
     return arguments, origins
 

@@ -11,7 +11,7 @@ from treadle.frontend.context import Context, Retry
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.values import Typed
 from treadle.ir.nodes import TRUE, Atomic, Site, Value, const
-from treadle.ir.scalars import I64, PTR
+from treadle.ir.scalars import BOOL, I64, PTR
 
 
 @dataclass(frozen=True)
@@ -119,6 +119,16 @@ class Choice(Place):
 
 
 @dataclass(frozen=True)
+class Address:
+    """The type of a `Memory` that is being passed to a function."""
+
+    target: Any
+    offsets: tuple[int, ...]
+
+    _leaves_ = ((PTR, 0), (BOOL, 8))
+
+
+@dataclass(frozen=True)
 class Memory(Place):
     pointer: Value
     offsets: tuple[int, ...]
@@ -132,6 +142,14 @@ class Memory(Place):
     @classmethod
     def local(cls, ctx: Context, type_: Any) -> "Memory":
         return cls.at(type_, ctx.builder.emit("local", (), (PTR,), type_._size_)[0])
+
+    @classmethod
+    def from_address(cls, address: Typed, name: str) -> "Memory":
+        pointer, writable = address.leaves
+        return cls(address.type.target, pointer, address.type.offsets, writable, name)
+
+    def address(self) -> Typed:
+        return Typed(Address(self.type, self.offsets), (self.pointer, self.writable))
 
     @classmethod
     def element(cls, view: Array) -> "Memory":

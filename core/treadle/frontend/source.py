@@ -80,6 +80,11 @@ class Source:
                     continue
 
 
+def undecorated(func: Any) -> Any:
+    """The function under `staticmethod` and `functools.wraps`. Kernels run no Python, so they run no wrapper."""
+    return inspect.unwrap(func) if inspect.isfunction(func) or isinstance(func, staticmethod) else func
+
+
 def is_static_call(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and "static" in (getattr(node.func, "id", ""), getattr(node.func, "attr", ""))
 

@@ -3,7 +3,6 @@
 import ast
 from typing import Any, NoReturn
 
-from treadle.frontend import variables
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.source import MISSING, Source, evaluate_python, free_names
@@ -56,7 +55,7 @@ def evaluate_static(ctx: Context, source: Source, call: ast.Call) -> Any:
     names = {}
     for name in free_names(expression):
         if name in ctx.variables:
-            names[name] = _for_python(name, variables.read(ctx, name))
+            names[name] = _for_python(name, ctx.evaluate(ast.Name(name)))
         elif (value := source.static_names.get(name, source.look_up(name))) is not MISSING:
             names[name] = _type_of if value is type else value
     try:

@@ -1,5 +1,6 @@
 """Calls of built-ins, operators and users' functions from plain Python."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from treadle.frontend.library import BUILTINS, STAND_INS
 from treadle.frontend.patterns import CompileTime
 from treadle.frontend.values import Typed, adopt, python_value, zero
 from treadle.runtime.array import array
-from treadle.runtime.creation import zeros
+from treadle.runtime.creation import empty, zeros
 from treadle.runtime.plan import plan_of
 from treadle.runtime.tensors import as_array
 from treadle.stdlib import constructors
@@ -26,42 +27,72 @@ from treadle.types.packing import held_arrays, unpack_plain
 from treadle.types.scalars import DataType, ScalarValue
 from treadle.types.structs import is_struct_type
 
+_TYPED_NUMBERS = tuple(dtype.type for dtype in scalars.OF_NUMPY)
+
 
 def call(callee: Function[..., Any] | str, /, *args: Any, **keywords: Any) -> Any:
     function: Function[..., Any] = BUILTINS[callee] if isinstance(callee, str) else callee
-    args = tuple(map(_normalised, args))
-    keywords = {name: _normalised(value) for name, value in keywords.items()}
-    kernel = _kernel_for(function, args, keywords)
-    if kernel.is_constant:
-        return _rebuilt(kernel.outputs[0], (python_value(part) for part in typed_parts(kernel.outputs)))
-
-    given = {}
-    for parameter in kernel.binding.overload.parameters:
-        source = kernel.binding.sources.get(parameter.name)
-        if parameter.name in kernel.inputs:
-            given[parameter.name] = (
-                _argument(source, args, keywords) if source is not None else _normalised(parameter.default)
-            )
-    values = [value for name, sample in kernel.inputs.items() for value in _parts_like(sample, given[name])]
-    output = np.empty(kernel.output_size + 8, np.uint8)
-    plan_of(kernel).launch(1, [*values, output])
-
-    data, places = output.tobytes(), zip(typed_parts(kernel.outputs), kernel.output_offsets, strict=True)
-    parts = (_unpacked(part.type, data[offset : offset + part.type._size_], values) for part, offset in places)
-    result, *updates = _rebuilt(kernel.outputs, parts)
-    for name, update in zip(kernel.changed, updates, strict=True):
-        _write_back(given[name], update, f"`{name}` of {function.key}()")
-    return result
+    # The usual arguments are numbers and vectors, whose classes are the whole key.
+    caller = None if keywords else function._host_calls.get(tuple(map(type, args)))
+    if caller is None:
+        args = tuple(map(_normalised, args))
+        keywords = {name: _normalised(value) for name, value in keywords.items()}
+        caller = _caller_for(function, args, keywords)
+    return caller(args, keywords)
 
 
-def _argument(source: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+class _Caller:
+    """Runs one `HostKernel`."""
+
+    def __init__(self, kernel: HostKernel, arity: int) -> None:
+        self.kernel = kernel
+        self.results = list(
+            zip((part.type for part in typed_parts(kernel.outputs)), kernel.output_offsets, strict=True)
+        )
+        self.spare_outputs: list[tuple[array, memoryview]] = []  # one for each thread that has called at once
+        sources = [kernel.binding.sources.get(name) for name in kernel.inputs]
+        is_flat = all(isinstance(value, Typed) for value in (*kernel.inputs.values(), *kernel.outputs))
+        self.is_simple = is_flat and sources == list(range(arity)) and not (kernel.changed or kernel.is_constant)
+
+    def __call__(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        kernel = self.kernel
+        if self.is_simple:
+            return self._run([*args])[0]
+        if kernel.is_constant:
+            return _rebuilt(kernel.outputs[0], (python_value(part) for part in typed_parts(kernel.outputs)))
+        given = {}
+        for parameter in kernel.binding.overload.parameters:
+            source = kernel.binding.sources.get(parameter.name)
+            if parameter.name in kernel.inputs:
+                given[parameter.name] = _argument(source, args, keywords, parameter.default)
+        values = [value for name, sample in kernel.inputs.items() for value in _parts_like(sample, given[name])]
+        result, *updates = _rebuilt(kernel.outputs, iter(self._run(values)))
+        for name, update in zip(kernel.changed, updates, strict=True):
+            _write_back(given[name], update, f"`{name}` of {kernel.key}()")
+        return result
+
+    def _run(self, values: list[Any]) -> list[Any]:
+        try:
+            output, data = self.spare_outputs.pop()
+        except IndexError:
+            output = empty(self.kernel.output_size + 1, scalars.uint8, device="cpu")
+            data = output.numpy().data
+        plan_of(self.kernel).launch(1, [*values, output])
+        results = [_unpacked(type_, data[offset : offset + type_._size_], values) for type_, offset in self.results]
+        self.spare_outputs.append((output, data))
+        return results
+
+
+def _argument(source: Any, args: tuple[Any, ...], keywords: dict[str, Any], default: Any) -> Any:
+    if source is None:
+        return _normalised(default)
     if isinstance(source, tuple):
         return tuple(args[k] for k in source)
     return args[source] if isinstance(source, int) else keywords[source]
 
 
 def _normalised(value: Any) -> Any:
-    if type(value) in (int, float, bool) or isinstance(value, DataType | array | type):
+    if type(value) in (int, float, bool) or isinstance(value, (DataType, array, type, *_TYPED_NUMBERS)):
         return value
     if type(value) in (tuple, list):
         return tuple(map(_normalised, value))
@@ -76,39 +107,50 @@ def _kind(value: Any, keeps_integers: bool) -> Any:
         return tuple([_kind(item, keeps_integers) for item in value])
     if isinstance(value, array):
         return value.__treadle_type__
-    if isinstance(value, DataType | float) or (isinstance(value, int) and not keeps_integers):
+    if isinstance(value, (DataType, int, float, *_TYPED_NUMBERS)) and not (keeps_integers and _is_integer(value)):
         return type(value)
     return (type(value), value, "known")
 
 
-def _sample(value: Any, keeps_values: bool, keeps_integers: bool) -> Any:
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, int | np.integer) or (isinstance(value, ScalarValue) and not value._ir_.is_float)
+
+
+def _sample(value: Any, trusts_numpy: bool) -> Any:
     if type(value) is tuple:
-        return tuple(_sample(item, keeps_values, keeps_integers) for item in value)
-    if isinstance(value, array) or (isinstance(value, DataType) and not keeps_values):
+        return tuple(_sample(item, trusts_numpy) for item in value)
+    if isinstance(value, array) or (isinstance(value, DataType) and held_arrays(value)):
         return zero(type_of(value))
-    if isinstance(value, int | float) and not keeps_values and not (keeps_integers and isinstance(value, int)):
-        return type(value)(0)
     try:
-        return adopt(value, "the argument")
+        return adopt(type_of(value)(value) if trusts_numpy and isinstance(value, np.generic) else value, "the argument")
     except Problem as problem:
         raise TypeError(problem.message) from None
 
 
-def _kernel_for(function: Function[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> HostKernel:
-    is_intrinsic = function._overloads[0].is_intrinsic
+def _caller_for(function: Function[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> _Caller:
+    given = (*args, *keywords.values())
     keeps_integers = any(each.type is CompileTime for overload in function._overloads for each in overload.parameters)
-    key = None if is_intrinsic else (_kind((*args, *keywords.values()), keeps_integers), *keywords)
+    key = (*_kind(given, keeps_integers), *keywords)
     try:
-        kernel = function._host_calls.get(key)
+        if known := function._host_calls.get(key):
+            return known
     except TypeError as error:
         raise TypeError(f"{function.key}() cannot take these arguments: {error}") from None
-    if kernel is None:
-        samples = _sample((args, tuple(keywords.values())), is_intrinsic, keeps_integers)
+
+    def lowered(trusts_numpy: bool) -> HostKernel:
+        samples = _sample(given, trusts_numpy)
         with compiling():
-            kernel = HostKernel(function, samples[0], dict(zip(keywords, samples[1], strict=True)))
-        if key:
-            function._host_calls[key] = kernel
-    return kernel
+            return HostKernel(function, samples[: len(args)], dict(zip(keywords, samples[len(args) :], strict=True)))
+
+    kernel = None
+    # A NumPy scalar keeps its type where the call allows that, and is otherwise as good as a Python number.
+    if any(isinstance(value, np.generic) for value in given):
+        with contextlib.suppress(TypeError):
+            kernel = lowered(trusts_numpy=True)
+    caller = _Caller(kernel or lowered(trusts_numpy=False), len(args))
+    if not function._overloads[0].is_intrinsic:  # whose code holds the values of its arguments
+        function._host_calls[key] = caller
+    return caller
 
 
 def _parts_like(sample: Any, value: Any) -> list[Any]:
@@ -123,15 +165,14 @@ def _rebuilt(sample: Any, parts: Iterator[Any]) -> Any:
     return next(parts) if isinstance(sample, Typed) else sample
 
 
-def _unpacked(type_: Any, data: bytes, arguments: list[Any]) -> Any:
+def _unpacked(type_: Any, data: Any, arguments: list[Any]) -> Any:
     if isinstance(type_, ArrayType):
         return _returned_array(type_, data, arguments)
     value = unpack_plain(type_, data)
-    for name, field in type_._fields_.items() if is_struct_type(type_) else ():
+    for name, field in () if type_._scalar_ else type_._fields_.items():
         if isinstance(field.type, ArrayType) or is_struct_type(field.type):
-            setattr(
-                value, name, _unpacked(field.type, data[field.offset : field.offset + field.type._size_], arguments)
-            )
+            piece = data[field.offset : field.offset + field.type._size_]
+            setattr(value, name, _unpacked(field.type, piece, arguments))
     return value
 
 
@@ -139,14 +180,13 @@ def _returned_array(type_: ArrayType, data: bytes, arguments: list[Any]) -> arra
     def leaves(descriptor: bytes) -> list[Any]:
         return [scalar.from_bytes(descriptor, offset) for scalar, offset in type_._leaves_]
 
-    if not leaves(data)[-1]:
+    wanted = leaves(data)
+    if not wanted[-1]:
         return None
     held = [each for value in arguments if isinstance(value, DataType) for _, _, each in held_arrays(value)]
-    for candidate in (*arguments, *held):
-        if getattr(candidate, "__treadle_type__", None) == type_ and leaves(
-            candidate.__treadle_descriptor__()
-        ) == leaves(data):
-            return candidate
+    for each in (*arguments, *held):
+        if getattr(each, "__treadle_type__", None) == type_ and leaves(each.__treadle_descriptor__()) == wanted:
+            return each
     raise TypeError("called from Python, a function can return only those arrays that it was given")
 
 
@@ -164,4 +204,4 @@ def _write_back(target: Any, update: Any, what: str) -> None:
 def install() -> None:
     """Connect the layers below, which cannot import the runtime, to it."""
     Host.call = call
-    STAND_INS.update({zeros: constructors.zeros, array: constructors.array})
+    STAND_INS.update({zeros: constructors.zeros, empty: constructors.zeros, array: constructors.array})

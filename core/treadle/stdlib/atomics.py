@@ -1,5 +1,7 @@
 """Atomic updates of array elements. Each takes the array, one index for each axis, then its operands."""
 
+# ruff: noqa: E741  (`l` is the name of the fourth index in Warp)
+
 import ast
 from typing import Any
 
@@ -13,11 +15,11 @@ from treadle.frontend.values import Typed, describe, is_array
 from treadle.ir.scalars import BOOL
 
 
-def _update(ctx: Context, name: str, arr: Any, given: tuple[Any, ...], named: tuple[Any, ...]) -> Typed:
+def _update(ctx: Context, name: str, arr: Any, *given: Any) -> Typed:
     kind, title = "add" if name == "sub" else name, f"atomic_{name}()"
     if not is_array(arr):
         raise Problem(f"{title} takes an array first, not {describe(arr)}")
-    arguments, rank, dtype = (*given, *(each for each in named if each is not None)), arr.type.ndim, arr.type.dtype
+    arguments, rank, dtype = tuple(each for each in given if each is not None), arr.type.ndim, arr.type.dtype
     count = 2 if kind == "cas" else 1
     if len(arguments) != rank + count:
         expected = f"{rank} {'index' if rank == 1 else 'indices'} and {'two values' if count == 2 else 'a value'}"
@@ -37,62 +39,64 @@ def _update(ctx: Context, name: str, arr: Any, given: tuple[Any, ...], named: tu
 
 @register
 @intrinsic
-def atomic_add(ctx: Context, arr: Any, *indices: Any, value: Any = None) -> Any:
-    """Add `value` to `arr[indices]`, and give the old element. `arr[i] += value` does the same."""
-    return _update(ctx, "add", arr, indices, (value,))
+def atomic_add(ctx: Context, arr: Any, i: Any, j: Any = None, k: Any = None, l: Any = None, value: Any = None) -> Any:
+    """Add `value` to `arr[i, ...]`, and give the old element. `arr[i] += value` does the same."""
+    return _update(ctx, "add", arr, i, j, k, l, value)
 
 
 @register
 @intrinsic
-def atomic_sub(ctx: Context, arr: Any, *indices: Any, value: Any = None) -> Any:
-    """Subtract `value` from `arr[indices]`, and give the old element. `arr[i] -= value` does the same."""
-    return _update(ctx, "sub", arr, indices, (value,))
+def atomic_sub(ctx: Context, arr: Any, i: Any, j: Any = None, k: Any = None, l: Any = None, value: Any = None) -> Any:
+    """Subtract `value` from `arr[i, ...]`, and give the old element. `arr[i] -= value` does the same."""
+    return _update(ctx, "sub", arr, i, j, k, l, value)
 
 
 @register
 @intrinsic
-def atomic_min(ctx: Context, arr: Any, *indices: Any, value: Any = None) -> Any:
-    """Lower each component of `arr[indices]` to at most `value`, and give the old element."""
-    return _update(ctx, "min", arr, indices, (value,))
+def atomic_min(ctx: Context, arr: Any, i: Any, j: Any = None, k: Any = None, l: Any = None, value: Any = None) -> Any:
+    """Lower each component of `arr[i, ...]` to at most `value`, and give the old element."""
+    return _update(ctx, "min", arr, i, j, k, l, value)
 
 
 @register
 @intrinsic
-def atomic_max(ctx: Context, arr: Any, *indices: Any, value: Any = None) -> Any:
-    """Raise each component of `arr[indices]` to at least `value`, and give the old element."""
-    return _update(ctx, "max", arr, indices, (value,))
+def atomic_max(ctx: Context, arr: Any, i: Any, j: Any = None, k: Any = None, l: Any = None, value: Any = None) -> Any:
+    """Raise each component of `arr[i, ...]` to at least `value`, and give the old element."""
+    return _update(ctx, "max", arr, i, j, k, l, value)
 
 
 @register
 @intrinsic
-def atomic_and(ctx: Context, arr: Any, *indices: Any, value: Any = None) -> Any:
-    """Apply `arr[indices] &= value` to integers, and give the old element."""
-    return _update(ctx, "and", arr, indices, (value,))
+def atomic_and(ctx: Context, arr: Any, i: Any, j: Any = None, k: Any = None, l: Any = None, value: Any = None) -> Any:
+    """Apply `arr[i, ...] &= value` to integers, and give the old element."""
+    return _update(ctx, "and", arr, i, j, k, l, value)
 
 
 @register
 @intrinsic
-def atomic_or(ctx: Context, arr: Any, *indices: Any, value: Any = None) -> Any:
-    """Apply `arr[indices] |= value` to integers, and give the old element."""
-    return _update(ctx, "or", arr, indices, (value,))
+def atomic_or(ctx: Context, arr: Any, i: Any, j: Any = None, k: Any = None, l: Any = None, value: Any = None) -> Any:
+    """Apply `arr[i, ...] |= value` to integers, and give the old element."""
+    return _update(ctx, "or", arr, i, j, k, l, value)
 
 
 @register
 @intrinsic
-def atomic_xor(ctx: Context, arr: Any, *indices: Any, value: Any = None) -> Any:
-    """Apply `arr[indices] ^= value` to integers, and give the old element."""
-    return _update(ctx, "xor", arr, indices, (value,))
+def atomic_xor(ctx: Context, arr: Any, i: Any, j: Any = None, k: Any = None, l: Any = None, value: Any = None) -> Any:
+    """Apply `arr[i, ...] ^= value` to integers, and give the old element."""
+    return _update(ctx, "xor", arr, i, j, k, l, value)
 
 
 @register
 @intrinsic
-def atomic_exch(ctx: Context, arr: Any, *indices: Any, value: Any = None) -> Any:
-    """Replace the scalar `arr[indices]` with `value`, and give the old one."""
-    return _update(ctx, "exch", arr, indices, (value,))
+def atomic_exch(ctx: Context, arr: Any, i: Any, j: Any = None, k: Any = None, l: Any = None, value: Any = None) -> Any:
+    """Replace the scalar `arr[i, ...]` with `value`, and give the old one."""
+    return _update(ctx, "exch", arr, i, j, k, l, value)
 
 
 @register
 @intrinsic
-def atomic_cas(ctx: Context, arr: Any, *indices: Any, compare: Any = None, value: Any = None) -> Any:
-    """Replace the scalar `arr[indices]` with `value` if it has the bits of `compare`, and give the old one."""
-    return _update(ctx, "cas", arr, indices, (compare, value))
+def atomic_cas(
+    ctx: Context, arr: Any, i: Any, j: Any = None, k: Any = None, l: Any = None, compare: Any = None, value: Any = None
+) -> Any:
+    """Replace the scalar `arr[i, ...]` with `value` if it has the bits of `compare`, and give the old one."""
+    return _update(ctx, "cas", arr, i, j, k, l, compare, value)

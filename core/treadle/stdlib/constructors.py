@@ -3,18 +3,18 @@
 import math
 from typing import Any
 
-from treadle.frontend import access, limits
+from treadle.frontend import access, limits, local_arrays
 from treadle.frontend.arrays import Array, index_leaf
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
 from treadle.frontend.function import intrinsic, register
+from treadle.frontend.library import STAND_INS
 from treadle.frontend.literals import coerce
-from treadle.frontend.places import Memory
-from treadle.frontend.values import Typed, constant_int, describe, is_composite_value, zero
-from treadle.ir.nodes import TRUE, const
+from treadle.frontend.values import Typed, constant_int, describe, is_composite_value
+from treadle.ir.nodes import const
 from treadle.ir.scalars import I64, PTR
 from treadle.types import composites, scalars
-from treadle.types.arrays import MAX_RANK
+from treadle.types.arrays import MAX_RANK, FixedArrayType
 from treadle.types.describe import as_type, is_generic
 
 
@@ -44,22 +44,43 @@ def matrix(ctx: Context, *args: Any, shape: tuple[int, int] | None = None, dtype
 
 def _refuse_vectors(args: tuple[Any, ...]) -> None:
     if any(is_composite_value(arg) and len(arg.shape) == 1 for arg in args):
-        raise Problem("matrix() does not take vectors; use matrix_from_rows() or matrix_from_cols()")
+        raise Problem(
+            "matrix() does not take vectors; use matrix_from_rows(), matrix_from_cols() or transform_compose()"
+        )
 
 
 @register
 @intrinsic
-def quaternion(ctx: Context, *args: Any, dtype: Any = None) -> Any:
-    """A quaternion from x, y, z and w, from a 3-vector and w, or from another one, which `dtype` casts."""
-    return ctx.call(_pattern(composites.Quaternion, (4,), dtype), *args)
+def quaternion(
+    ctx: Context,
+    *args: Any,
+    x: Any = None,
+    y: Any = None,
+    z: Any = None,
+    w: Any = None,
+    ijk: Any = None,
+    real: Any = None,
+    quat: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """A quaternion from `x`, `y`, `z` and `w`, from the 3-vector `ijk` and `real`, or from `quat` cast to `dtype`."""
+    parts = _given(x=x, y=y, z=z, w=w, ijk=ijk, real=real, quat=quat)
+    return ctx.call(_pattern(composites.Quaternion, (4,), dtype), *args, **parts)
 
 
 @register
 @intrinsic
 def transformation(ctx: Context, *args: Any, p: Any = None, q: Any = None, dtype: Any = None) -> Any:
     """A transform from a translation `p` and a rotation `q`, from seven scalars, or from another one."""
-    parts = {name: part for name, part in (("p", p), ("q", q)) if part is not None}
-    return ctx.call(_pattern(composites.Transformation, (7,), dtype), *args, **parts)
+    return ctx.call(_pattern(composites.Transformation, (7,), dtype), *args, **_given(p=p, q=q))
+
+
+def _given(**parts: Any) -> dict[str, Any]:
+    return {name: part for name, part in parts.items() if part is not None}
+
+
+# In a kernel, `types.vector(...)` and its kin make values.
+STAND_INS.update({getattr(composites, each.key): each for each in (vector, matrix, quaternion, transformation)})
 
 
 @register
@@ -117,20 +138,13 @@ def _axes(ctx: Context, shape: Any) -> tuple[Any, ...]:
 @intrinsic
 def zeros(ctx: Context, shape: Any, dtype: Any = float) -> Any:
     """In a kernel: an array of zeros that belongs to this thread. Its shape must be known at compile time."""
-    builder, element = ctx.builder, _element_type(dtype)
+    element = _element_type(dtype)
     sizes = [constant_int(size, "the shape of a local array") for size in _axes(ctx, shape)]
-    count = math.prod(sizes)
-    if min(sizes) < 1 or count * element._size_ > limits.MAX_LOCAL_BYTES:
+    if min(sizes) < 1 or math.prod(sizes) * element._size_ > limits.MAX_LOCAL_BYTES:
         raise Problem(
             f"a local array has 1 to {limits.MAX_LOCAL_BYTES} bytes, so it cannot have the shape {tuple(sizes)}"
         )
-    (data,) = builder.emit("local", (), (PTR,), count * element._size_)
-    with builder.region([I64]) as body:
-        pointer = builder.pure("offset", data, body.params[0], const(I64, element._size_))
-        Memory.at(element, pointer).write(ctx, zero(element))
-        body.yields = [TRUE]
-    builder.loop("for", const(I64, count), (), body)
-    return Array.contiguous(builder, element, data, [const(I64, size) for size in sizes]).value()
+    return local_arrays.zeros(ctx, FixedArrayType(element, len(sizes), tuple(sizes)))
 
 
 @register

@@ -92,7 +92,8 @@ def range(ctx: Context, *bounds: Any) -> Any:
         raise Problem("range() takes one to three integers")
     if any(isinstance(bound, float) for bound in bounds):
         raise Problem(f"range() takes integers, not {describe(bounds)}")
-    return Range(0, bounds[0], 1) if builtins.len(bounds) == 1 else Range(*(*bounds, 1)[:3])
+    start, stop, step = (0, bounds[0], 1) if builtins.len(bounds) == 1 else (*bounds, 1)[:3]
+    return Range(start, stop, step)
 
 
 @register

@@ -22,6 +22,10 @@ def _text(string: str) -> str:
     return string.replace("%", "%%")
 
 
+def _tuple(items: list[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
 def _leaf(value: Any) -> Value:
     if is_literal(value) and not isinstance(value, bool):
         return const(F64 if isinstance(value, float) else I64 if value < 2**63 else U64, value)
@@ -35,7 +39,7 @@ def _layout(ctx: Context, value: Any, leaves: list[Value], digits: str = "") -> 
         return "%s" if leaves[-1].type is BOOL else f"%{digits}g" if leaves[-1].type.is_float else "%d"
     if is_array(value):
         leaves += value.leaves[2 : 2 + value.type.ndim]
-        return f"array(shape=({', '.join(['%d'] * value.type.ndim)}), dtype={_text(value.type.dtype.__name__)})"
+        return f"array(shape={_tuple(['%d'] * value.type.ndim)}, dtype={_text(value.type.dtype.__name__)})"
     if isinstance(value, Typed) and is_struct_type(value.type):
         parts = {name: access.attribute(ctx, value, name, "").read(ctx) for name in value.type._fields_}
         shown = ", ".join(f"{name}={_layout(ctx, part, leaves, digits)}" for name, part in parts.items())
@@ -44,7 +48,7 @@ def _layout(ctx: Context, value: Any, leaves: list[Value], digits: str = "") -> 
         return _text(getattr(value, "__name__", None) or str(value))
     items = [_layout(ctx, item, leaves, digits) for item in access.items_of(ctx, value)]
     if isinstance(value, tuple):
-        return f"({', '.join(items)})"
+        return _tuple(items)
     if value.type._kind_ is Transformation:
         return f"({' '.join(items[:3])}) ({' '.join(items[3:])})"
     return ("\n" if len(value.shape) == 2 else " ").join(items)
@@ -116,6 +120,14 @@ def expect_eq(ctx: Context, a: Any, b: Any) -> None:
     """Raise AssertionError from the launch unless `a` equals `b`."""
     a, b = _pair(ctx, "expect_eq", a, b)
     _expect(ctx, operators.compare(ctx, "==", a, b), "expect_eq failed: {} is not {}", a, b)
+
+
+@register
+@intrinsic
+def expect_neq(ctx: Context, a: Any, b: Any) -> None:
+    """Raise AssertionError from the launch if `a` equals `b`."""
+    a, b = _pair(ctx, "expect_neq", a, b)
+    _expect(ctx, operators.compare(ctx, "!=", a, b), "expect_neq failed: both values are {}", a)
 
 
 @register

@@ -1,5 +1,7 @@
 """The type of an array as kernels see it. The array itself lives in the runtime."""
 
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,3 +32,22 @@ class ArrayType:
     def __repr__(self) -> str:
         rank = "" if self.ndim == 1 else f", ndim={getattr(self.ndim, '__name__', self.ndim)}"
         return f"array(dtype={getattr(self.dtype, '__name__', self.dtype)}{rank})"
+
+
+@dataclass(frozen=True, repr=False)
+class FixedArrayType(ArrayType):
+    """The type of an array that a kernel made for one thread."""
+
+    shape: Any = Any
+
+    def __repr__(self) -> str:
+        shape = "" if self.shape is Any else f", shape={self.shape}"
+        return f"fixedarray(dtype={getattr(self.dtype, '__name__', self.dtype)}{shape})"
+
+
+def fixedarray(dtype: Any = Any, shape: int | Sequence[int] | None = None) -> Any:
+    """Annotates a function's parameter or result as an array that a kernel made with `zeros`."""
+    if shape is None:
+        return FixedArrayType(dtype, Any)
+    sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+    return FixedArrayType(dtype, len(sizes), sizes)

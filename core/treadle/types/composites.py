@@ -1,7 +1,9 @@
 """Vectors, matrices, quaternions and transforms: fixed-size blocks of one scalar type."""
 
+import contextlib
 import math
 import operator
+import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
@@ -14,6 +16,8 @@ from treadle.types.scalars import DataType, as_number, fit, to_python
 
 MAX_COMPONENTS = 4096
 
+_STRUCT_CODES = {scalars.int64: "q", scalars.uint64: "Q", scalars.handle: "Q"}  # the others are NumPy's
+
 _classes: dict[tuple[Any, ...], Any] = {}
 
 
@@ -21,7 +25,10 @@ class Composite(DataType, Operand):
     _kind_: ClassVar[Any]  # Vector, Matrix, Quaternion or Transformation
     _length_: ClassVar[int]  # number of scalars
     _named_: ClassVar[dict[str, int | slice]] = {}  # components that are attributes too
-    _scalar_ = Any
+    _scalar_: ClassVar[Any] = Any
+    _wp_scalar_type_: ClassVar[Any]  # Warp's name for `_scalar_`, which programs read
+    _type_: ClassVar[Any]  # of a component, in ctypes
+    _packer_: ClassVar[struct.Struct | None] = None  # for the scalars that `struct` converts as `fit` does
     _bytes: bytearray
 
     def __init_subclass__(cls, shape: tuple[Any, ...] | None = None, dtype: Any = None) -> None:
@@ -30,20 +37,29 @@ class Composite(DataType, Operand):
         if dtype is None:
             return
         cls._shape_, cls._scalar_, cls._canonical_ = shape or cls._shape_, dtype, cls
+        cls._wp_scalar_type_, cls._type_ = dtype, getattr(dtype, "_type_", None)
         _classes[cls._kind_, cls._shape_, dtype] = cls
         if Any not in cls._shape_ and dtype not in scalars.GENERIC:
             cls._length_ = math.prod(cls._shape_)
             cls._size_, cls._alignment_, cls._numpy_ = cls._length_ * dtype._size_, dtype._size_, dtype._numpy_
             cls._leaves_ = tuple((dtype._ir_, k * dtype._size_) for k in range(cls._length_))
+            if dtype not in (scalars.bool, scalars.bfloat16):
+                cls._packer_ = struct.Struct(f"={cls._length_}{_STRUCT_CODES.get(dtype, dtype._numpy_.char)}")
 
     def __init__(self, *args: Any, **parts: Any) -> None:
         """Give nothing for zeros, one scalar to fill, a value of this shape to cast, or the components in order."""
         cls = type(self)
+        if cls._packer_ and len(args) == cls._length_ and not parts:
+            with contextlib.suppress(struct.error, OverflowError, TypeError):  # The long way explains these.
+                vars(self)["_bytes"] = bytearray(cls._packer_.pack(*args))
+                return
         if not hasattr(cls, "_leaves_"):
             raise TypeError(f"{cls.__name__} is generic; choose a size and a scalar type")
         args = constructor_arguments(cls, args, parts)
         if len(args) == 1 and isinstance(args[0], Composite):
             args = (args[0]._cast(cls._scalar_),)
+        elif len(args) == 1 and cls._kind_ is Transformation and isinstance(args[0], Sequence) and len(args[0]) == 2:
+            args = tuple(args[0])
         flattened = [_flatten(arg, f"{cls.__name__}()") for arg in args]
         numbers = arrange(cls, flattened) if args else [0] * cls._length_
         if not args and cls._kind_ is Transformation:
@@ -53,7 +69,7 @@ class Composite(DataType, Operand):
     @classmethod
     def _from_bytes(cls, data: bytes | bytearray) -> Self:
         value = object.__new__(cls)
-        value._bytes = bytearray(data)
+        vars(value)["_bytes"] = bytearray(data)
         return value
 
     def _encode(self, number: Number) -> bytes:
@@ -68,6 +84,9 @@ class Composite(DataType, Operand):
         return composite(self._kind_, self._shape_, scalar)._from_bytes(data)
 
     def __getitem__(self, key: Any) -> Any:
+        if type(key) is int and len(self._shape_) == 1 and 0 <= key < self._length_:
+            scalar, offset = self._leaves_[key]
+            return to_python(self._scalar_, scalar.from_bytes(self._bytes, offset))
         part, positions = subscript(type(self), key if isinstance(key, tuple) else (key,))
         size = self._scalar_._size_
         if not part._shape_:
@@ -89,8 +108,8 @@ class Composite(DataType, Operand):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._named_:
             self[self._named_[name]] = value
-        elif name.startswith("_"):
-            vars(self)[name] = value
+        elif name.startswith("_") or type(self) is not self._canonical_:  # A user's subclass may add attributes.
+            super().__setattr__(name, value)
         else:
             raise AttributeError(f"{type(self).__name__} has no attribute `{name}`")
 
@@ -115,6 +134,9 @@ class Composite(DataType, Operand):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.frombuffer(self._bytes, self._numpy_).reshape(self._shape_).astype(dtype or self._numpy_)
+
+    def __bytes__(self) -> bytes:
+        return bytes(self._bytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self._kind_, self._shape_, self._scalar_, bytes(self._bytes))
@@ -240,9 +262,17 @@ def _flatten(value: Any, what: str) -> tuple[tuple[int, ...], list[Number]]:
 
 # The rules below serve Python and kernels alike: they move components about without looking at them.
 
+_KEYWORD_FORMS: dict[tuple[Any, ...], tuple[tuple[str, ...], ...]] = {
+    (Quaternion, (4,)): (("ijk", "real"), ("quat",)),
+    (Vector, (6,)): (("w", "v"), ("wx", "wy", "wz", "vx", "vy", "vz")),  # a spatial vector
+}
+
 
 def constructor_arguments(cls: Any, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
     """The arguments in order. A transform's missing `p` is zero, and its missing `q` is the identity."""
+    for form in _KEYWORD_FORMS.get((cls._kind_, cls._shape_), ()):
+        if keywords and set(keywords) == set(form[len(args) :]):
+            return (*args, *(keywords[name] for name in form[len(args) :]))
     is_transform = cls._kind_ is Transformation
     names = list(cls._named_)[len(args) : getattr(cls, "_length_", None)]
     if unknown := [name for name in keywords if name not in names]:

@@ -2,13 +2,14 @@
 
 import enum
 import typing
+from dataclasses import replace
 from types import UnionType
 from typing import Any
 
 import numpy as np
 
 from treadle.types import scalars
-from treadle.types.arrays import ArrayType
+from treadle.types.arrays import ArrayType, FixedArrayType
 from treadle.types.composites import Composite
 from treadle.types.scalars import DataType
 
@@ -30,7 +31,7 @@ def as_type(annotation: Any) -> Any:
     elif annotation is Any or isinstance(annotation, typing.TypeVar):
         return annotation
     elif isinstance(annotation, ArrayType):
-        return ArrayType(as_type(annotation.dtype), annotation.ndim)
+        return replace(annotation, dtype=as_type(annotation.dtype))
     elif typing.get_origin(annotation) is typing.Annotated:
         return as_type(annotation.__metadata__[0])
     elif isinstance(described := getattr(annotation, "__treadle_type__", None), ArrayType):
@@ -75,6 +76,12 @@ def accepts(pattern: Any, type_: Any) -> bool:
         return True
     if isinstance(pattern, typing.TypeVar):
         return pattern not in scalars.GENERIC or type_ in scalars.GENERIC[pattern]
+    if isinstance(pattern, FixedArrayType):
+        return (
+            isinstance(type_, FixedArrayType)
+            and pattern.shape in (Any, type_.shape)
+            and accepts(pattern.dtype, type_.dtype)
+        )
     if isinstance(pattern, ArrayType):
         return (
             isinstance(type_, ArrayType) and pattern.ndim in (Any, type_.ndim) and accepts(pattern.dtype, type_.dtype)

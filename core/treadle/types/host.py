@@ -24,7 +24,6 @@ class Operand:
     """Gives a value the operators that it has in kernels."""
 
     __slots__ = ()
-    __array_priority__ = 100  # so that a NumPy scalar on the left defers to us
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)

@@ -112,6 +112,13 @@ def type_size(t: Any) -> int:
     return getattr(describe.as_type(t), "_length_", 1)
 
 
+def type_ctype(dtype: Any) -> Any:
+    """The ctypes type with the memory of a scalar or composite type. A half float is a `c_uint16`."""
+    if not type_is_value(dtype) or describe.is_generic(concrete := describe.as_type(dtype)):
+        raise TypeError(f"{type_repr(dtype)} has no ctypes type")
+    return concrete._type_ * concrete._length_ if concrete._shape_ else concrete._type_
+
+
 def type_size_in_bytes(dtype: Any) -> int:
     """The bytes that a value of `dtype` takes in an array."""
     if describe.is_generic(concrete := describe.as_type(dtype)):

@@ -1,6 +1,7 @@
 """The scalar dtypes, and the base class of every dtype."""
 
 import builtins
+import ctypes
 import operator
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
@@ -47,6 +48,8 @@ class ScalarValue(DataType, Operand):
 
     __slots__ = ("value",)
     _ir_: ClassVar[ir.Type]
+    _type_: ClassVar[Any]  # in ctypes, which has no half floats
+    _length_ = 1
 
     def __init_subclass__(cls, stored_as: ir.Type | None = None, numpy: Any = None) -> None:
         if stored_as:
@@ -55,6 +58,7 @@ class ScalarValue(DataType, Operand):
             cls._scalar_ = cls._canonical_ = cls
             cls._numpy_ = np.dtype(numpy)
             cls._leaves_ = ((stored_as, 0),)
+            cls._type_ = ctypes.c_uint16 if stored_as.is_half else np.ctypeslib.as_ctypes_type(cls._numpy_)
 
     def __init__(self, x: Any = 0) -> None:
         number = as_number(x)
@@ -70,6 +74,9 @@ class ScalarValue(DataType, Operand):
 
     def __float__(self) -> float:
         return float(self.value)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.value, digits)
 
     def __hash__(self) -> int:
         return hash(self.value)

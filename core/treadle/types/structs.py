@@ -8,7 +8,7 @@ import numpy as np
 
 from treadle.types import arrays
 from treadle.types.annotations import annotations_of
-from treadle.types.arrays import ArrayType
+from treadle.types.arrays import ArrayType, FixedArrayType
 from treadle.types.describe import accepts, as_type, is_composite, is_generic, type_name
 from treadle.types.packing import pack, unpack_plain
 from treadle.types.scalars import DataType
@@ -170,6 +170,8 @@ def _field_types(c: type) -> dict[str, Any]:
             types[name] = as_type(annotation)
         except TypeError as error:
             raise TypeError(f"{what}: {error}") from None
+        if isinstance(types[name], FixedArrayType):
+            raise TypeError(f"{what} cannot be a fixedarray; use a vector or a matrix")
         if is_generic(types[name]):
             raise TypeError(f"{what} must have a concrete type, not {type_name(types[name])}")
     if not types:
