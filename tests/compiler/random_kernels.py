@@ -9,13 +9,13 @@ COMPOSITES = {
     "vec3": ("float32", (3,)),
     "vec2i": ("int32", (2,)),
     "mat22d": ("float64", (2, 2)),
-    "Long": ("float32", (20,)),
+    "Long": ("float32", (19,)),
 }
 SLOTS = 4  # columns of each thread's row in the outputs
 BINS = 7
 
 PRELUDE = """
-Long = wp.types.vector(20, wp.float32)
+Long = wp.types.vector(19, wp.float32)
 
 @wp.struct
 class Pair:

@@ -44,7 +44,7 @@ def test_affine_indices_match_brute_force(a, b, c, trips, size, rows, columns):
 
 
 @pytest.mark.parametrize("dtype", [wp.int8, wp.uint8, wp.int16, wp.uint32, wp.int64, wp.uint64])
-@pytest.mark.parametrize("width", [1, None])
+@pytest.mark.parametrize("width", [1, 8])
 def test_indices_of_every_integer_type(dtype, width):
     @wp.kernel
     def gather(index: wp.array(dtype=dtype), x: wp.array(dtype=int), out: wp.array(dtype=int)):

@@ -89,7 +89,7 @@ def test_exact_kernels_match_plain_python(seed, tmp_path):
     kernel = load(generator, tmp_path)
     dim, expected = make_launch(seed, generator)
     numpy_oracle.run(generator.source, dim, expected)
-    for width in (1, [None, None, 4, 16][seed % 4]):
+    for width in (1, [8, 8, 4, 16][seed % 4]):
         assert_same(kernel, run(kernel, *make_launch(seed, generator), width), expected)
 
 
@@ -99,7 +99,7 @@ def test_code_for_other_processors_matches_plain_python(seed, tmp_path, other_pr
     kernel = load(generator, tmp_path)
     dim, expected = make_launch(seed, generator)
     numpy_oracle.run(generator.source, dim, expected)
-    assert_same(kernel, run(kernel, *make_launch(seed, generator), None), expected)
+    assert_same(kernel, run(kernel, *make_launch(seed, generator), (4, 16)[seed // 4 % 2]), expected)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
@@ -107,4 +107,4 @@ def test_any_kernel_is_the_same_in_lanes(seed, tmp_path):
     generator = Generator(-1 - seed, inexact=True)
     kernel = load(generator, tmp_path)
     one_lane = run(kernel, *make_launch(seed, generator), 1)
-    assert_same(kernel, run(kernel, *make_launch(seed, generator), None), one_lane)
+    assert_same(kernel, run(kernel, *make_launch(seed, generator), 8), one_lane)

@@ -159,9 +159,9 @@ def mixed(
     x: wp.array(dtype=wp.vec3), order: wp.array(dtype=int), h: wp.array(dtype=wp.float16), out: wp.array(dtype=float)
 ):
     i = wp.tid()
-    total = float(h[i])
+    total, other = float(h[i]), x[order[i]]
     while total < 10.0:
-        total += wp.sqrt(wp.dot(x[order[i]], x[i]))
+        total += wp.sqrt(wp.dot(other, x[i]) + total)
     out[i] = total
 
 
@@ -185,9 +185,25 @@ def test_dump_shows_each_stage():
     ],
 )
 def test_other_processors_get_their_own_vectors(target, instruction):
+    wp.config.simd_width = target.lanes
     program = program_of(mixed)
     specialised = program.prepare((1024,), program.signature.typical_arguments((1024,)), target)
     assert re.search(instruction, jit.assembly(emit_module(specialised, target), target))
+
+
+def test_gangs_are_not_used_where_they_would_lose():
+    @wp.kernel
+    def sparse_rows(starts: wp.array(dtype=int), columns: wp.array(dtype=int), x: wp.array(dtype=float)):
+        i = wp.tid()
+        for k in range(starts[i], starts[i + 1]):
+            x[k] = x[columns[k]]
+
+    def width(kernel, extent):
+        program = program_of(kernel)
+        return program.prepare(extent, program.signature.typical_arguments(extent), host_target()).width
+
+    assert width(sparse_rows, (10_000,)) == width(mixed, (1,)) == 1
+    assert width(mixed, (10_000,)) >= host_target().lanes
 
 
 def test_names_never_reach_generated_code():

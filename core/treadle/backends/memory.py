@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from treadle.backends import shuffles
 from treadle.backends.gang import Gang
 from treadle.backends.text import Operand, constant, constant_vector, i32, i64, scalar_type
 from treadle.ir.nodes import Op, Value
@@ -116,6 +117,8 @@ class _Access:
             return False
         if any(type_.size != size or type_ is PTR for type_ in self.types):
             return False
+        if stride > 4 * size and self._rows():
+            return False
         if self.values:
             return len(self.offsets) == stride // size <= _MAX_INTERLEAVE
         return stride // size <= min(_MAX_INTERLEAVE, 4 * len(self.offsets))
@@ -130,7 +133,7 @@ class _Access:
                 gang.convert("bitcast", value, element)
                 for _, value in sorted(zip(slots, self.values, strict=True), key=lambda pair: pair[0])
             ]
-            self._store_run(_interleave(gang, fields), base, size, mask)
+            self._store_run(shuffles.interleave(gang, fields), base, size, mask)
             return []
         count = (gang.width - 1) * step + max(slots) + 1
         if mask:
@@ -164,14 +167,12 @@ class _Access:
             return [each for k, at in enumerate(self.offsets) for each in self._in_hardware(k, gang.advance(whole, at))]
         pointers = self._each_pointer(address, start)
         if self.values:
-            for lane, pointer in enumerate(pointers):
-                for value, type_, offset in zip(self.values, self.types, self.offsets, strict=True):
-                    gang.store(gang.extract(value, lane), gang.advance(pointer, offset - start), type_.size)
+            self._scatter(pointers, start, rows)
             return []
         loaded: dict[int, Operand] = {}
         for row in rows:
             runs = [gang.load("float", len(row), gang.advance(pointer, row[0] - start), 4) for pointer in pointers]
-            loaded.update(zip(row, _transpose(gang, runs), strict=False))
+            loaded.update(zip(row, shuffles.transpose(gang, runs), strict=False))
         for type_, offset in zip(self.types, self.offsets, strict=True):
             if offset not in loaded:
                 loaded[offset] = Operand(stored_type(type_), gang.width, "poison")
@@ -181,9 +182,24 @@ class _Access:
         fields = zip(self.types, self.offsets, strict=True)
         return [gang.convert("bitcast", loaded[offset], stored_type(type_)) for type_, offset in fields]
 
+    def _scatter(self, pointers: list[Operand], start: int, rows: list[range]) -> None:
+        gang, values = self.gang, dict(zip(self.offsets, self.values or (), strict=True))
+        pieces = {}
+        for row in rows:
+            fields = [gang.convert("bitcast", values[offset], "float") for offset in row]
+            groups = shuffles.transpose_groups(gang, [*fields, fields[0]][:4])
+            lanes = [(groups[lane % 4], lane - lane % 4) for lane in range(gang.width)]
+            pieces[row[0], 4] = [gang.shuffle(group, None, range(at, at + len(row))) for group, at in lanes]
+        for type_, offset in zip(self.types, self.offsets, strict=True):
+            if not any(offset in row for row in rows):
+                pieces[offset, type_.size] = [gang.extract(values[offset], lane) for lane in range(gang.width)]
+        for lane, pointer in enumerate(pointers):  # In thread order, for lanes that share an element.
+            for (offset, alignment), each in pieces.items():
+                gang.store(each[lane], gang.advance(pointer, offset - start), alignment)
+
     def _rows(self) -> list[range]:
-        """The offsets of runs of three or four 32-bit fields, which each lane can load at once."""
-        if self.values or self.gang.width < 4:
+        """The offsets of runs of three or four 32-bit fields, which each lane can move at once."""
+        if self.gang.width < 4:
             return []
         offsets = {offset for offset, type_ in zip(self.offsets, self.types, strict=True) if type_.size == 4}
         rows: list[range] = []
@@ -222,32 +238,6 @@ class _Access:
         if gang.mask:  # Inactive lanes use a scrap of stack, which is cheaper than a branch for each.
             vector = gang.select(gang.mask, vector, gang.splat(gang.scrap(max(self.offsets) - start + 8), gang.width))
         return [gang.extract(vector, lane) for lane in range(gang.width)]
-
-
-def _concatenate(gang: Gang, vectors: list[Operand]) -> Operand:
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], [*vectors[1::2], None], strict=False)
-        vectors = [gang.shuffle(first, second, range(2 * first.count)) for first, second in pairs]
-    return vectors[0]
-
-
-def _interleave(gang: Gang, fields: list[Operand]) -> Operand:
-    order = [k * gang.width + lane for lane in range(gang.width) for k in range(len(fields))]
-    return fields[0] if len(fields) == 1 else gang.shuffle(_concatenate(gang, fields), None, order)
-
-
-def _transpose(gang: Gang, runs: list[Operand]) -> list[Operand]:
-    """Four fields from one short run for each lane. Every shuffle stays inside groups of four, where it is cheap."""
-    runs = [run if run.count == 4 else gang.shuffle(run, None, range(4)) for run in runs]
-    a, b, c, d = (_concatenate(gang, runs[k::4]) for k in range(4))
-
-    def mix(first: Operand, second: Operand, pattern: str) -> Operand:
-        """Digits up to 3 pick from a group of `first`, and the others from that of `second`."""
-        picks = [int(digit) % 4 + int(digit) // 4 * gang.width for digit in pattern]
-        return gang.shuffle(first, second, [group + pick for group in range(0, gang.width, 4) for pick in picks])
-
-    halves = [(mix(a, b, pattern), mix(c, d, pattern)) for pattern in ("0415", "2637")]
-    return [mix(*half, pattern) for half in halves for pattern in ("0145", "2367")]
 
 
 def _access(gang: Gang, access: _Access, address: Address) -> list[Operand]:

@@ -26,10 +26,10 @@ from treadle.passes.halves import expand_halves
 from treadle.passes.inline import inline
 from treadle.passes.provenance import Provenance
 from treadle.passes.specialise import specialise
+from treadle.passes.width import choose_width
 from treadle.passes.writes import cheapen_writes
 
 _MAX_VARIANTS = 12  # Launches of yet other kinds share code that assumes nothing.
-_MAX_DOUBLED_OPS = 2000  # Twice the width takes about twice as long to compile.
 
 
 class Program:
@@ -71,9 +71,9 @@ class Program:
         """Run the passes for a launch like this one."""
         kernel = inline(check_finite(self._lowered)) if config.verify_fp else self._inlined
         arrays, facts = list(self.signature.arrays.values()), Facts(kernel, extent, arguments)
-        width = _gang_width(kernel, target, facts)
         kernel = specialise(kernel, arrays, facts)
         kernel = cheapen_writes(kernel, arrays, facts, target.is_gpu or config.simd_width != 1, target.is_x86)
+        width = choose_width(kernel, facts, target.lanes, config.simd_width)
         kernel = expand_halves(kernel, target.converts_float16)
         guard = expand_halves(facts.guard(), converts_float16=False)
         verify(kernel)
@@ -97,22 +97,6 @@ class Program:
 
     def printed(self, site: int, values: Sequence[int]) -> str:
         return self._sites[site].message(values)
-
-
-def _gang_width(kernel: Function, target: Target, facts: Facts) -> int:
-    if (
-        target.is_gpu
-        or estimate.may_wait_for_a_thread(kernel)
-        or not any(op.name == "tid" for op in kernel.body.walk())
-    ):
-        return 1
-    width = config.simd_width or target.lanes
-    if config.simd_width is None and estimate.work_of(kernel.body).is_bound_by_latency():
-        is_short = sum(1 for _ in kernel.reachable_ops()) <= _MAX_DOUBLED_OPS
-        width *= 2 if is_short and facts.is_large() else 1
-    while width > 1 and width * estimate.local_bytes(kernel) > MAX_LOCAL_BYTES:
-        width //= 2
-    return width
 
 
 def program_of(kernel: Kernel) -> Program:

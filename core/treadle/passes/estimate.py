@@ -28,7 +28,6 @@ class Work(NamedTuple):
         return Work(*map(add, self, other))
 
     def times(self, count: float) -> "Work":
-        count = min(count, 1e6)
         return Work(*(min(part * count, 1e12) for part in self))
 
     def nanoseconds(self, lanes: int) -> float:
@@ -55,17 +54,17 @@ def _work(op: Op, callees: dict[Function, Work]) -> Work:
         return callees[op.attr]
     if op.regions:
         inner = reduce(Work.plus, (work_of(region, callees) for region in op.regions), Work(1))
-        return (
-            inner.times(op.args[0].const if op.name == "for" and op.args[0].const else _GUESSED_TRIPS)
-            if op.name in ops.LOOPS
-            else inner
-        )
+        return inner.times(guess_trips(op)) if op.name in ops.LOOPS else inner
     is_access = op.name in ops.WRITES or op.name == "load"
     width = max(len(op.results), len(op.args) - 1, 1) if is_access else 1
     if op.name in _PER_LANE_WEIGHTS:
         return Work(0, _PER_LANE_WEIGHTS[op.name] * width, width * (op.name == "atomic"))
     weight = _WEIGHTS.get(op.name, 1) * width
     return Work(weight, memory=weight * is_access)
+
+
+def guess_trips(loop: Op) -> float:
+    return min((loop.name == "for" and loop.args[0].const) or _GUESSED_TRIPS, 1e6)
 
 
 def is_cheap(region: Region) -> bool:

@@ -9,7 +9,7 @@ from treadle.ir.nodes import TRUE, Function, Value, const
 from treadle.ir.scalars import I64, Number
 from treadle.passes.prune import prune
 
-LARGE_LAUNCH = 4096
+LARGE_LAUNCH = 4096  # threads, enough to repay code of their own
 
 
 @dataclass(frozen=True)
@@ -84,10 +84,6 @@ class Facts:
             "and", self._guard, condition if answer else self.builder.pure("not", condition)
         )
         return answer
-
-    def is_large(self) -> bool:
-        """Whether the launch has enough threads to repay code of its own, and to fill wide gangs on every core."""
-        return self.holds(self.builder.pure("le", const(I64, LARGE_LAUNCH), self.threads()))
 
     def guard(self) -> Function:
         """A function of the kernel's parameters that says whether every answer so far is the same."""

@@ -11,7 +11,7 @@ from treadle.passes.facts import LARGE_LAUNCH, ArrayParameter, Facts
 from treadle.passes.prune import prune, used_values
 from treadle.passes.ranges import TRACKED, Ranges
 
-# Rows this short, as in an (n, 3) array, are loaded like vectors. Only a large launch repays code of its own.
+# Rows this short, as in an (n, 3) array, are loaded like vectors.
 _SHORT_ROW_BYTES = 64
 
 

@@ -1,0 +1,81 @@
+"""Chooses how many threads run together as a gang."""
+
+from treadle.frontend.limits import MAX_LOCAL_BYTES
+from treadle.ir.nodes import Function, Op, Region, const
+from treadle.ir.scalars import I64
+from treadle.passes import estimate
+from treadle.passes.facts import LARGE_LAUNCH, Facts
+from treadle.passes.lanes import UNIFORM, Lanes
+from treadle.passes.provenance import offset_chain
+
+_MAX_DOUBLED_OPS = 2000  # Twice the width takes about twice as long to compile.
+_IDLE_LANES = 1.5  # how much longer a loop takes when lanes leave it at different times
+_MISPREDICTION = 4  # what a branch on data costs one thread, in simple ops
+
+
+def choose_width(kernel: Function, facts: Facts, native: int, wanted: int | None) -> int:
+    """`native` lanes fill a vector register. `wanted` is the user's choice."""
+    if native == 1 or estimate.may_wait_for_a_thread(kernel) or not any(op.name == "tid" for op in kernel.body.walk()):
+        return 1
+    width = wanted or _fastest(kernel, facts, native)
+    while width > 1 and width * estimate.local_bytes(kernel) > MAX_LOCAL_BYTES:
+        width //= 2
+    return width
+
+
+def _fastest(kernel: Function, facts: Facts, native: int) -> int:
+    lanes = Lanes(kernel, [UNIFORM] * len(kernel.body.params), native, facts.rank - 1)
+    alone, together = _Costs(lanes, {}).of(kernel.body, is_masked=False)
+    # Lanes cannot help a kernel that mostly gathers, or whose rows leave most of them empty.
+    needed = int(native * together / max(alone, 1)) + 1
+    is_arithmetic = estimate.work_of(kernel.body).is_bound_by_latency()
+    if needed > native or not _has_rows_of(facts, needed if is_arithmetic else max(needed, native // 2)):
+        return 1
+    is_short = sum(1 for _ in kernel.reachable_ops()) <= _MAX_DOUBLED_OPS
+    return 2 * native if is_arithmetic and is_short and _has_rows_of(facts, 8 * native, LARGE_LAUNCH) else native
+
+
+def _has_rows_of(facts: Facts, length: int, threads: int = 0) -> bool:
+    pure = facts.builder.pure
+    return facts.holds(
+        pure("le", const(I64, length), facts.extent(facts.rank - 1)), pure("le", const(I64, threads), facts.threads())
+    )
+
+
+class _Costs:
+    """Simple ops for each thread: run alone, and run in a full gang."""
+
+    def __init__(self, lanes: Lanes, callees: dict[Lanes, tuple[float, float]]) -> None:
+        self.lanes = lanes
+        self.callees = callees
+
+    def of(self, region: Region, is_masked: bool) -> tuple[float, float]:
+        costs = [self._op(op, is_masked) for op in region.ops]
+        return sum(alone for alone, _ in costs), sum(together for _, together in costs)
+
+    def _op(self, op: Op, is_masked: bool) -> tuple[float, float]:
+        if op.name == "call":
+            callee = self.lanes.callee(op)
+            if callee not in self.callees:
+                self.callees[callee] = _Costs(callee, self.callees).of(op.attr.body, is_masked)
+            return self.callees[callee]
+        if op.regions:
+            diverges = self.lanes.diverges(op)
+            alone, together = map(sum, zip(*(self.of(each, is_masked or diverges) for each in op.regions), strict=True))
+            if op.name == "if":
+                return alone + _MISPREDICTION * diverges, together
+            trips = estimate.guess_trips(op)
+            return (alone + 2) * trips, together * trips * (_IDLE_LANES if diverges else 1)
+        if op.name in ("load", "store", "stream"):
+            fields = len(op.attr)
+            return fields, self._access(op, fields, is_masked)
+        work = estimate.work_of(Region(ops=[op]))
+        return work.shared + work.per_lane, work.shared / self.lanes.width + work.per_lane
+
+    def _access(self, op: Op, fields: int, is_masked: bool) -> float:
+        root, terms = offset_chain(op.args[0])
+        moving = [(self.lanes[index], stride.const) for index, stride in terms if self.lanes[index] != UNIFORM]
+        if self.lanes[root].exact and all(spread.stride and stride for spread, stride in moving):
+            return fields * (1 if fields == 1 else 3) / self.lanes.width + is_masked * (fields > 1) * (fields + 2)
+        is_even = self.lanes[root].exact and all(spread.exact for spread, _ in moving)
+        return fields + (0.5 if is_even and not is_masked else 2 + 2 * is_masked)
