@@ -7,6 +7,7 @@ import pytest
 from accuracy import BINARY, ORACLES, evaluate
 
 import treadle as tr
+from treadle.compiler.program import program_of
 
 each_function = pytest.mark.parametrize("name", ORACLES)
 each_precision = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -147,3 +148,25 @@ def test_verify_fp_ignores_the_infinities_inside_a_built_in():
     assert x.tolist() == [0, 1, 0]
     with pytest.raises(FloatingPointError):
         tr.launch(edges, 1, [x])
+
+
+def test_a_slow_path_does_not_make_a_small_launch_look_long():
+    @tr.kernel
+    def sine(x: tr.array[float]):
+        x[tr.tid()] = tr.sin(x[tr.tid()]) % 0.3
+
+    assert not program_of(sine).specialise((1,), tr.zeros(1, dtype=float).__treadle_descriptor__()).has_loops
+
+
+@pytest.mark.parametrize("value", [-0.0, 0.3, -2.5, 1e-42, 1e30, math.inf, math.nan])
+def test_constant_arguments_give_the_same_bits(value):
+    functions = (tr.sin, tr.acos, tr.exp, tr.log, tr.cbrt, tr.erfcinv)
+
+    @tr.kernel
+    def folded(out: tr.array[float]):
+        for k in range(len(functions)):
+            out[k] = tr.static(functions[k])(value)
+
+    out = np.zeros(len(functions), np.float32)
+    tr.launch(folded, 1, [out])
+    assert_same_bits(out, np.concatenate([evaluate(each, np.array([value], np.float32)) for each in functions]))
