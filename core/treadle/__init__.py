@@ -1,5 +1,7 @@
 """Python kernels, compiled to SIMD on all cores, that run on any framework's tensors."""
 
+import builtins as _builtins
+import inspect as _inspect
 import logging as _logging
 import typing as _typing
 
@@ -328,6 +330,13 @@ __version__ = "0.1.0"
 LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR = _logging.DEBUG, _logging.INFO, _logging.WARNING, _logging.ERROR
 
 _host_calls.install()
+
+# A star import leaves out the internal packages, and Python's own `min`, `len` and so on, which kernels understand.
+__all__ = [
+    _name
+    for _name, _value in globals().items()
+    if not _name.startswith("_") and not _inspect.ismodule(_value) and not hasattr(_builtins, _name)
+]
 
 
 def __getattr__(name: str) -> _typing.Any:

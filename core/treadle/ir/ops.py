@@ -2,14 +2,16 @@
 
 Pure ops have one result and never trap, so they can be repeated, moved and run in inactive lanes.
 Half floats take part only in `cast`, `bitcast`, `select` and memory ops.
+An atomic orders other memory accesses only if its result is used or it is a swap, as in a lock.
+A built-in such as `sin` is a `call` to a function of that name until inlining, so a pass can give it a rule of its own.
 
 | Op | Arguments | Attribute | Meaning |
 |---|---|---|---|
 | add sub mul neg | numbers | | Integers wrap |
-| div rem | numbers (`rem`: integers) | | Truncating; an integer 0 divides like 1 |
+| div rem | numbers (`rem`: integers) | | Truncating; an integer 0 divides like 1, and the lowest over -1 wraps |
 | and or xor not | integers or bools | | |
 | shl shr | integers | | The count is taken modulo the width |
-| popcount clz | integer | | |
+| popcount clz | integer | | `clz(0)` is the width |
 | abs sqrt floor ceil trunc rint copysign fma | floats | | Exactly rounded |
 | eq ne lt le | scalars | | NaN is unequal to everything |
 | select | condition, then, else | | |

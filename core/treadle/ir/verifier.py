@@ -43,8 +43,16 @@ def _types(values: Sequence[Value]) -> list[Type]:
 def _is_well_typed(op: Op) -> bool:
     args, results = _types(op.args), _types(op.results)
     match op.name:
-        case "tid" | "extent" | "local" | "print" | "extern" | "cast":
-            return True
+        case "tid" | "extent":
+            return not args and results == [I64] and op.attr in range(4)
+        case "local":
+            return not args and results == [PTR] and op.attr > 0
+        case "print":
+            return not results and PTR not in args
+        case "extern":
+            return all(args[k] is PTR for k in op.attr.written)
+        case "cast":
+            return len(args) == 1 and results == [op.attr] and PTR not in (args[0], op.attr)
         case "bitcast":
             return args[0].size == results[0].size and BOOL not in (args[0], results[0])
         case "select":
