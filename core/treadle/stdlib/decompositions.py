@@ -26,7 +26,7 @@ from treadle.stdlib.toolkit import (
     scalar_type,
 )
 
-# Convergence is quadratic, and takes 3 to 5 sweeps. Only a matrix that is not finite gets to this limit.
+# Convergence is quadratic, and five sweeps are enough in practice. This limit ends matrices that are not finite.
 _MAX_SWEEPS = 10
 
 

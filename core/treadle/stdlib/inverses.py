@@ -21,9 +21,14 @@ def _cofactors_of_row(partner: Any, c: Any, d: Any) -> Any:
 
 
 @helper
+def _working_copy(a: Any) -> Any:
+    assert len(a) == len(a[0]) and 2 <= len(a) <= 4, f"needs a 2x2, 3x3 or 4x4 matrix, not {a}"
+    return wide(a)
+
+
+@helper
 def _cofactors(m: Any) -> Any:
     """The cofactors of each row, as a tuple of vectors."""
-    assert len(m) == len(m[0]) and 2 <= len(m) <= 4, f"needs a 2x2, 3x3 or 4x4 matrix, not {m}"
     if len(m) == 2:
         return vector(m[1, 1], -m[1, 0]), vector(-m[0, 1], m[0, 0])
     if len(m) == 3:
@@ -40,14 +45,14 @@ def _cofactors(m: Any) -> Any:
 @builtin
 def determinant(a: FloatMatrix) -> Any:
     """The determinant of a 2x2, 3x3 or 4x4 matrix."""
-    m = wide(a)
+    m = _working_copy(a)
     return narrow(dot(m[0], _cofactors(m)[0]), a)
 
 
 @builtin
 def inverse(a: FloatMatrix) -> Any:
     """The inverse of a 2x2, 3x3 or 4x4 matrix, or zeros if its determinant is zero."""
-    m = wide(a)
+    m = _working_copy(a)
     cofactors = _cofactors(m)
     volume = dot(m[0], cofactors[0])
     return narrow(where(abs(volume) > 0.0, matrix_from_cols(*cofactors) * (1.0 / volume), type(m)(0)), a)

@@ -114,4 +114,4 @@ def get_diag(mat: Matrix) -> Any:
 @builtin
 def trace(a: Matrix) -> Any:
     """The sum of the diagonal of a square matrix."""
-    return narrow(total(components(get_diag(wide(a)))), a)
+    return narrow(total(components(wide(get_diag(a)))), a)
