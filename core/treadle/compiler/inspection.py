@@ -8,6 +8,7 @@ from treadle.backends import cpu, jit, nvptx
 from treadle.backends.target import gpu_target, host_target
 from treadle.compiler.lock import compiling
 from treadle.compiler.program import Program, program_of
+from treadle.compiler.variants import with_native_code
 from treadle.frontend.kernel import Kernel
 from treadle.frontend.module import MODULES, Module, as_module
 from treadle.ir.printer import format_function
@@ -38,12 +39,15 @@ def dump(kernel: Kernel, stage: Literal["ir", "llvm", "asm", "ptx"] = "ir", arch
         if stage == "ir":
             return format_function(specialised.kernel)
         text = (nvptx if target.is_gpu else cpu).emit_module(specialised, target)
-        return text if stage == "llvm" else jit.assembly(text, target)
+        if stage == "llvm":
+            return text
+        assembly = jit.assembly(text, target)
+        return with_native_code(assembly, specialised, target) if target.is_gpu else assembly
 
 
 def compile_modules(modules: Iterable[Module]) -> None:
     for module in modules:
-        for kernel in list(module.kernels.values()):
+        for kernel in module.live_kernels():
             for concrete in list(kernel.overloads.values()) if kernel.is_generic else [kernel]:
                 program = program_of(concrete)
                 program.variant_for(*_typical_launch(program), host_target())

@@ -42,7 +42,7 @@ def call(
     # A later argument may have changed them, as in `randf(state, 0.0, randf(state))`.
     binding.arguments |= {name: place.read(ctx) for name, place in targets.items()}
     arguments, origins = typed_arguments(ctx, binding)
-    if not overload.is_library and not overload.expand:
+    if not overload.is_library:
         arguments |= references.addresses(ctx, targets, arguments)
     result, changed = invoke(ctx, overload, arguments)
     for name in filter(targets.__contains__, changed):
@@ -56,7 +56,10 @@ def invoke(ctx: Context, overload: Overload, arguments: dict[str, Any]) -> tuple
     """Emit a call. Gives its result, and the new value of each reference that it changes."""
     lowered: Lowered = ctx.lower_callee(overload, arguments)
     types = [value.type for value in lowered.function.body.yields]
-    results = iter(ctx.builder.emit("call", leaves_of(tuple(arguments.values())), types, lowered.function))
+    leaves = leaves_of(tuple(arguments.values()))
+    if overload.is_library:  # A built-in does some work on each component, which counts towards the limit.
+        ctx.builder.op_count += len(leaves)
+    results = iter(ctx.builder.emit("call", leaves, types, lowered.function))
     return with_leaves(lowered.result, results), {
         name: with_leaves(arguments[name], results) for name in lowered.changed
     }

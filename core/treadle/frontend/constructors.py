@@ -11,7 +11,7 @@ from treadle.types import scalars
 from treadle.types.arrays import ArrayType
 from treadle.types.composites import arrange, composite, constructor_arguments
 from treadle.types.describe import is_composite, is_generic
-from treadle.types.structs import field_arguments
+from treadle.types.structs import field_arguments, is_struct_type
 
 
 def construct(ctx: Context, type_: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Typed:
@@ -94,7 +94,9 @@ def _struct(ctx: Context, type_: Any, args: tuple[Any, ...], keywords: dict[str,
     leaves: list[Any] = []
     for name, field in type_._fields_.items():
         value = given.get(name)
-        if name not in given or (value is None and isinstance(field.type, ArrayType)):
+        if name not in given and is_struct_type(field.type):
+            value = _struct(ctx, field.type, (), {})
+        elif name not in given or (value is None and isinstance(field.type, ArrayType)):
             value = zero(field.type)
         elif value is type_._defaults_.get(name):
             value = adopt(value, name)

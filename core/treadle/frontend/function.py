@@ -45,6 +45,7 @@ class Overload:
         self.expand = expand
         self.is_intrinsic = expand is func
         self.inline = inline
+        self.aliases: dict[str, str] = {}  # other keywords for its parameters
         if source:
             self.source = source
         if not is_library:  # The scope and the file may change later. Built-ins wait, which keeps the import quick.
@@ -122,6 +123,8 @@ def is_user_function(value: Any) -> bool:
 def define(new: Overload, name: str | None = None) -> Function[..., Any]:
     """A function of `new` and the earlier overloads of its name in its scope, less one with the same parameters."""
     earlier = defining_scope(new.func).get(new.name)
+    if isinstance(earlier, staticmethod):
+        earlier = earlier.__func__
     overloads = earlier._overloads if isinstance(earlier, Function) and is_user_function(earlier) else ()
     types = [parameter.type for parameter in new.parameters]
     kept = [old for old in overloads if [parameter.type for parameter in old.parameters] != types]
@@ -171,3 +174,13 @@ def register(function: Function[P, R]) -> Function[P, R]:
     """Make a library function known by its name."""
     BUILTINS[function.key] = function
     return function
+
+
+def also_named(**aliases: str) -> Callable[[Function[P, R]], Function[P, R]]:
+    """Let other keywords stand for a built-in's parameters, where Warp's overloads name them differently."""
+
+    def decorate(function: Function[P, R]) -> Function[P, R]:
+        function._overloads[0].aliases = aliases
+        return function
+
+    return decorate

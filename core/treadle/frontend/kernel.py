@@ -60,7 +60,7 @@ class Kernel:
         self.overloads: dict[tuple[Any, ...], Kernel] = {}
         self._is_declared = False  # by `overload`
         self._captured: dict[Any, Any] = {}
-        self.module.kernels[self.key] = self
+        self.module.add(self)
 
     def instantiate(self, types: Sequence[Any]) -> "Kernel":
         """The concrete kernel for one type for each parameter."""

@@ -20,6 +20,7 @@ from treadle.ir.nodes import Site, Value, const
 from treadle.ir.scalars import UNSIGNED
 
 _STOPPED = "<stopped>"  # by a break or return, so that `else` is skipped
+_TYPICAL_TRIPS = 4
 _FLAGS = (LIVE, LOOPING, RETURNED, RESULT, _STOPPED)
 
 
@@ -86,7 +87,18 @@ def _should_unroll(ctx: Context, node: ast.For, bounds: Range) -> bool:
         return True
     has_exit = any(isinstance(each, ast.Break | ast.Continue | ast.Return) for each in inner)
     most = min(ctx.max_unroll, limits.MAX_STATIC_TRIPS)
-    return trips == 0 or (trips <= most and trips * ctx.unrolled <= max(limits.MAX_NESTED_TRIPS, most) and not has_exit)
+    # Room is left for the loops inside, which gain more from being unrolled.
+    copies = trips * ctx.unrolled * _TYPICAL_TRIPS ** _loop_depth(node.body)
+    return trips == 0 or (trips <= most and copies <= max(limits.MAX_NESTED_TRIPS, most) and not has_exit)
+
+
+def _loop_depth(statements: Sequence[ast.stmt]) -> int:
+    depths = (
+        isinstance(each, ast.For | ast.While) + _loop_depth(each.body + each.orelse)
+        for each in statements
+        if isinstance(each, ast.For | ast.While | ast.If)
+    )
+    return max(depths, default=0)
 
 
 def _check_trips(trips: int) -> None:
@@ -211,8 +223,12 @@ def _run_time_loop(
         result = with_leaves(value, results)
         if name in _FLAGS:
             ctx.variables[name] = False if name != RESULT and constant_of(value) is False else result
-        else:
-            ctx.variables[name] = _like(before.get(name, Partial(None, outer_loops)), result)
+        elif name in before:
+            ctx.variables[name] = _like(before[name], result)
+        else:  # If the last trip may skip the assignment, a later read needs this loop to carry the variable.
+            ctx.variables[name] = Partial(
+                result, after[name].loops if isinstance(after[name], Partial) else outer_loops
+            )
 
 
 def _refreshed(ctx: Context, sample: Any) -> Any:

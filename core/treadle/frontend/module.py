@@ -2,7 +2,7 @@
 
 import sys
 import weakref
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from treadle import config
@@ -25,7 +25,17 @@ class Module:
     def __init__(self, name: str) -> None:
         self.name = name
         self.options: dict[str, Any] = {"max_unroll": config.max_unroll} | _DEFAULTS
-        self.kernels: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+        self._definitions: dict[tuple[str, str], tuple[CodeType, weakref.WeakKeyDictionary[Kernel, None]]] = {}
+
+    def add(self, kernel: "Kernel") -> None:
+        """Kernels that one `def` made stay side by side. Another `def` of the name, as in a notebook, replaces them."""
+        name, code = (kernel.key, kernel.func.__qualname__), kernel.func.__code__
+        if name not in self._definitions or self._definitions[name][0] is not code:
+            self._definitions[name] = (code, weakref.WeakKeyDictionary())
+        self._definitions[name][1][kernel] = None
+
+    def live_kernels(self) -> list["Kernel"]:
+        return [kernel for _, kernels in list(self._definitions.values()) for kernel in list(kernels)]
 
     def __repr__(self) -> str:
         return f"<treadle module {self.name}>"

@@ -54,8 +54,11 @@ def has_overload(function: Function[..., Any], args: tuple[Any, ...]) -> bool:
 
 
 def _bind(overload: Overload, args: tuple[Any, ...], keywords: dict[str, Any]) -> Binding:
+    named = {overload.aliases.get(name, name): name for name in keywords}
+    if len(named) < len(keywords):
+        raise Problem(f"two of the keywords {', '.join(keywords)} name one parameter")
     try:
-        sources = overload.signature.bind(*range(len(args)), **{name: name for name in keywords}).arguments
+        sources = overload.signature.bind(*range(len(args)), **named).arguments
     except TypeError as error:
         raise Problem(str(error)) from None
     arguments = {}

@@ -101,7 +101,7 @@ class Composite(DataType, Operand):
             self._bytes[position * size : (position + 1) * size] = data
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self._named_:
+        if name not in list(self._named_)[: self._length_]:
             raise AttributeError(f"{type(self).__name__} has no attribute `{name}`")
         return self[self._named_[name]]
 

@@ -21,6 +21,8 @@ def as_type(annotation: Any) -> Any:
             return annotation._canonical_
         if annotation in scalars.OF_PYTHON:
             return scalars.OF_PYTHON[annotation]
+        if hasattr(annotation, "__treadle_type__"):
+            raise TypeError("an array needs the type of its elements, as in array[float] or array(dtype=Any)")
         if issubclass(annotation, enum.Enum) and issubclass(annotation, int):
             return scalars.int32
         if issubclass(annotation, np.generic) and annotation not in (np.generic, np.number, np.floating, np.integer):

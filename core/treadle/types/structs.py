@@ -1,5 +1,6 @@
 """`@struct`: named fields laid out as a C struct."""
 
+import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar, overload
@@ -44,18 +45,23 @@ class Field:
 
 
 class Struct(DataType):
-    """Fields start at zero. Vectors, matrices and structs in it are live: `s.position.x = 1.0` changes `s`."""
+    """Fields start at zero or their default. Values in it are live: `s.position.x = 1.0` changes `s`."""
 
     _fields_: ClassVar[dict[str, Field]]
     _defaults_: ClassVar[dict[str, Any]]
 
     def __init__(self, *values: Any, **named: Any) -> None:
-        self._clear()
+        vars(self).update({name: _initial(field.type) for name, field in self._fields_.items()})
         for name, value in field_arguments(type(self), values, named).items():
-            setattr(self, name, value)
+            is_shared = isinstance(value, Struct) and value is self._defaults_.get(name)
+            setattr(self, name, copy.copy(value) if is_shared else value)
 
-    def _clear(self) -> None:
-        vars(self).update({name: _zero(field.type) for name, field in self._fields_.items()})
+    def __copy__(self) -> Self:
+        """As an assignment in a kernel does, this copies values at any depth and shares arrays."""
+        twin = object.__new__(type(self))
+        for name, value in vars(self).items():
+            vars(twin)[name] = copy.copy(value) if isinstance(value, DataType) else value
+        return twin
 
     @classmethod
     def _from_bytes(cls, data: bytes | bytearray) -> Self:
@@ -95,7 +101,7 @@ class Struct(DataType):
             if value is not None and not accepts(wanted, given):
                 raise TypeError(f"{what} must be {wanted}, not {type_name(given)}")
         elif issubclass(wanted, Struct):
-            if not isinstance(value, wanted):
+            if not isinstance(value, Struct) or value._canonical_ is not wanted:
                 raise TypeError(f"{what} must be {wanted.__name__}, not {type(value).__name__}")
         else:
             value = unpack_plain(wanted, pack(wanted, value, what))
@@ -114,7 +120,9 @@ class Struct(DataType):
         return f"{type(self).__name__}({', '.join(f'{name}={vars(self)[name]!r}' for name in self._fields_)})"
 
 
-def _zero(type_: Any) -> Any:
+def _initial(type_: Any) -> Any:
+    if is_struct_type(type_):
+        return type_()
     return None if isinstance(type_, ArrayType) else unpack_plain(type_, bytes(type_._size_))
 
 
