@@ -1,5 +1,8 @@
 """Python kernels, compiled to SIMD on all cores, that run on any framework's tensors."""
 
+import builtins as _builtins
+import inspect as _inspect
+import logging as _logging
 import typing as _typing
 
 from treadle import config as config
@@ -14,6 +17,7 @@ from treadle.frontend.function import func as func
 from treadle.frontend.kernel import Kernel as Kernel
 from treadle.frontend.kernel import kernel as kernel
 from treadle.frontend.kernel import overload as overload
+from treadle.frontend.library import unsupported_feature as _unsupported_feature
 from treadle.frontend.module import Module as Module
 from treadle.frontend.module import get_module as get_module
 from treadle.frontend.module import get_module_options as get_module_options
@@ -84,7 +88,6 @@ from treadle.runtime.tensors import from_dlpack as from_dlpack
 from treadle.runtime.tensors import to_dlpack as to_dlpack
 from treadle.runtime.timer import ScopedTimer as ScopedTimer
 from treadle.runtime.usage import get_memory_usage as get_memory_usage
-from treadle.stdlib import products as _products
 from treadle.stdlib.atomics import atomic_add as atomic_add
 from treadle.stdlib.atomics import atomic_and as atomic_and
 from treadle.stdlib.atomics import atomic_cas as atomic_cas
@@ -123,6 +126,14 @@ from treadle.stdlib.constructors import matrix_from_rows as matrix_from_rows
 from treadle.stdlib.constructors import quaternion as quaternion
 from treadle.stdlib.constructors import transformation as transformation
 from treadle.stdlib.constructors import vector as vector
+from treadle.stdlib.decompositions import eig3 as eig3
+from treadle.stdlib.decompositions import qr3 as qr3
+from treadle.stdlib.decompositions import svd2 as svd2
+from treadle.stdlib.decompositions import svd3 as svd3
+from treadle.stdlib.euler import quat_from_euler as quat_from_euler
+from treadle.stdlib.euler import quat_rpy as quat_rpy
+from treadle.stdlib.euler import quat_to_euler as quat_to_euler
+from treadle.stdlib.euler import quat_to_rpy as quat_to_rpy
 from treadle.stdlib.exponential import cosh as cosh
 from treadle.stdlib.exponential import exp as exp
 from treadle.stdlib.exponential import log as log
@@ -130,6 +141,9 @@ from treadle.stdlib.exponential import log2 as log2
 from treadle.stdlib.exponential import log10 as log10
 from treadle.stdlib.exponential import sinh as sinh
 from treadle.stdlib.exponential import tanh as tanh
+from treadle.stdlib.inverses import determinant as determinant
+from treadle.stdlib.inverses import inverse as inverse
+from treadle.stdlib.inverses import inverse_approx as inverse_approx
 from treadle.stdlib.language import block_dim as block_dim
 from treadle.stdlib.language import cast as cast
 from treadle.stdlib.language import constant as constant
@@ -137,12 +151,27 @@ from treadle.stdlib.language import len as len
 from treadle.stdlib.language import static as static
 from treadle.stdlib.language import tid as tid
 from treadle.stdlib.language import where as where
+from treadle.stdlib.linalg import argmax as argmax
+from treadle.stdlib.linalg import argmin as argmin
 from treadle.stdlib.linalg import cross as cross
+from treadle.stdlib.linalg import cw_div as cw_div
+from treadle.stdlib.linalg import cw_mul as cw_mul
+from treadle.stdlib.linalg import ddot as ddot
+from treadle.stdlib.linalg import diag as diag
 from treadle.stdlib.linalg import dot as dot
-from treadle.stdlib.linalg import length as length
-from treadle.stdlib.linalg import length_sq as length_sq
-from treadle.stdlib.linalg import normalize as normalize
+from treadle.stdlib.linalg import get_diag as get_diag
+from treadle.stdlib.linalg import outer as outer
+from treadle.stdlib.linalg import skew as skew
+from treadle.stdlib.linalg import trace as trace
 from treadle.stdlib.linalg import transpose as transpose
+from treadle.stdlib.norms import length as length
+from treadle.stdlib.norms import length_sq as length_sq
+from treadle.stdlib.norms import norm_huber as norm_huber
+from treadle.stdlib.norms import norm_l1 as norm_l1
+from treadle.stdlib.norms import norm_l2 as norm_l2
+from treadle.stdlib.norms import norm_pseudo_huber as norm_pseudo_huber
+from treadle.stdlib.norms import normalize as normalize
+from treadle.stdlib.norms import smooth_normalize as smooth_normalize
 from treadle.stdlib.operators import add as add
 from treadle.stdlib.operators import bit_and as bit_and
 from treadle.stdlib.operators import bit_or as bit_or
@@ -162,8 +191,22 @@ from treadle.stdlib.power import cbrt as cbrt
 from treadle.stdlib.power import pow as pow
 from treadle.stdlib.printing import expect_eq as expect_eq
 from treadle.stdlib.printing import expect_near as expect_near
+from treadle.stdlib.printing import expect_neq as expect_neq
 from treadle.stdlib.printing import print as print
 from treadle.stdlib.printing import printf as printf
+from treadle.stdlib.quaternions import quat_between_vectors as quat_between_vectors
+from treadle.stdlib.quaternions import quat_from_axis_angle as quat_from_axis_angle
+from treadle.stdlib.quaternions import quat_from_matrix as quat_from_matrix
+from treadle.stdlib.quaternions import quat_identity as quat_identity
+from treadle.stdlib.quaternions import quat_inverse as quat_inverse
+from treadle.stdlib.quaternions import quat_rotate as quat_rotate
+from treadle.stdlib.quaternions import quat_rotate_inv as quat_rotate_inv
+from treadle.stdlib.quaternions import quat_slerp as quat_slerp
+from treadle.stdlib.quaternions import quat_to_axis_angle as quat_to_axis_angle
+from treadle.stdlib.quaternions import quat_to_matrix as quat_to_matrix
+from treadle.stdlib.quaternions import quat_twist as quat_twist
+from treadle.stdlib.quaternions import quat_twist_angle as quat_twist_angle
+from treadle.stdlib.quaternions import quat_twist_angle_signed as quat_twist_angle_signed
 from treadle.stdlib.scalar import abs as abs
 from treadle.stdlib.scalar import bit_count as bit_count
 from treadle.stdlib.scalar import ceil as ceil
@@ -188,10 +231,33 @@ from treadle.stdlib.scalar import smoothstep as smoothstep
 from treadle.stdlib.scalar import sqrt as sqrt
 from treadle.stdlib.scalar import step as step
 from treadle.stdlib.scalar import trunc as trunc
+from treadle.stdlib.spatial import spatial_adjoint as spatial_adjoint
+from treadle.stdlib.spatial import spatial_bottom as spatial_bottom
+from treadle.stdlib.spatial import spatial_cross as spatial_cross
+from treadle.stdlib.spatial import spatial_cross_dual as spatial_cross_dual
+from treadle.stdlib.spatial import spatial_dot as spatial_dot
+from treadle.stdlib.spatial import spatial_top as spatial_top
+from treadle.stdlib.spatial import transform_twist as transform_twist
+from treadle.stdlib.spatial import transform_wrench as transform_wrench
+from treadle.stdlib.spatial import velocity_at_point as velocity_at_point
 from treadle.stdlib.special import erf as erf
 from treadle.stdlib.special import erfc as erfc
 from treadle.stdlib.special import erfcinv as erfcinv
 from treadle.stdlib.special import erfinv as erfinv
+from treadle.stdlib.transforms import transform_compose as transform_compose
+from treadle.stdlib.transforms import transform_decompose as transform_decompose
+from treadle.stdlib.transforms import transform_expand as transform_expand
+from treadle.stdlib.transforms import transform_from_matrix as transform_from_matrix
+from treadle.stdlib.transforms import transform_get_rotation as transform_get_rotation
+from treadle.stdlib.transforms import transform_get_translation as transform_get_translation
+from treadle.stdlib.transforms import transform_identity as transform_identity
+from treadle.stdlib.transforms import transform_inverse as transform_inverse
+from treadle.stdlib.transforms import transform_multiply as transform_multiply
+from treadle.stdlib.transforms import transform_point as transform_point
+from treadle.stdlib.transforms import transform_set_rotation as transform_set_rotation
+from treadle.stdlib.transforms import transform_set_translation as transform_set_translation
+from treadle.stdlib.transforms import transform_to_matrix as transform_to_matrix
+from treadle.stdlib.transforms import transform_vector as transform_vector
 from treadle.stdlib.trigonometry import acos as acos
 from treadle.stdlib.trigonometry import asin as asin
 from treadle.stdlib.trigonometry import atan as atan
@@ -264,6 +330,7 @@ from treadle.types.aliases import vec4ui as vec4ui
 from treadle.types.aliases import vec4ul as vec4ul
 from treadle.types.aliases import vec4us as vec4us
 from treadle.types.annotations import ref as ref
+from treadle.types.arrays import fixedarray as fixedarray
 from treadle.types.scalars import Float as Float
 from treadle.types.scalars import Int as Int
 from treadle.types.scalars import Scalar as Scalar
@@ -285,10 +352,21 @@ from treadle.types.structs import struct as struct
 
 __version__ = "0.1.0"
 
+LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR = _logging.DEBUG, _logging.INFO, _logging.WARNING, _logging.ERROR
+
 _host_calls.install()
+
+# A star import leaves out the internal packages, and Python's own `min`, `len` and so on, which kernels understand.
+__all__ = [
+    _name
+    for _name, _value in globals().items()
+    if not _name.startswith("_") and not _inspect.ismodule(_value) and not hasattr(_builtins, _name)
+]
 
 
 def __getattr__(name: str) -> _typing.Any:
     """A plugin named x provides `from_x`, `to_x` and the like. It is loaded when one is first asked for."""
+    if reason := _unsupported_feature(name):
+        raise AttributeError(reason)
     function = globals()[name] = _plugin_function(name)
     return function

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from treadle.backends import shuffles
 from treadle.backends.gang import Gang
 from treadle.backends.text import Operand, constant, constant_vector, i32, i64, scalar_type
 from treadle.ir.nodes import Op, Value
@@ -116,6 +117,8 @@ class _Access:
             return False
         if any(type_.size != size or type_ is PTR for type_ in self.types):
             return False
+        if stride > 4 * size and self._rows():
+            return False
         if self.values:
             return len(self.offsets) == stride // size <= _MAX_INTERLEAVE
         return stride // size <= min(_MAX_INTERLEAVE, 4 * len(self.offsets))
@@ -130,7 +133,7 @@ class _Access:
                 gang.convert("bitcast", value, element)
                 for _, value in sorted(zip(slots, self.values, strict=True), key=lambda pair: pair[0])
             ]
-            self._store_run(_interleave(gang, fields), base, size, mask)
+            self._store_run(shuffles.interleave(gang, fields), base, size, mask)
             return []
         count = (gang.width - 1) * step + max(slots) + 1
         if mask:
@@ -157,24 +160,59 @@ class _Access:
             gang.store(run, base, size)
 
     def scattered(self, address: Address) -> list[Operand]:
-        gang = self.gang
-        if all(gang.target.gathers(type_.size) for type_ in self.types):
-            pointers = lane_pointers(gang, address)
-            return [
-                result
-                for k, offset in enumerate(self.offsets)
-                for result in self._in_hardware(k, gang.advance(pointers, offset))
-            ]
-        loaded = [Operand(stored_type(type_), gang.width, "poison") for type_ in self.types]
-        start = min(self.offsets)
-        for lane, pointer in enumerate(self._each_pointer(address, start)):
-            for k, (type_, offset) in enumerate(zip(self.types, self.offsets, strict=True)):
-                field = gang.advance(pointer, offset - start)
-                if self.values:
-                    gang.store(gang.extract(self.values[k], lane), field, type_.size)
-                else:
-                    loaded[k] = gang.insert(loaded[k], gang.load(stored_type(type_), 0, field, type_.size), lane)
-        return [] if self.values else loaded
+        gang, start = self.gang, min(self.offsets)
+        rows = self._rows()
+        if not rows and all(gang.target.gathers(type_.size) for type_ in self.types):
+            whole = lane_pointers(gang, address)
+            return [each for k, at in enumerate(self.offsets) for each in self._in_hardware(k, gang.advance(whole, at))]
+        pointers = self._each_pointer(address, start)
+        if self.values:
+            self._scatter(pointers, start, rows)
+            return []
+        loaded: dict[int, Operand] = {}
+        for row in rows:
+            runs = [gang.load("float", len(row), gang.advance(pointer, row[0] - start), 4) for pointer in pointers]
+            loaded.update(zip(row, shuffles.transpose(gang, runs), strict=False))
+        for type_, offset in zip(self.types, self.offsets, strict=True):
+            if offset not in loaded:
+                loaded[offset] = Operand(stored_type(type_), gang.width, "poison")
+                for lane, pointer in enumerate(pointers):
+                    scalar = gang.load(stored_type(type_), 0, gang.advance(pointer, offset - start), type_.size)
+                    loaded[offset] = gang.insert(loaded[offset], scalar, lane)
+        fields = zip(self.types, self.offsets, strict=True)
+        return [gang.convert("bitcast", loaded[offset], stored_type(type_)) for type_, offset in fields]
+
+    def _scatter(self, pointers: list[Operand], start: int, rows: list[range]) -> None:
+        gang, values = self.gang, dict(zip(self.offsets, self.values or (), strict=True))
+        pieces = {}
+        for row in rows:
+            fields = [gang.convert("bitcast", values[offset], "float") for offset in row]
+            groups = shuffles.transpose_groups(gang, [*fields, fields[0]][:4])
+            lanes = [(groups[lane % 4], lane - lane % 4) for lane in range(gang.width)]
+            pieces[row[0], 4] = [gang.shuffle(group, None, range(at, at + len(row))) for group, at in lanes]
+        for type_, offset in zip(self.types, self.offsets, strict=True):
+            if not any(offset in row for row in rows):
+                pieces[offset, type_.size] = [gang.extract(values[offset], lane) for lane in range(gang.width)]
+        for lane, pointer in enumerate(pointers):  # In thread order, for lanes that share an element.
+            for (offset, alignment), each in pieces.items():
+                gang.store(each[lane], gang.advance(pointer, offset - start), alignment)
+
+    def _rows(self) -> list[range]:
+        """The offsets of runs of three or four 32-bit fields, which each lane can move at once."""
+        if self.gang.width < 4:
+            return []
+        offsets = {offset for offset, type_ in zip(self.offsets, self.types, strict=True) if type_.size == 4}
+        rows: list[range] = []
+        for offset in sorted(offsets):
+            if not rows or offset >= rows[-1].stop:
+                # A last run of three is cheaper as four, overlapping the run before.
+                candidates = (
+                    range(offset, offset + 16, 4),
+                    range(offset - 4, offset + 12, 4),
+                    range(offset, offset + 12, 4),
+                )
+                rows += [row for row in candidates if offsets.issuperset(row)][:1]
+        return rows
 
     def _in_hardware(self, k: int, pointers: Operand) -> list[Operand]:
         gang, size = self.gang, i32(self.types[k].size)
@@ -200,16 +238,6 @@ class _Access:
         if gang.mask:  # Inactive lanes use a scrap of stack, which is cheaper than a branch for each.
             vector = gang.select(gang.mask, vector, gang.splat(gang.scrap(max(self.offsets) - start + 8), gang.width))
         return [gang.extract(vector, lane) for lane in range(gang.width)]
-
-
-def _interleave(gang: Gang, fields: list[Operand]) -> Operand:
-    count, width = len(fields), gang.width
-    if count == 1:
-        return fields[0]
-    while len(fields) > 1:
-        pairs = zip(fields[::2], [*fields[1::2], None], strict=False)
-        fields = [gang.shuffle(first, second, range(2 * first.count)) for first, second in pairs]
-    return gang.shuffle(fields[0], None, [k * width + lane for lane in range(width) for k in range(count)])
 
 
 def _access(gang: Gang, access: _Access, address: Address) -> list[Operand]:

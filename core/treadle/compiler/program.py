@@ -19,12 +19,14 @@ from treadle.ir.nodes import Function
 from treadle.ir.scalars import Number
 from treadle.ir.verifier import verify
 from treadle.passes import estimate
+from treadle.passes.escapes import refuse_escapes
 from treadle.passes.facts import Facts
 from treadle.passes.finite import check_finite
 from treadle.passes.halves import expand_halves
 from treadle.passes.inline import inline
 from treadle.passes.provenance import Provenance
 from treadle.passes.specialise import specialise
+from treadle.passes.width import choose_width
 from treadle.passes.writes import cheapen_writes
 
 _MAX_VARIANTS = 12  # Launches of yet other kinds share code that assumes nothing.
@@ -42,6 +44,7 @@ class Program:
         self._variants: dict[tuple[Any, ...], list[tuple[Function, Any]]] = {}
         if (size := estimate.local_bytes(self._inlined)) > MAX_LOCAL_BYTES:
             raise CompileError(f"kernel `{self.name}` has {size} bytes of local arrays; the limit is {MAX_LOCAL_BYTES}")
+        refuse_escapes(self._inlined)
         roots = Provenance(self._inlined).written
         leaves = zip(self._inlined.body.params, self.signature.leaf_offsets, strict=True)
         self.written = frozenset(offset for param, offset in leaves if param in roots)
@@ -68,9 +71,9 @@ class Program:
         """Run the passes for a launch like this one."""
         kernel = inline(check_finite(self._lowered)) if config.verify_fp else self._inlined
         arrays, facts = list(self.signature.arrays.values()), Facts(kernel, extent, arguments)
-        width = _gang_width(kernel, target)
         kernel = specialise(kernel, arrays, facts)
         kernel = cheapen_writes(kernel, arrays, facts, target.is_gpu or config.simd_width != 1, target.is_x86)
+        width = choose_width(kernel, facts, target.lanes, config.simd_width)
         kernel = expand_halves(kernel, target.converts_float16)
         guard = expand_halves(facts.guard(), converts_float16=False)
         verify(kernel)
@@ -94,19 +97,6 @@ class Program:
 
     def printed(self, site: int, values: Sequence[int]) -> str:
         return self._sites[site].message(values)
-
-
-def _gang_width(kernel: Function, target: Target) -> int:
-    if (
-        target.is_gpu
-        or estimate.may_wait_for_a_thread(kernel)
-        or not any(op.name == "tid" for op in kernel.body.walk())
-    ):
-        return 1
-    width = config.simd_width or target.lanes
-    while width > 1 and width * estimate.local_bytes(kernel) > MAX_LOCAL_BYTES:
-        width //= 2
-    return width
 
 
 def program_of(kernel: Kernel) -> Program:

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from treadle.frontend.context import Context
 from treadle.frontend.library import BUILTINS
 from treadle.frontend.patterns import as_pattern, pattern_name
-from treadle.frontend.source import Source
+from treadle.frontend.source import Source, undecorated
 from treadle.types.annotations import annotations_of, defining_scope
 from treadle.types.host import Host
 
@@ -45,6 +45,7 @@ class Overload:
         self.expand = expand
         self.is_intrinsic = expand is func
         self.inline = inline
+        self.aliases: dict[str, str] = {}  # other keywords for its parameters
         if source:
             self.source = source
         if not is_library:  # The scope and the file may change later. Built-ins wait, which keeps the import quick.
@@ -122,6 +123,8 @@ def is_user_function(value: Any) -> bool:
 def define(new: Overload, name: str | None = None) -> Function[..., Any]:
     """A function of `new` and the earlier overloads of its name in its scope, less one with the same parameters."""
     earlier = defining_scope(new.func).get(new.name)
+    if isinstance(earlier, staticmethod):
+        earlier = earlier.__func__
     overloads = earlier._overloads if isinstance(earlier, Function) and is_user_function(earlier) else ()
     types = [parameter.type for parameter in new.parameters]
     kept = [old for old in overloads if [parameter.type for parameter in old.parameters] != types]
@@ -144,7 +147,7 @@ def func(f: Any = None, *, name: str | None = None, module: Any = None, inline: 
     """
     if f is None:
         return functools.partial(func, name=name, inline=inline)
-    return define(Overload(f, inline=inline), name)
+    return define(Overload(undecorated(f), inline=inline), name)
 
 
 def helper(f: Callable[P, R]) -> Function[P, R]:
@@ -153,7 +156,7 @@ def helper(f: Callable[P, R]) -> Function[P, R]:
 
 
 def rare(f: Callable[P, R]) -> Function[P, R]:
-    """A helper that seldom runs, and so is kept out of its callers' code."""
+    """A helper that seldom runs, and so is kept out of its callers' code. Its loops must be short."""
     return Function(f.__name__, Overload(f, is_library=True, inline=False))
 
 
@@ -171,3 +174,13 @@ def register(function: Function[P, R]) -> Function[P, R]:
     """Make a library function known by its name."""
     BUILTINS[function.key] = function
     return function
+
+
+def also_named(**aliases: str) -> Callable[[Function[P, R]], Function[P, R]]:
+    """Let other keywords stand for a built-in's parameters, where Warp's overloads name them differently."""
+
+    def decorate(function: Function[P, R]) -> Function[P, R]:
+        function._overloads[0].aliases = aliases
+        return function
+
+    return decorate

@@ -9,6 +9,8 @@ from treadle.ir.nodes import TRUE, Function, Value, const
 from treadle.ir.scalars import I64, Number
 from treadle.passes.prune import prune
 
+LARGE_LAUNCH = 4096  # threads, enough to repay code of their own
+
 
 @dataclass(frozen=True)
 class ArrayParameter:
