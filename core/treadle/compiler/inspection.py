@@ -8,7 +8,6 @@ from treadle.backends import cpu, jit, nvptx
 from treadle.backends.target import gpu_target, host_target
 from treadle.compiler.lock import compiling
 from treadle.compiler.program import Program, program_of
-from treadle.compiler.variants import with_native_code
 from treadle.frontend.kernel import Kernel
 from treadle.frontend.module import MODULES, Module, as_module
 from treadle.ir.printer import format_function
@@ -42,7 +41,7 @@ def dump(kernel: Kernel, stage: Literal["ir", "llvm", "asm", "ptx"] = "ir", arch
         if stage == "llvm":
             return text
         assembly = jit.assembly(text, target)
-        return with_native_code(assembly, specialised, target) if target.is_gpu else assembly
+        return assembly
 
 
 def compile_modules(modules: Iterable[Module], arch: int | None = None) -> list[Any]:
