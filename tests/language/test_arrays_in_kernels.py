@@ -6,6 +6,8 @@ from language_checks import output_of, refusal, run_body
 
 import treadle as wp
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 
 def test_slices_clamp_as_pythons_do(every_width):
     @wp.kernel

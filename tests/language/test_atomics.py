@@ -8,6 +8,8 @@ from numpy.testing import assert_array_equal
 
 import treadle as wp
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 THREADS, SLOTS = 45, 3
 
 

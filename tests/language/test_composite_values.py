@@ -8,6 +8,8 @@ from numpy.testing import assert_array_equal
 import treadle as wp
 from treadle.types import matrix, quaternion, vector
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 CONSTRUCTIONS = [
     ("wp.vec3()", wp.vec3, [0, 0, 0]),
     ("wp.vec3(x)", wp.vec3, [1.5, 1.5, 1.5]),

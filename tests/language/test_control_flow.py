@@ -6,7 +6,7 @@ from language_checks import assert_runs_as_python, output_of, run_body
 
 import treadle as wp
 
-pytestmark = pytest.mark.usefixtures("every_width")
+pytestmark = pytest.mark.usefixtures("every_width", "any_device")
 
 CASES = []
 

@@ -10,6 +10,8 @@ from language_checks import defined, output_of, refusal, run_body
 
 import treadle as wp
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 OVERLOADS = """
     from typing import Any
 

@@ -8,7 +8,7 @@ from language_checks import output_of
 
 import treadle as wp
 
-pytestmark = pytest.mark.usefixtures("every_width")
+pytestmark = pytest.mark.usefixtures("every_width", "any_device")
 
 
 def test_floor_division_rounds_down_for_every_sign():

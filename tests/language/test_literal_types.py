@@ -6,6 +6,8 @@ from language_checks import FLOATS, INTEGERS, name_of, numpy_type, output_of, re
 
 import treadle as wp
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 def test_float_literals_are_rounded_once_to_the_type_they_meet(dtype):

@@ -8,6 +8,8 @@ from numpy.testing import assert_array_equal
 
 import treadle as wp
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 
 def all_pairs(values, dtype):
     a, b = zip(*itertools.product(values, values), strict=True)

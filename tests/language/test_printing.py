@@ -6,6 +6,8 @@ from language_checks import output_of, refusal, run_body
 
 import treadle as wp
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 
 @wp.struct
 class Sample:
@@ -47,6 +49,7 @@ def test_printf_follows_c(capsys):
     ]
 
 
+@pytest.mark.cpu_only
 def test_output_is_in_thread_order(capsys, every_width):
     @wp.kernel
     def chatter():

@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 from language_checks import output_of, refusal, run_body
 
 import treadle as wp
+
+pytestmark = pytest.mark.usefixtures("any_device")
 
 
 def test_static_runs_any_python():

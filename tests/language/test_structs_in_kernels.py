@@ -6,6 +6,8 @@ from language_checks import output_of, refusal, run_body
 
 import treadle as wp
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 
 @wp.struct
 class Inner:
@@ -63,6 +65,7 @@ def test_nested_structs_as_arguments_results_and_elements(every_width):
     assert records["weight"].tolist() == [2.5] * 11
 
 
+@pytest.mark.cpu_only
 def test_a_kernel_sees_writes_through_a_numpy_view():
     @wp.kernel
     def read(items: wp.array[Outer], out: wp.array[wp.float64]):
@@ -111,6 +114,7 @@ def test_arrays_of_structs_that_hold_arrays(every_width):
     assert first.numpy().tolist() == [-1]
 
 
+@pytest.mark.cpu_only
 def test_an_unset_array_field_is_false_and_faults_when_indexed():
     @wp.kernel
     def first(b: Buffer, careful: bool, out: wp.array[float]):
@@ -121,6 +125,7 @@ def test_an_unset_array_field_is_false_and_faults_when_indexed():
         output_of(first, 1, Buffer(), False)
 
 
+@pytest.mark.cpu_only
 def test_read_only_memory_stays_so_behind_an_array_of_structs():
     @wp.kernel
     def write(buffers: wp.array[Buffer]):

@@ -7,6 +7,8 @@ from ml_dtypes import finfo
 
 import treadle as tr
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 
 def _matrices(scalar, size, symmetric=False):
     """Random, rank-deficient, repeated, clustered and graded spectra, and sparse patterns, from tiny to huge."""

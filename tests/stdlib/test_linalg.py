@@ -15,6 +15,8 @@ from scipy import special
 
 import treadle as tr
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 NAN, INF = np.nan, np.inf
 
 

@@ -21,6 +21,8 @@ from scipy.spatial.transform import Rotation
 
 import treadle as tr
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 SEQUENCES = [(i, j, k) for i, j, k in itertools.product(range(3), repeat=3) if i != j != k]
 
 

@@ -10,7 +10,7 @@ import treadle as tr
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("any_device")]
 
 
 def triples(dtype):
@@ -187,6 +187,7 @@ NUMERIC = {"abs": 1, "sign": 1, "step": 1, "nonzero": 1, "min": 2, "max": 2, "cl
 
 
 @pytest.mark.parametrize(("name", "arity"), (FLOAT_ONLY | NUMERIC).items())
+@pytest.mark.cpu_only
 def test_other_types_are_refused(name, arity):
     value = tr.int16(1) if name in FLOAT_ONLY else tr.bool(True)
     with pytest.raises(TypeError, match=rf"{name}\(\): `\w` must be (Float|Scalar).*, not .*{type(value).__name__}"):
@@ -205,6 +206,7 @@ def test_other_types_are_refused(name, arity):
         (tr.div_approx, (tr.vec2(), tr.vec2()), "needs a scalar on one side"),
     ],
 )
+@pytest.mark.cpu_only
 def test_mismatched_arguments_are_refused(function, arguments, message):
     with pytest.raises(TypeError, match=message):
         function(*arguments)

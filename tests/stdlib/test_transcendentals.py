@@ -9,6 +9,8 @@ from accuracy import BINARY, ORACLES, evaluate
 import treadle as tr
 from treadle.compiler.program import program_of
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 each_function = pytest.mark.parametrize("name", ORACLES)
 each_precision = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -60,6 +62,7 @@ def test_one_lane_and_plain_python_give_the_same_bits(name, dtype):
 
 
 @each_function
+@pytest.mark.cpu_only
 def test_integers_and_vectors_are_refused(name):
     for value, described in (tr.int32(1), "int32"), (tr.uint8(1), "uint8"), (True, "bool"), (tr.vec2(), "vec2f"):
         with pytest.raises(TypeError, match=rf"{name}\(\): `[xy]` must be Float, not .*{described}"):
