@@ -49,6 +49,37 @@ def test_attributes():
     assert output_of(describe, 9, wp.zeros((3, 5), dtype=wp.vec2d), 1) == [3, 5, 5, 0, 3, 2, 15, 80, 2]
 
 
+def test_sizes_past_int32_are_read_with_a_cast_and_never_wrap():
+    @wp.kernel
+    def measure(a: wp.array2d[wp.uint8], narrow: bool, out: wp.array[wp.int64]):
+        out[0], out[1] = wp.int64(a.shape[0]), wp.int64(a.size)
+        if narrow:
+            rows = a.shape[0]
+            out[0] = wp.int64(rows)
+
+    huge = np.broadcast_to(np.uint8(0), (2**33, 3))
+    assert output_of(measure, 2, huge, False) == [2**33, 3 * 2**33]
+    with pytest.raises(OverflowError, match=f"the size of axis 0 of `a` is {2**33}, which does not fit in int32"):
+        output_of(measure, 2, huge, True)
+
+
+def test_an_optional_array_is_an_array():
+    @wp.struct
+    class Extras:
+        weights: wp.array[float] | None
+
+    @wp.func
+    def first(a: wp.array[float] | None = None):
+        return a[0] if a is not None else -1.0
+
+    @wp.kernel
+    def read(a: wp.array[float] | None, extras: Extras, out: wp.array[float]):
+        out[0], out[1], out[2] = first(a), first(extras.weights), first()
+
+    assert output_of(read, 3, None, Extras(wp.ones(1))) == [-1, 1, -1]
+    assert output_of(read, 3, wp.ones(1), Extras()) == [1, -1, -1]
+
+
 def test_an_array_from_a_pointer():
     assert run_body("pairs = wp.array(ptr=n.ptr, shape=(4, 2), dtype=int)\nout[0] = float(pairs[2, 1])")[0] == 5
 
@@ -65,6 +96,7 @@ def test_a_view_is_bounds_checked():
         ("y = x[1.0]", "an index must be an integer"),
         ("out[1:] = 0.0", "is a view of an array"),
         ("y = x.numpy()", "an array has no attribute `numpy` in a kernel"),
+        ("x.shape[0] = 1", "the size of axis 0 of `x` cannot be assigned to"),
         ("y = x + x", "`+` cannot combine array"),
         ("for y in x:\n    pass", "loop over range(a.shape[0])"),
         ("y = wp.zeros(n[2], dtype=float)", "known at compile time"),

@@ -90,6 +90,8 @@ def test_unsupported_python_is_refused_by_name(body, name):
         ("y: int = x[0]", "`y` must be int32, not float32"),
         ("UP[0] = 1.0", "only a variable or an array element can be assigned to"),
         ("y = (1, 2)\ny[0] = 3", "`y[0]` cannot be assigned to"),
+        ("y = x.shape[0, 0]", "cannot be indexed like this"),
+        ("y = wp.identity(2, wp.Float)", "`dtype` must be a concrete type"),
         ("y = (1, 2)[2]", "the int 2 is not an index"),
         ("y = wp.tile_load(x, shape=4)", "`tile_load` is not available: Treadle does not support tiles"),
         ("y = tile_sum(x)", "does not support tiles"),

@@ -116,6 +116,15 @@ def test_values_copy_compare_and_print():
     assert (str(wp.mat22(1)), repr(wp.vec2i(1, 2))) == ("[[1.0, 1.0], [1.0, 1.0]]", "vec2i([1, 2])")
 
 
+class Row(vector(7, float)):
+    pass
+
+
+@pytest.mark.parametrize("dtype", [wp.vec3, vector(5, int), matrix((2, 3), wp.bfloat16), vector(Any, wp.Float), Row])
+def test_types_pickle(dtype):
+    assert pickle.loads(pickle.dumps(dtype)) is dtype
+
+
 def test_a_subclass_adds_methods_and_attributes():
     class Colour(wp.vec3):
         def brightness(self):

@@ -10,7 +10,7 @@ from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
 from treadle.frontend.library import explain_missing
 from treadle.frontend.literals import unify
-from treadle.frontend.places import Memory, Place, Temporary, value_of
+from treadle.frontend.places import Memory, Place, Size, Temporary, value_of
 from treadle.frontend.values import Range, ThreadIndex, Typed, adopt, constant_int, constant_of, describe, is_literal
 from treadle.ir.nodes import Site, Value, const
 from treadle.ir.scalars import I32, I64
@@ -34,10 +34,11 @@ def subscript(ctx: Context, base: Any, keys: Sequence[Any], name: str) -> Any:
         if is_composite(base.type):
             return _component(ctx, base, keys, name)
         base = base.read(ctx)
-    elif isinstance(base, Shape):
+    elif isinstance(base, Shape) and len(keys) == 1:
         axis = constant_of(keys[0])
         if type(axis) is int and -len(base.array.shape) <= axis < MAX_RANK:
-            return base.array.size(ctx.builder, axis) if axis < len(base.array.shape) else 0
+            sizes, what = base.array.shape, f"the size of axis {axis} of `{base.array.name}`"
+            return Size(scalars.int32, sizes[axis], what) if axis < len(sizes) else 0
         base = base.sizes(ctx.builder)
     if type(base) is tuple and len(keys) == 1:
         return _tuple_item(ctx, base, keys[0], name)
@@ -127,7 +128,10 @@ def attribute(ctx: Context, base: Any, field: str, name: str) -> Any:
         return _python_attribute(base, field, name)
     type_ = base.type
     if isinstance(type_, ArrayType):
-        return arrays.attribute(ctx, Array.of(base.read(ctx), name), field)
+        array = Array.of(base.read(ctx), name)
+        if field == "size":
+            return Size(scalars.int32, array.count(ctx.builder), f"the size of `{name}`")
+        return arrays.attribute(ctx, array, field)
     if is_struct_type(type_):
         if field not in type_._fields_:
             raise Problem(f"struct `{type_.__name__}` has no field `{field}`; it has {', '.join(type_._fields_)}")

@@ -1,5 +1,6 @@
 """Arrays inside kernels: the address of an element, views, and attributes."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -45,6 +46,9 @@ class Array:
     def value(self) -> Typed:
         leaves = (self.data, self.grad, *self.shape, *self.strides, self.writable, self.present)
         return Typed(ArrayType(self.dtype, len(self.shape)), leaves)
+
+    def count(self, builder: Builder) -> Value:
+        return functools.reduce(functools.partial(builder.pure, "mul"), self.shape, _ONE)
 
     def size(self, builder: Builder, axis: int) -> Typed:
         """The length of an axis as an int32, which is what kernels count in."""
@@ -142,9 +146,4 @@ def attribute(ctx: Context, array: Array, name: str) -> Any:
             return Typed(scalars.uint64, (builder.pure("bitcast", array.data, attr=U64),))
         case "strides":
             return tuple(narrow(builder, stride, f"a stride of `{array.name}`") for stride in array.strides)
-        case "size":
-            total = _ONE
-            for size in array.shape:
-                total = builder.pure("mul", total, size)
-            return narrow(builder, total, f"the size of `{array.name}`")
     raise Problem(f"an array has no attribute `{name}` in a kernel; it has shape, size, ndim, strides, dtype and ptr")

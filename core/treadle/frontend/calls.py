@@ -79,7 +79,7 @@ def expand(ctx: Context, overload: Overload, arguments: dict[str, Any]) -> Any:
 
 
 def _callable_type(callee: Any) -> Any:
-    if isinstance(callee, type):
+    if isinstance(callee, type) and callee is not Any:
         try:
             return as_type(callee)
         except TypeError:

@@ -11,7 +11,7 @@ from treadle.frontend.diagnostics import Problem
 from treadle.frontend.library import BUILTINS
 from treadle.frontend.literals import boolean, settle, truth
 from treadle.frontend.operators import SYMBOLS
-from treadle.frontend.places import Place, Variable, value_of
+from treadle.frontend.places import Place, Size, Variable, value_of
 from treadle.frontend.values import Typed, describe, is_literal
 from treadle.types import scalars
 
@@ -144,6 +144,8 @@ def _call(ctx: Context, node: ast.Call) -> Any:
 
     def argument(source: Any, expression: ast.expr) -> Any:
         located = ctx.locate(expression)
+        if isinstance(located, Size) and (callee is scalars.int64 or callee is scalars.uint64):
+            return Typed(scalars.int64, (located.wide,))
         if isinstance(located, Place):
             places[source] = located
         elif is_literal(located) and isinstance(expression, ast.Name) and expression.id in ctx.variables:

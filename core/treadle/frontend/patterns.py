@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 from treadle.frontend.values import Typed, is_literal
 from treadle.types import scalars
 from treadle.types.annotations import Reference
-from treadle.types.describe import accepts, as_type, type_name
+from treadle.types.describe import accepts, as_type, optional_array, type_name
 
 _T = TypeVar("_T")
 
@@ -35,7 +35,7 @@ def as_pattern(annotation: Any) -> Any:
         return None
     if isinstance(annotation, Reference):
         return Reference(as_pattern(annotation.target))
-    if origin in (typing.Union, UnionType):
+    if origin in (typing.Union, UnionType) and not optional_array(annotation):
         return OneOf(tuple(map(as_pattern, arguments)))
     if origin is tuple:
         return Any if Ellipsis in arguments else tuple(map(as_pattern, arguments))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from treadle.frontend import limits, variables
-from treadle.frontend.arrays import Array
+from treadle.frontend.arrays import Array, narrow
 from treadle.frontend.context import Context, Retry
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.values import Typed
@@ -54,6 +54,20 @@ class Temporary(Place):
 
     def write(self, ctx: Context, value: Typed) -> None:
         raise Problem("only a variable or an array element can be assigned to, not a constant or a result")
+
+
+@dataclass(frozen=True)
+class Size(Place):
+    """A size of an array. Reading it as an int32 checks that it fits, so a cast to 64 bits takes `wide` instead."""
+
+    wide: Value
+    what: str
+
+    def read(self, ctx: Context) -> Typed:
+        return narrow(ctx.builder, self.wide, self.what)
+
+    def write(self, ctx: Context, value: Typed) -> None:
+        raise Problem(f"{self.what} cannot be assigned to")
 
 
 @dataclass(frozen=True)

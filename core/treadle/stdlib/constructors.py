@@ -15,7 +15,7 @@ from treadle.ir.nodes import const
 from treadle.ir.scalars import I64, PTR
 from treadle.types import composites, scalars
 from treadle.types.arrays import MAX_RANK, FixedArrayType
-from treadle.types.describe import as_type, is_generic
+from treadle.types.describe import as_type, is_generic, type_name
 
 
 def _pattern(kind: Any, shape: tuple[Any, ...], dtype: Any) -> Any:
@@ -87,8 +87,8 @@ STAND_INS.update({getattr(composites, each.key): each for each in (vector, matri
 @intrinsic
 def identity(ctx: Context, n: int, dtype: Any) -> Any:
     """The `n` by `n` identity matrix."""
-    type_ = _pattern(composites.Matrix, (n, n), dtype)
-    size = type_._shape_[0]
+    size = constant_int(n, "`n` of identity()")
+    type_ = _pattern(composites.Matrix, (size, size), _element_type(dtype))
     return Typed(type_, [const(type_._scalar_._ir_, k % (size + 1) == 0) for k in range(size * size)])
 
 
@@ -123,7 +123,7 @@ def _element_type(dtype: Any) -> Any:
     with as_problem():
         element = as_type(dtype)
     if is_generic(element) or hasattr(element, "ndim"):
-        raise Problem(f"{describe(element)} cannot be the type of an array's elements")
+        raise Problem(f"`dtype` must be a concrete type that is not an array, not {type_name(element)}")
     return element
 
 

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Union
 
 from treadle.ir.scalars import BOOL, I64, PTR
 from treadle.types.scalars import Leaves
@@ -28,6 +28,12 @@ class ArrayType:
         axes = range(0, 8 * self.ndim, 8)
         sizes = [(I64, start + axis) for start in (SHAPE, STRIDES) for axis in axes]
         return ((PTR, DATA), (PTR, GRAD), *sizes, (BOOL, WRITABLE), (BOOL, PRESENT))
+
+    def __or__(self, other: Any) -> Any:
+        return Union[self, other]  # noqa: UP007
+
+    def __ror__(self, other: Any) -> Any:
+        return Union[other, self]  # noqa: UP007
 
     def __repr__(self) -> str:
         rank = "" if self.ndim == 1 else f", ndim={getattr(self.ndim, '__name__', self.ndim)}"

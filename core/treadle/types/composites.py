@@ -1,6 +1,7 @@
 """Vectors, matrices, quaternions and transforms: fixed-size blocks of one scalar type."""
 
 import contextlib
+import copyreg
 import math
 import operator
 import struct
@@ -191,6 +192,17 @@ class Transformation(Composite):
         return quaternion(self._scalar_)(part) if name == "q" else part
 
 
+class _Unaliased(type):
+    """The metaclass of types that no module has a name for, so that `pickle` makes them again."""
+
+
+def _reduce_type(cls: Any) -> Any:
+    return (composite, (cls._kind_, cls._shape_, cls._scalar_)) if cls is cls._canonical_ else cls.__qualname__
+
+
+copyreg.pickle(_Unaliased, _reduce_type)
+
+
 def composite(kind: Any, shape: tuple[Any, ...], dtype: Any) -> Any:
     """The one class of this kind, shape and scalar type."""
     scalar = _component_type(dtype)
@@ -208,7 +220,7 @@ def composite(kind: Any, shape: tuple[Any, ...], dtype: Any) -> Any:
     extents = ", ".join("Any" if size is Any else str(size) for size in shape)
     size = {Vector: f"length={extents}, ", Matrix: f"shape=({extents}), "}.get(kind, "")
     name = f"{kind.__name__.lower()}({size}dtype={scalar.__name__})"
-    return type(name, (kind,), {"__module__": __name__}, shape=shape, dtype=scalar)
+    return _Unaliased(name, (kind,), {"__module__": __name__}, shape=shape, dtype=scalar)
 
 
 def _component_type(dtype: Any) -> Any:

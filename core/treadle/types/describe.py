@@ -3,7 +3,7 @@
 import enum
 import typing
 from dataclasses import replace
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any
 
 import numpy as np
@@ -34,11 +34,20 @@ def as_type(annotation: Any) -> Any:
         return annotation
     elif isinstance(annotation, ArrayType):
         return replace(annotation, dtype=as_type(annotation.dtype))
+    elif array_type := optional_array(annotation):
+        return array_type
     elif typing.get_origin(annotation) is typing.Annotated:
         return as_type(annotation.__metadata__[0])
     elif isinstance(described := getattr(annotation, "__treadle_type__", None), ArrayType):
         return described
     raise TypeError(f"{type_name(annotation)} is not a type that kernels can use")
+
+
+def optional_array(annotation: Any) -> ArrayType | None:
+    """The array type in `array[T] | None`, which says no more than `array[T]`, as any array may be None."""
+    options = [each for each in typing.get_args(annotation) if each is not NoneType]
+    is_optional = typing.get_origin(annotation) is typing.Union and len(options) == 1
+    return options[0] if is_optional and type(options[0]) is ArrayType and not is_generic(options[0]) else None
 
 
 def type_of(value: Any) -> Any:
