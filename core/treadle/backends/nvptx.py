@@ -38,6 +38,8 @@ def emit_module(specialised: Specialised, target: Target, name: str = "kernel") 
     unit = GpuUnit(specialised, target)
     header = f"ptx_kernel void @{name}(ptr byval([{size} x i8]) align 8 %parameters) {ATTRIBUTES}"
     unit.definitions.append(_emit_kernel(unit).text(header))
+    for symbol in {op.attr.symbol for op in specialised.kernel.reachable_ops() if op.name == "extern"}:
+        unit.declarations[symbol] += f" {ATTRIBUTES}"  # It may hold a barrier, so LLVM must not duplicate its calls.
     return unit.text("convergent")
 
 

@@ -7,7 +7,7 @@ from treadle.errors import CompileError
 
 _GPU_TRIPLE = "nvptx64-nvidia-cuda"
 # Drivers compile PTX for any later GPU, so newer ones use the last of these.
-_GPU_ARCHITECTURES = (75, 80, 86, 89, 90)
+GPU_ARCHITECTURES = (75, 80, 86, 89, 90)
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ class Target:
     @property
     def is_gpu(self) -> bool:
         return self.triple == _GPU_TRIPLE
+
+    @property
+    def arch(self) -> int:
+        """Of a GPU: its compute capability, times ten."""
+        return int(self.cpu.removeprefix("sm_"))
 
     @property
     def lanes(self) -> int:
@@ -66,9 +71,9 @@ def gpu_target(arch: int) -> Target:
     """For a GPU whose compute capability, times ten, is `arch`."""
     if not isinstance(arch, int) or isinstance(arch, bool):
         raise TypeError(f"a GPU architecture is an integer such as 90, not {arch!r}")
-    if arch < _GPU_ARCHITECTURES[0]:
-        raise CompileError(f"Treadle needs a GPU of sm_{_GPU_ARCHITECTURES[0]} or newer, not sm_{arch}")
-    return Target(_GPU_TRIPLE, f"sm_{max(known for known in _GPU_ARCHITECTURES if known <= arch)}", "")
+    if arch < GPU_ARCHITECTURES[0]:
+        raise CompileError(f"Treadle needs a GPU of sm_{GPU_ARCHITECTURES[0]} or newer, not sm_{arch}")
+    return Target(_GPU_TRIPLE, f"sm_{max(known for known in GPU_ARCHITECTURES if known <= arch)}", "")
 
 
 def llvm_version() -> str:

@@ -85,7 +85,7 @@ class Program:
         self, site: int, thread: int, values: Sequence[int], extent: Sequence[int], block: bytes | None
     ) -> Exception:
         report = self._sites[site]
-        message = report.message(values)
+        error, message = report.explain(values)
         if block and report.site.array and self.signature.is_none(report.site.array, block):
             message += ", because it is None"
         index = []
@@ -93,10 +93,10 @@ class Program:
             thread, rest = divmod(thread, size)
             index.append(rest)
         position = str(index[0] if len(index) == 1 else tuple(index[::-1]))
-        return (report.site.error or RuntimeError)(describe_fault(message, self.name, position, report.location))
+        return error(describe_fault(message, self.name, position, report.location))
 
     def printed(self, site: int, values: Sequence[int]) -> str:
-        return self._sites[site].message(values)
+        return self._sites[site].explain(values)[1]
 
 
 def program_of(kernel: Kernel) -> Program:

@@ -13,9 +13,9 @@ class Report:
     location: Location | None
     types: tuple[Type, ...]
 
-    def message(self, values: Sequence[int]) -> str:
+    def explain(self, values: Sequence[int]) -> tuple[type[Exception], str]:
         pairs = zip(self.types, values, strict=True)
-        return self.site.template % tuple(type_.from_bytes(U64.to_bytes(bits)) for type_, bits in pairs)
+        return self.site.explain([type_.from_bytes(U64.to_bytes(bits)) for type_, bits in pairs])
 
 
 class Sites:

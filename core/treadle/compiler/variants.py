@@ -4,13 +4,18 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
-from treadle.backends import cpu, jit, nvptx
+from treadle.backends import cpu, jit, linking, nvptx
 from treadle.backends.target import Target, host_target, llvm_version
 from treadle.backends.unit import Specialised
 from treadle.compiler import cache
+from treadle.frontend.diagnostics import Problem
+from treadle.ir.nodes import NativeCode
 from treadle.ir.printer import format_function
 from treadle.passes import estimate
+
+T = TypeVar("T")
 
 _logger = logging.getLogger("treadle")
 _loaded: dict[str, list[int]] = {}
@@ -47,10 +52,28 @@ def build_for_cpu(specialised: Specialised, target: Target) -> Variant:
 
 def build_for_gpu(specialised: Specialised, target: Target) -> DeviceVariant:
     key = _key(specialised, target)
-    entry, arch = f"kernel_{key}", int(target.cpu.removeprefix("sm_"))
+    entry, arch = f"kernel_{key}", target.arch
     ptx = _cached(key, specialised, lambda: jit.ptx(nvptx.emit_module(specialised, target, entry), arch).encode())
     (admits,) = _load(specialised, host_target(), guard_only=True)
-    return DeviceVariant(admits, ptx.decode(), entry)
+    return DeviceVariant(admits, with_native_code(ptx.decode(), specialised, target), entry)
+
+
+def with_native_code(ptx: str, specialised: Specialised, target: Target) -> str:
+    """A kernel's PTX, joined with that of the native functions that it calls."""
+    libraries = _native_code(specialised, lambda code: code.ptx(target.arch))
+    return linking.link(ptx, libraries) if libraries else ptx
+
+
+def _native_code(specialised: Specialised, build: Callable[[NativeCode], T]) -> dict[str, T]:
+    built: dict[str, T] = {}
+    for op in specialised.kernel.reachable_ops():
+        if op.name == "extern" and op.attr.symbol not in built:
+            try:
+                built[op.attr.symbol] = build(op.attr.code)
+            except Problem as problem:
+                problem.locations += filter(None, [op.location])
+                raise problem.as_error() from None
+    return built
 
 
 def _key(specialised: Specialised, target: Target, guard_only: bool = False) -> str:
@@ -72,12 +95,12 @@ def _cached(key: str, specialised: Specialised, build: Callable[[], bytes]) -> b
 def _load(specialised: Specialised, target: Target, guard_only: bool) -> list[int]:
     key = _key(specialised, target, guard_only)
     if key not in _loaded:
+        imports = {} if guard_only else _native_code(specialised, lambda code: code.address())
         code = _cached(
             key,
             specialised,
             lambda: jit.object_code(cpu.emit_module(specialised, target, f".{key}", guard_only), target),
         )
-        externs = [] if guard_only else [op.attr for op in specialised.kernel.reachable_ops() if op.name == "extern"]
         names = [f"admits.{key}"] if guard_only else [f"admits.{key}", f"run.{key}"]
-        _loaded[key] = jit.load(code, names, {extern.symbol: extern.address for extern in externs})
+        _loaded[key] = jit.load(code, names, imports)
     return _loaded[key]

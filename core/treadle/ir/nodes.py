@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from treadle.ir.scalars import BOOL, Number, Type
@@ -49,6 +49,10 @@ class Site:
     template: str  # %-format of the op's reported values
     error: type[Exception] | None = None
     array: str | None = None  # the expression that was indexed
+
+    def explain(self, values: Sequence[Number]) -> tuple[type[Exception], str]:
+        """The class and the message of what is raised for these values."""
+        return self.error or RuntimeError, self.template % tuple(values)
 
 
 class Op:
@@ -121,16 +125,25 @@ class Atomic:
     offsets: tuple[int, ...]
 
 
+class NativeCode(Protocol):
+    """A function that another compiler builds, for the device that asks."""
+
+    def address(self) -> int: ...
+
+    def ptx(self, arch: int) -> str:
+        """A module that defines the extern's symbol, and no name that another module does."""
+
+
 @dataclass(frozen=True)
 class Extern:
     """The attribute of `extern`: a C function `int32_t f(void* frame)`, which returns non-zero for a fault.
 
     The frame has an 8-byte slot for each argument, then one for each result, then `reported` int64 slots that
-    fill the site's template after a fault.
+    the site explains after a fault.
     """
 
     symbol: str
-    address: int = field(repr=False, compare=False)
+    code: NativeCode = field(repr=False, compare=False)
     site: Site = field(repr=False)
     reported: int = 0
     written: tuple[int, ...] = ()  # positions of the pointer arguments that it writes through
