@@ -10,6 +10,7 @@ from treadle import interop as interop
 from treadle import types as types
 from treadle.compiler.cache import clear_kernel_cache as clear_kernel_cache
 from treadle.compiler.inspection import dump as dump
+from treadle.compiler.snippets.function import func_native as func_native
 from treadle.errors import CompileError as CompileError
 from treadle.errors import PluginError as PluginError
 from treadle.frontend.function import Function as Function
@@ -27,10 +28,6 @@ from treadle.runtime import host_calls as _host_calls
 from treadle.runtime.array import array as array
 from treadle.runtime.array import copy as copy
 from treadle.runtime.command import Launch as Launch
-from treadle.runtime.creation import array1d as array1d
-from treadle.runtime.creation import array2d as array2d
-from treadle.runtime.creation import array3d as array3d
-from treadle.runtime.creation import array4d as array4d
 from treadle.runtime.creation import clone as clone
 from treadle.runtime.creation import empty as empty
 from treadle.runtime.creation import empty_like as empty_like
@@ -139,6 +136,9 @@ from treadle.stdlib.linalg import outer as outer
 from treadle.stdlib.linalg import skew as skew
 from treadle.stdlib.linalg import trace as trace
 from treadle.stdlib.linalg import transpose as transpose
+from treadle.stdlib.noise import curlnoise as curlnoise
+from treadle.stdlib.noise import noise as noise
+from treadle.stdlib.noise import pnoise as pnoise
 from treadle.stdlib.norms import length as length
 from treadle.stdlib.norms import length_sq as length_sq
 from treadle.stdlib.norms import norm_huber as norm_huber
@@ -182,6 +182,22 @@ from treadle.stdlib.quaternions import quat_to_matrix as quat_to_matrix
 from treadle.stdlib.quaternions import quat_twist as quat_twist
 from treadle.stdlib.quaternions import quat_twist_angle as quat_twist_angle
 from treadle.stdlib.quaternions import quat_twist_angle_signed as quat_twist_angle_signed
+from treadle.stdlib.random import poisson as poisson
+from treadle.stdlib.random import rand_init as rand_init
+from treadle.stdlib.random import randf as randf
+from treadle.stdlib.random import randi as randi
+from treadle.stdlib.random import randn as randn
+from treadle.stdlib.random import randu as randu
+from treadle.stdlib.sampling import sample_cdf as sample_cdf
+from treadle.stdlib.sampling import sample_triangle as sample_triangle
+from treadle.stdlib.sampling import sample_unit_cube as sample_unit_cube
+from treadle.stdlib.sampling import sample_unit_disk as sample_unit_disk
+from treadle.stdlib.sampling import sample_unit_hemisphere as sample_unit_hemisphere
+from treadle.stdlib.sampling import sample_unit_hemisphere_surface as sample_unit_hemisphere_surface
+from treadle.stdlib.sampling import sample_unit_ring as sample_unit_ring
+from treadle.stdlib.sampling import sample_unit_sphere as sample_unit_sphere
+from treadle.stdlib.sampling import sample_unit_sphere_surface as sample_unit_sphere_surface
+from treadle.stdlib.sampling import sample_unit_square as sample_unit_square
 from treadle.stdlib.scalar import abs as abs
 from treadle.stdlib.scalar import bit_count as bit_count
 from treadle.stdlib.scalar import ceil as ceil
@@ -206,6 +222,7 @@ from treadle.stdlib.scalar import smoothstep as smoothstep
 from treadle.stdlib.scalar import sqrt as sqrt
 from treadle.stdlib.scalar import step as step
 from treadle.stdlib.scalar import trunc as trunc
+from treadle.stdlib.search import lower_bound as lower_bound
 from treadle.stdlib.spatial import spatial_adjoint as spatial_adjoint
 from treadle.stdlib.spatial import spatial_bottom as spatial_bottom
 from treadle.stdlib.spatial import spatial_cross as spatial_cross
@@ -306,24 +323,32 @@ from treadle.types.aliases import vec4ul as vec4ul
 from treadle.types.aliases import vec4us as vec4us
 from treadle.types.annotations import ref as ref
 from treadle.types.arrays import fixedarray as fixedarray
+from treadle.types.numbers import bfloat16 as bfloat16
+from treadle.types.numbers import bool as bool
+from treadle.types.numbers import float16 as float16
+from treadle.types.numbers import float32 as float32
+from treadle.types.numbers import float64 as float64
+from treadle.types.numbers import handle as handle
+from treadle.types.numbers import int8 as int8
+from treadle.types.numbers import int16 as int16
+from treadle.types.numbers import int32 as int32
+from treadle.types.numbers import int64 as int64
+from treadle.types.numbers import uint8 as uint8
+from treadle.types.numbers import uint16 as uint16
+from treadle.types.numbers import uint32 as uint32
+from treadle.types.numbers import uint64 as uint64
 from treadle.types.scalars import Float as Float
 from treadle.types.scalars import Int as Int
 from treadle.types.scalars import Scalar as Scalar
-from treadle.types.scalars import bfloat16 as bfloat16
-from treadle.types.scalars import bool as bool
-from treadle.types.scalars import float16 as float16
-from treadle.types.scalars import float32 as float32
-from treadle.types.scalars import float64 as float64
-from treadle.types.scalars import handle as handle
-from treadle.types.scalars import int8 as int8
-from treadle.types.scalars import int16 as int16
-from treadle.types.scalars import int32 as int32
-from treadle.types.scalars import int64 as int64
-from treadle.types.scalars import uint8 as uint8
-from treadle.types.scalars import uint16 as uint16
-from treadle.types.scalars import uint32 as uint32
-from treadle.types.scalars import uint64 as uint64
 from treadle.types.structs import struct as struct
+
+if _typing.TYPE_CHECKING:  # An array's rank is not part of its Python type.
+    array1d = array
+    array2d = array
+    array3d = array
+    array4d = array
+else:
+    from treadle.runtime.creation import array1d, array2d, array3d, array4d  # noqa: F401
 
 __version__ = "0.1.0"
 

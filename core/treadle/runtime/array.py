@@ -22,8 +22,25 @@ from treadle.types.structs import is_struct_type
 
 _DLPACK_CPU = (1, 0)
 
+if typing.TYPE_CHECKING:
+    from typing_extensions import TypeVar
 
-class array(core.ArrayBase):
+    _Element = TypeVar("_Element", covariant=True, default=Any)
+    _Rank = TypeVar("_Rank", covariant=True, default=Any)
+
+    class _InKernels(typing.Generic[_Element, _Rank]):
+        """Shows type checkers `array[T]`, and the assignment to an element that only a kernel can make."""
+
+        def __setitem__(self, key: Any, value: Any) -> None: ...
+else:
+    _Element = _Rank = Any
+
+    class _InKernels:
+        def __class_getitem__(cls, parameters: Any) -> type:
+            return object
+
+
+class array(core.ArrayBase, _InKernels[_Element, _Rank]):
     """A strided block of up to four dimensions whose elements are scalars, vectors, matrices or structs.
 
     There are four ways to make one:
@@ -264,7 +281,8 @@ class array(core.ArrayBase):
             )
         return self._view(dtype, shape, layout.dense_strides(shape, dtype._size_))
 
-    def __getitem__(self, key: Any) -> "array":
+    def __getitem__(self, key: Any) -> Any:
+        """A view. In a kernel, one index for each axis gives the element."""
         return self._view(self.dtype, *layout.sliced(self.shape, self.strides, key))
 
     def reshape(self, shape: int | Iterable[int]) -> "array":

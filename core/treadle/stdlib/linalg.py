@@ -7,7 +7,7 @@ from treadle.stdlib.language import where
 from treadle.stdlib.operators import div, mul
 from treadle.stdlib.precision import narrow, wide
 from treadle.stdlib.toolkit import Matrix, Quaternion, Static, Vector, Vector3, builtin, components, elementwise, helper
-from treadle.types.scalars import uint32
+from treadle.types.numbers import uint32
 
 
 @helper

@@ -22,8 +22,8 @@ from treadle.stdlib.toolkit import (
     known,
     primitive,
 )
+from treadle.types.numbers import int32
 from treadle.types.predicates import type_is_float, type_is_scalar, type_is_vector
-from treadle.types.scalars import int32
 
 
 @helper
