@@ -160,3 +160,17 @@ def test_a_users_mul_gives_vectors_a_product():
         return (m * v) * v
 
     assert both(tr.mat22(1, 2, 3, 4), tr.vec2(5, 6)) == [85, 234]
+
+
+def test_large_matrix_products():
+    left, right, result = (tr.types.matrix(shape, tr.int32) for shape in ((11, 13), (13, 9), (11, 9)))
+
+    @tr.kernel
+    def multiply(a: tr.array[left], b: tr.array[right], out: tr.array[result]):
+        i = tr.tid()
+        out[i] = a[i] * b[i]
+
+    a, b = (np.random.default_rng(0).integers(-99, 99, (19, *each._shape_), np.int32) for each in (left, right))
+    out = np.zeros((19, 11, 9), np.int32)
+    tr.launch(multiply, 19, [a, b, out])
+    np.testing.assert_array_equal(out, a @ b)

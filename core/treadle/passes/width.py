@@ -9,6 +9,7 @@ from treadle.passes.lanes import UNIFORM, Lanes
 from treadle.passes.provenance import offset_chain
 
 _MAX_DOUBLED_OPS = 2000  # Twice the width takes about twice as long to compile.
+_MAX_FIELDS = 256  # of one element. Moving more in every lane takes LLVM many seconds.
 _IDLE_LANES = 1.5  # how much longer a loop takes when lanes leave it at different times
 _MISPREDICTION = 4  # what a branch on data costs one thread, in simple ops
 
@@ -24,6 +25,8 @@ def choose_width(kernel: Function, facts: Facts, native: int, wanted: int | None
 
 
 def _fastest(kernel: Function, facts: Facts, native: int) -> int:
+    if any(op.name in ("load", "store", "stream") and len(op.attr) > _MAX_FIELDS for op in kernel.reachable_ops()):
+        return 1
     lanes = Lanes(kernel, [UNIFORM] * len(kernel.body.params), native, facts.rank - 1)
     alone, together = _Costs(lanes, {}).of(kernel.body, is_masked=False)
     # Lanes cannot help a kernel that mostly gathers, or whose rows leave most of them empty.

@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from treadle.stdlib.constructors import matrix_from_rows, quaternion, transformation, vector
+from treadle.stdlib.constructors import matrix, matrix_from_rows, quaternion, transformation, vector
 from treadle.stdlib.linalg import dot, total
 from treadle.stdlib.precision import narrow, wide
 from treadle.stdlib.quaternions import quat_rotate
 from treadle.stdlib.toolkit import builtin, helper, known
 from treadle.types.predicates import type_is_matrix, type_is_quaternion, type_is_transformation, type_is_vector
+
+_MAX_UNROLLED_TERMS = 1000
 
 
 @helper
@@ -23,6 +25,22 @@ def _hamilton(a: Any, b: Any) -> Any:
 @helper
 def _mixed_rows(weights: Any, rows: Any) -> Any:
     return total([rows[k] * weights[k] for k in range(len(rows))])
+
+
+@helper
+def _large_product(a: Any, b: Any) -> Any:
+    """With `while` loops, which are not unrolled. Unrolling them would take seconds to compile."""
+    result = matrix(shape=(len(a), len(b[0])), dtype=a.dtype)
+    position = int(0)
+    while position < len(a) * len(b[0]):
+        row, column = position // len(b[0]), position % len(b[0])
+        k, entry = int(1), a[row, 0] * b[0, column]
+        while k < len(b):
+            entry += a[row, k] * b[k, column]
+            k += 1
+        result[row, column] = entry
+        position += 1
+    return result
 
 
 def _advice(a: Any, b: Any) -> str:
@@ -47,6 +65,8 @@ def product(a: Any, b: Any) -> Any:
         return narrow(_mixed_rows(x, y), a)
     if known(type_is_matrix, a) and known(type_is_matrix, b):
         assert len(a[0]) == len(b), f"{a} has {len(a[0])} columns, but {b} has {len(b)} rows"
+        if len(a) * len(b) * len(b[0]) > _MAX_UNROLLED_TERMS:
+            return narrow(_large_product(x, y), a)
         return narrow(matrix_from_rows(*[_mixed_rows(row, y) for row in x]), a)
     if known(type_is_quaternion, a) and known(type_is_quaternion, b):
         return narrow(_hamilton(x, y), a)
