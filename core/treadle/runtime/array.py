@@ -1,27 +1,43 @@
 """The array. Its layout and ownership live in a native base class, which launches read without running Python."""
 
 import builtins
-import operator
 import typing
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime import exports, host_values, layout, transfer
-from treadle.runtime.device import CPU, Device, DeviceLike, get_device, is_cuda_available
+from treadle.runtime import construction, exports, host_values, layout, transfer
+from treadle.runtime.copying import check_reachable, copy
+from treadle.runtime.device import CPU, Device, DeviceLike, get_device
 from treadle.runtime.layout import Shape
-from treadle.runtime.streams import Stream, get_stream
 from treadle.types import scalars
 from treadle.types.arrays import MAX_RANK, ArrayType
-from treadle.types.describe import as_type, is_generic, type_name
+from treadle.types.describe import as_type, is_composite, is_generic, type_name
 from treadle.types.packing import unpack
-from treadle.types.structs import is_struct_type
+from treadle.types.structs import Struct
+
+if typing.TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    _Element = TypeVar("_Element", covariant=True, default=Any)
+    _Rank = TypeVar("_Rank", covariant=True, default=Any)
+
+    class _InKernels(typing.Generic[_Element, _Rank]):
+        """Shows type checkers `array[T]`, and the assignment to an element that only a kernel can make."""
+
+        def __setitem__(self, key: Any, value: Any) -> None: ...
+else:
+    _Element = _Rank = Any
+
+    class _InKernels:
+        def __class_getitem__(cls, parameters: Any) -> type:
+            return object
 
 
-class array(core.ArrayBase):
+class array(core.ArrayBase, _InKernels[_Element, _Rank]):
     """A strided block of up to four dimensions whose elements are scalars, vectors, matrices or structs.
 
     There are four ways to make one:
@@ -65,20 +81,20 @@ class array(core.ArrayBase):
                 raise ValueError("`data` cannot be combined with `ptr` or `strides`")
             dtype = None if dtype is Any or dtype is None else host_values.element_type(dtype)
             if copy:
-                self = cls._copy_of(data, dtype, shape, get_device(named), pinned)
-            elif (self := cls._share(data, dtype, shape)).device is not (named or self.device):
+                self = construction.copy_of(cls, data, dtype, shape, get_device(named), pinned)
+            elif (self := construction.share(cls, data, dtype, shape)).device is not (named or self.device):
                 raise ValueError(f"copy=False shares memory, but the data is on {self.device}, not on {named}")
         elif ptr is not None:
-            self = cls._at_address(
-                ptr, host_values.element_type(dtype), shape, strides, capacity, get_device(named), pinned
+            self = construction.at_address(
+ cls, ptr, host_values.element_type(dtype), shape, strides, capacity, get_device(named), pinned
             )
         elif shape is not None:
             dtype, shape = host_values.element_type(dtype), layout.as_shape(shape)
             self = cls._new(dtype, shape, strides, get_device(named), pinned, zeroed=False)
-        elif is_generic(annotation := _array_type(dtype, 1 if ndim is None else ndim)):
-            return typing.cast(Self, annotation)
+        elif is_generic(annotation := _array_type(dtype, 1 if ndim is None else ndim)) or ndim == 0:
+            return typing.cast(Self, annotation)  # an array of rank 0 cannot be empty
         else:
-            self = cls._at_address(0, annotation.dtype, (0,) * annotation.ndim, None, None, named or CPU, False)
+            self = construction.at_address(cls, 0, annotation.dtype, (0,) * annotation.ndim, None, None, named or CPU, False)
         if ndim is not None and ndim != self.ndim:
             raise ValueError(f"ndim={ndim} does not match the shape {self.shape}")
         self._with_gradient(requires_grad, retain_grad, grad)
@@ -98,94 +114,6 @@ class array(core.ArrayBase):
     def _new(cls, dtype: Any, shape: Shape, strides: Any, device: Device, pinned: bool, *, zeroed: bool) -> Self:
         strides = layout.as_strides(strides, shape, dtype._size_)
         return transfer.allocate(cls, dtype, shape, strides, device, pinned, zeroed)
-
-    @classmethod
-    def _at_address(
-        cls, ptr: int, dtype: Any, shape: Any, strides: Any, capacity: int | None, device: Device, pinned: bool
-    ) -> Self:
-        if shape is None:
-            raise ValueError("`ptr` needs a `shape`")
-        ptr, shape = operator.index(ptr), layout.as_shape(shape)
-        strides = layout.as_strides(strides, shape, dtype._size_)
-        needed = layout.byte_range(shape, strides, dtype._size_)[1]
-        if not 0 <= ptr < 2**64 or (needed and not ptr):
-            raise ValueError(f"ptr={ptr} is not the address of any memory")
-        if capacity is not None and capacity < needed:
-            raise ValueError(f"shape {shape} with strides {strides} needs {needed} bytes, but capacity={capacity}")
-        pinned = pinned and device.is_cpu and is_cuda_available()
-        if needed and (device.is_cuda or pinned) and (holder := transfer.device_of(ptr)) not in (device, CPU):
-            raise ValueError(f"ptr={ptr:#x} is memory of {holder}, not of {device}")
-        self = cls._alias(dtype, shape, strides, ptr, None, True, device.ordinal, pinned)
-        self._capacity = capacity
-        return self
-
-    @classmethod
-    def _copy_of(cls, data: Any, dtype: Any, shape: Any, device: Device, pinned: bool) -> Self:
-        if not isinstance(data, array | np.ndarray) and (
-            hasattr(data, "__dlpack__") or hasattr(data, "__cuda_array_interface__")
-        ):
-            data = _import_any_rank(data, dtype)
-        if not isinstance(data, array):
-            values, dtype, held = host_values.convert(data, dtype)
-            return cls._of_values(
-                values, dtype, host_values.shape_for(values.shape, dtype, shape), held, device, pinned
-            )
-
-        dtype = dtype or data.dtype
-        shape = host_values.shape_for(
-            exports.scalar_layout(data).shape, dtype, shape, data.shape if data.dtype is dtype else None
-        )
-        if dtype._numpy_ != data.dtype._numpy_:
-            values, dtype, _ = host_values.convert(data.numpy(), dtype)
-            return cls._of_values(values, dtype, shape, [], device, pinned)
-        self = cls._new(dtype, shape, None, device, pinned, zeroed=False)
-        copy(self._dense_view(data.dtype, data.shape), data)
-        return self
-
-    @classmethod
-    def _of_values(
-        cls, values: np.ndarray, dtype: Any, shape: Shape, held: builtins.list["array"], device: Device, pinned: bool
-    ) -> Self:
-        _check_reachable(held, device)
-        host = cls._on_host(values, dtype, shape, held, pinned and device.is_cpu)
-        if device.is_cpu and (host._is_idle or not get_stream(CPU).is_capturing):
-            return host
-        self = cls._new(dtype, shape, None, device, pinned, zeroed=False)
-        copy(self, host)
-        return self
-
-    @classmethod
-    def _on_host(
-        cls, values: np.ndarray, dtype: Any, shape: Shape, held: builtins.list["array"], pinned: bool = False
-    ) -> Self:
-        """A copy that is made at once, whatever the current stream."""
-        self = cls._new(dtype, shape, None, CPU, pinned, zeroed=False)
-        if is_struct_type(dtype):  # NumPy skips the padding
-            self._fill(bytes(dtype._size_))
-        self._host_view().reshape(values.shape)[...] = values
-        self._hold(held)
-        return self
-
-    @staticmethod
-    def _share(data: Any, dtype: Any, shape: Any) -> Any:
-        try:
-            if not isinstance(data, array):
-                data = _import_any_rank(data, dtype, dtype and (dtype._scalar_ or dtype))
-            elif dtype not in (None, data.dtype) and not host_values.same_scalars(data.dtype, dtype):
-                raise TypeError(f"{type_name(data.dtype)} data cannot be viewed as {type_name(dtype)}")
-        except TypeError as error:
-            raise TypeError(f"copy=False shares memory, but {error}") from None
-        if (
-            dtype is not None
-            and not data.dtype._shape_
-            and data.shape[data.ndim - len(dtype._shape_) :] != dtype._shape_
-        ):
-            shared = data._dense_view(dtype, host_values.folded_shape(data.shape, dtype))
-        else:
-            shared = data.view(dtype or data.dtype)
-        if shape is not None and (shape := layout.reshaped(shared.size, shape)) != shared.shape:
-            shared = shared.reshape(shape)
-        return shared
 
     def _with_gradient(self, requires_grad: bool, retain_grad: bool, grad: "array | None" = None) -> Self:
         if grad is not None:
@@ -303,8 +231,15 @@ class array(core.ArrayBase):
             )
         return self._view(dtype, shape, layout.dense_strides(shape, dtype._size_))
 
-    def __getitem__(self, key: Any) -> "array":
+    def __getitem__(self, key: Any) -> Any:
+        """A view. In a kernel, one index for each axis gives the element."""
         return self._view(self.dtype, *layout.sliced(self.shape, self.strides, key))
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError(
+            "outside a kernel, an array's elements cannot be assigned by index; use `a[i : i + 1].fill_(value)`, "
+            "`a[...].assign(data)`, or `a.numpy()[i] = value` on the CPU"
+        )
 
     def reshape(self, shape: int | Iterable[int]) -> "array":
         """Return a view of a contiguous array with another shape. One size may be -1."""
@@ -356,7 +291,7 @@ class array(core.ArrayBase):
     def fill_(self, value: Any) -> None:
         """Set every element to `value`. A number sets every component of a vector or matrix."""
         element, held = host_values.element_bytes(self.dtype, value), host_values.arrays_in([value])
-        _check_reachable(held, self.device)
+        check_reachable(held, self.device)
         transfer.fill(self, element)
         self._hold(held)
 
@@ -365,10 +300,12 @@ class array(core.ArrayBase):
         transfer.fill(self, bytes(self.dtype._size_))
 
     def assign(self, src: Any) -> None:
-        """Copy in another array, or anything that `array(src, dtype=self.dtype)` accepts."""
+        """Copy in another array, or data that `array(src, dtype=self.dtype)` accepts, in row-major order."""
+        if self.ndim and (isinstance(src, Struct) or isinstance(src, int | float | np.generic | scalars.ScalarValue)):
+            raise TypeError(f"assign takes an array or a sequence, not {src!r}; `fill_` gives every element one value")
         if isinstance(src, list | tuple | np.ndarray):
             values, dtype, held = host_values.convert(src, self.dtype)
-            src = array._on_host(values, dtype, host_values.shape_for(values.shape, dtype, None), held)
+            src = construction.on_host(array, values, dtype, host_values.shape_for(values.shape, dtype, None), held)
         copy(self, src if isinstance(src, array) else array(src, dtype=self.dtype, device=self.device))
 
     def _clone(self, device: Device | None = None) -> "array":
@@ -441,7 +378,9 @@ class array(core.ArrayBase):
         if self._held():
             raise TypeError("an array of structs that point to other arrays cannot be pickled or deep-copied")
         grad = None if self.grad is None else self.grad.numpy()
-        return _unpickle, (self.numpy(), self.dtype, self.shape, grad, self.retain_grad, self.device)
+        # Most vector and matrix types have no name to be pickled by, but their instances say how to rebuild them.
+        dtype = self.dtype() if is_composite(self.dtype) else self.dtype
+        return _unpickle, (self.numpy(), dtype, self.shape, grad, self.retain_grad, self.device)
 
 
 class ArrayDescriptor:
@@ -471,54 +410,6 @@ class _Memory:
         self.__array_interface__ = interface
 
 
-def copy(
-    dest: array, src: array, dest_offset: int = 0, src_offset: int = 0, count: int = 0, stream: Stream | None = None
-) -> None:
-    """Copy `count` elements, or all the rest of `src` for 0. Offsets count elements in row-major order.
-
-    The two may overlap. They need the same shape only if `dest` has several dimensions and is not contiguous.
-    `stream` defaults to the current one of `dest`'s device, or of `src`'s if only that is a CUDA device.
-    """
-    if not isinstance(dest, array) or not isinstance(src, array):
-        raise TypeError(f"copy takes two Treadle arrays, not {type(dest).__name__} and {type(src).__name__}")
-    if stream is not None and not isinstance(stream, Stream):
-        raise TypeError(f"`stream` must be a treadle.Stream or None, not {type(stream).__name__}")
-    if dest.dtype._size_ != src.dtype._size_ or not host_values.same_scalars(src.dtype, dest.dtype):
-        raise TypeError(
-            f"cannot copy {type_name(src.dtype)} into {type_name(dest.dtype)}; "
-            "`array(src, dtype=...)` converts values, and `view` reinterprets bits"
-        )
-    if min(layout.integers((dest_offset, src_offset, count), "offsets and count")) < 0:
-        raise ValueError(f"dest_offset={dest_offset}, src_offset={src_offset} and count={count} must not be negative")
-    count = count or max(src.size - src_offset, 0)
-    for name, side, offset in (("src", src, src_offset), ("dest", dest, dest_offset)):
-        if offset + count > side.size:
-            raise ValueError(f"cannot copy {count} elements at offset {offset} of `{name}`, which has {side.size}")
-    held = src._held() if src.dtype._scalar_ is None else []
-    _check_reachable(held, dest.device)
-
-    if dest.shape == src.shape and count == src.size:
-        transfer.copy(dest, src, stream)
-    elif dest.ndim > 1 and not dest.is_contiguous:
-        raise ValueError(f"`dest` is not contiguous, so it can only take a whole array of its own shape {dest.shape}")
-    else:
-        source = src if src.ndim == 1 or src.is_contiguous else transfer.gathered(src, stream, dest.device)
-        target = dest.flatten()[dest_offset : dest_offset + count]
-        transfer.copy(target, source.flatten()[src_offset : src_offset + count], stream)
-    dest._hold(held)
-
-
-def _check_reachable(held: list[array], device: Device) -> None:
-    for field in held:
-        if field.device is not device:
-            raise ValueError(f"a struct that points to an array on {field.device} cannot be stored on {device}")
-
-
-def _import_any_rank(tensor: Any, dtype: Any, scalar: Any = None) -> Any:
-    """A tensor as an array of scalars, or of `dtype` if it has too many axes for that."""
-    return core.import_tensor(tensor, dtype if getattr(tensor, "ndim", 0) > MAX_RANK else scalar)
-
-
 def _array_type(dtype: Any, ndim: Any) -> ArrayType:
     if ndim is not Any and (type(ndim) is not int or not 0 <= ndim <= MAX_RANK):
         raise ValueError(f"ndim must be Any or an integer from 0 to {MAX_RANK}, not {ndim!r}")
@@ -530,5 +421,6 @@ def _array_type(dtype: Any, ndim: Any) -> ArrayType:
 def _unpickle(
     values: np.ndarray, dtype: Any, shape: Shape, grad: np.ndarray | None, retain_grad: bool, device: Device
 ) -> array:
+    dtype = dtype if isinstance(dtype, type) else type(dtype)
     gradient = None if grad is None else array(grad, dtype, shape, device=device)
     return array(values, dtype, shape, device=device, grad=gradient, retain_grad=retain_grad)
