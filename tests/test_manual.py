@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+PAGES.remove(ROOT / "docs/testing.md")  # Its block is a test, not a program.
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
