@@ -33,6 +33,9 @@ def no_host_compiler(monkeypatch, tmp_path):
 def assembled(tmp_path):
     if not shutil.which("ptxas"):
         pytest.skip("ptxas is not installed")
+    release = re.search(r"release (\d+)\.(\d+)", subprocess.check_output(["ptxas", "--version"], text=True))
+    if tuple(map(int, release.groups())) < nvrtc._version(nvrtc._load()):
+        pytest.skip("ptxas is older than NVRTC")
 
     def run(kernel, arch=75):
         path = tmp_path / "kernel.ptx"
