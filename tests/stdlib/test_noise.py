@@ -6,6 +6,8 @@ import random_model as model
 
 import treadle as wp
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 STATE = 3115480925
 POINT_TYPES = {1: float, 2: wp.vec2, 3: wp.vec3, 4: wp.vec4}
 PERIODS = (3, 1, 5, 2)

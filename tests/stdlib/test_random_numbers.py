@@ -7,6 +7,8 @@ from scipy import stats
 
 import treadle as wp
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 COUNT = 20_003
 STATES = model.pcg(np.arange(COUNT))
 

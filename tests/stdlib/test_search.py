@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 import treadle as wp
 from treadle.types.scalars import FLOATS, INTEGERS
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 
 @wp.kernel
 def search(items: wp.array[Any], values: wp.array[Any], ranges: wp.array[wp.vec2i], out: wp.array2d[int]):

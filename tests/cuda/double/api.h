@@ -76,10 +76,6 @@ enum CUjit_option : unsigned {
     CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
 };
 
-enum CUmemPool_attribute : unsigned {
-    CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4,
-};
-
 enum CUstreamCaptureMode : unsigned {
     CU_STREAM_CAPTURE_MODE_GLOBAL = 0,
     CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1,
@@ -120,7 +116,6 @@ using CUfunction = struct CUfunc_st*;
 using CUgraph = struct CUgraph_st*;
 using CUgraphExec = struct CUgraphExec_st*;
 using CUmemoryPool = struct CUmemPoolHandle_st*;
-using CUhostFn = void (*)(void*);
 
 struct CUuuid {
     char bytes[16];

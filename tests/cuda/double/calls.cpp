@@ -55,7 +55,6 @@ CUresult call(const char* symbol, const std::function<void()>& body) {
         require(!controls.owner || controls.owner == getpid(), CUDA_ERROR_NOT_INITIALIZED, "called after a fork");
         require(model.initialised || name == "cuInit" || name == "cuDriverGetVersion", CUDA_ERROR_NOT_INITIALIZED,
                 "called before cuInit");
-        require(!this_thread.is_engine, CUDA_ERROR_NOT_PERMITTED, "called from a host function");
         inject_failure(name);
         body();
         return CUDA_SUCCESS;

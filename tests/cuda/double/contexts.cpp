@@ -147,10 +147,6 @@ EXPORT CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
     });
 }
 
-EXPORT CUresult cuDeviceGetPCIBusId(char* text, int length, CUdevice device) {
-    return call(__func__, [&] { snprintf(text, length, "0000:%02X:00.0", 0x3b + context_of(device)->ordinal); });
-}
-
 EXPORT CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
     return call(__func__, [&] { *value = attribute_of(context_of(device)->ordinal, attribute); });
 }
@@ -162,23 +158,8 @@ EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
     });
 }
 
-EXPORT CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
-    return call(__func__, [&] {
-        require(context_of(device)->retained, CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
-        model.counts["contexts"] -= --context_of(device)->retained == 0;
-    });
-}
-
 EXPORT CUresult cuCtxGetCurrent(CUcontext* context) {
     return call(__func__, [&] { *context = top(); });
-}
-
-EXPORT CUresult cuCtxSetCurrent(CUcontext context) {
-    return call(__func__, [&] {
-        if (context) live_context(context);
-        this_thread.depth -= this_thread.depth > 0;
-        if (context) push(context);
-    });
 }
 
 EXPORT CUresult cuCtxPushCurrent_v2(CUcontext context) {
@@ -191,10 +172,6 @@ EXPORT CUresult cuCtxPopCurrent_v2(CUcontext* context) {
         if (context) *context = top();
         --this_thread.depth;
     });
-}
-
-EXPORT CUresult cuCtxGetDevice(CUdevice* device) {
-    return call(__func__, [&] { *device = current()->ordinal; });
 }
 
 EXPORT CUresult cuCtxSynchronize() {

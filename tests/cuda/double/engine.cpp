@@ -38,7 +38,6 @@ void run(Operation& operation) {
 }
 
 void serve() {
-    this_thread.is_engine = true;
     Lock lock(model.mutex);
     for (;;) {
         engine.has_work.wait(lock, [] { return !engine.runnable.empty(); });

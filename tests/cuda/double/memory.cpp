@@ -196,9 +196,6 @@ EXPORT CUresult cuMemHostAlloc(void** address, size_t size, unsigned flags) {
         auto allocation = allocate(Kind::pinned, size);
         *address = reinterpret_cast<void*>(allocation->address);
         mprotect(*address, size, PROT_READ | PROT_WRITE);
-#ifdef MADV_DONTFORK
-        madvise(*address, size, MADV_DONTFORK);
-#endif
         memset(*address, poison, size);
         allocation->bytes.reset(static_cast<char*>(*address), [size](char* bytes) {
             mmap(bytes, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
@@ -248,19 +245,6 @@ EXPORT CUresult cuDeviceGetMemPool(CUmemoryPool* pool, CUdevice device) {
         require_pools();
         *pool = reinterpret_cast<CUmemoryPool>(context_of(device));
     });
-}
-
-EXPORT CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
-    return call(__func__, [&] {
-        require(attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, CUDA_ERROR_INVALID_VALUE,
-                "the double does not model this attribute");
-        require_safe_for_captures();
-        owner_of(pool)->release_threshold = *static_cast<uint64_t*>(value);
-    });
-}
-
-EXPORT CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t) {
-    return call(__func__, [&] { owner_of(pool), require_safe_for_captures(); });
 }
 
 EXPORT CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc* map, size_t count) {

@@ -71,7 +71,7 @@ void finish(const std::vector<Work>& work);
 bool poll(const Work& work);
 // Everything unfinished in a context, or in all of them.
 std::vector<Work> unfinished(CUcontext context = nullptr);
-// Lets other threads call the driver while the engine runs a kernel or a host function.
+// Lets other threads call the driver while the engine runs a kernel.
 void unlocked(const std::function<void()>& body);
 
 // ---- Contexts (contexts.cpp) ----
@@ -82,7 +82,7 @@ struct CUctx_st {
     CUresult error = CUDA_SUCCESS;  // sticky
     CUstream legacy = nullptr;
     std::set<int> peers, pool_peers;  // devices that this one may reach; devices that may reach this one's pool
-    uint64_t used_bytes = 0, release_threshold = 0;
+    uint64_t used_bytes = 0;
 };
 
 CUcontext context_of(CUdevice device);
@@ -246,7 +246,6 @@ struct ThreadState {
     CUcontext stack[64];
     int depth;
     CUstreamCaptureMode capture_mode;
-    bool is_engine;
 };
 
 inline Model& model = *new Model;  // never destroyed, since threads may call during exit

@@ -79,15 +79,6 @@ EXPORT CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned
     });
 }
 
-EXPORT CUresult cuModuleUnload(CUmodule module) {
-    return call(__func__, [&] {
-        require(model.modules[module]->context == current(), CUDA_ERROR_INVALID_CONTEXT, "another context loaded it");
-        require_safe_for_captures();
-        for (auto& [name, function] : module->functions) model.functions.remove(function);
-        model.modules.remove(module);
-    });
-}
-
 EXPORT CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
     return call(__func__, [&] {
         require(model.modules[module]->context == current(), CUDA_ERROR_INVALID_CONTEXT, "another context loaded it");

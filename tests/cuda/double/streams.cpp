@@ -1,4 +1,4 @@
-// Streams, events and host functions.
+// Streams and events.
 #include "model.h"
 
 namespace {
@@ -98,14 +98,6 @@ Work enqueue(CUstream stream, string name, Action action, const Work& also_after
     return stream->tail = submit(std::move(name), stream->context, stream->lane, earlier, std::move(action));
 }
 
-EXPORT CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
-    return call(__func__, [&] {
-        current();
-        if (least) *least = least_priority;
-        if (greatest) *greatest = greatest_priority;
-    });
-}
-
 // A priority is a hint, so it has no effect on the order of work.
 EXPORT CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int priority) {
     return call(__func__, [&] {
@@ -127,10 +119,6 @@ EXPORT CUresult cuStreamDestroy_v2(CUstream handle) {
 
 EXPORT CUresult cuStreamGetPriority(CUstream stream, int* priority) {
     return call(__func__, [&] { *priority = stream_of(stream)->priority; });
-}
-
-EXPORT CUresult cuStreamGetFlags(CUstream stream, unsigned* flags) {
-    return call(__func__, [&] { *flags = stream_of(stream)->flags; });
 }
 
 EXPORT CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
@@ -175,12 +163,6 @@ EXPORT CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags
     });
 }
 
-EXPORT CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
-    return call(__func__, [&] {
-        enqueue(stream_of(stream), "a host function", [=](Operation&) { unlocked([&] { function(data); }); });
-    });
-}
-
 EXPORT CUresult cuEventCreate(CUevent* event, unsigned flags) {
     return call(__func__, [&] {
         require(flags <= (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING), CUDA_ERROR_INVALID_VALUE, "bad flags");
@@ -202,14 +184,6 @@ EXPORT CUresult cuEventRecord(CUevent event, CUstream stream) {
 
 EXPORT CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
     return call(__func__, [&] { record(model.events[event], stream_of(stream), flags); });
-}
-
-EXPORT CUresult cuEventSynchronize(CUevent event) {
-    return call(__func__, [&] {
-        CUcontext context = model.events[event]->context;
-        finish({awaited(event)});
-        require_healthy(context);
-    });
 }
 
 EXPORT CUresult cuEventQuery(CUevent event) {
