@@ -23,11 +23,11 @@ from treadle.frontend.module import Module as Module
 from treadle.frontend.module import get_module as get_module
 from treadle.frontend.module import get_module_options as get_module_options
 from treadle.frontend.module import set_module_options as set_module_options
-from treadle.interop.discovery import plugin_function as _plugin_function
+from treadle.interop import discovery as _discovery
 from treadle.runtime import host_calls as _host_calls
 from treadle.runtime.array import array as array
-from treadle.runtime.array import copy as copy
 from treadle.runtime.command import Launch as Launch
+from treadle.runtime.copying import copy as copy
 from treadle.runtime.creation import clone as clone
 from treadle.runtime.creation import empty as empty
 from treadle.runtime.creation import empty_like as empty_like
@@ -393,5 +393,8 @@ def __getattr__(name: str) -> _typing.Any:
     """A plugin named x provides `from_x`, `to_x` and the like. It is loaded when one is first asked for."""
     if reason := _unsupported_feature(name):
         raise AttributeError(reason)
-    function = globals()[name] = _plugin_function(name)
-    return function
+    return _discovery.provide(name, globals())
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_discovery.function_names()})

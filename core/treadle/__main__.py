@@ -6,12 +6,12 @@ from importlib.metadata import version
 import treadle
 from treadle._native import lib
 from treadle.backends.target import host_target, llvm_version
-from treadle.compiler.cache import cache_folder
+from treadle.compiler.cache import cache_folder, why_refused
 from treadle.interop import plugin_states
 
 
 def report() -> str:
-    target = host_target()
+    target, folder = host_target(), cache_folder()
     rows = [
         ("Treadle", treadle.__version__),
         ("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"),
@@ -20,7 +20,7 @@ def report() -> str:
         ("Devices", ", ".join(map(str, treadle.get_devices()))),
         ("SIMD width", f"{target.lanes} lanes ({target.cpu})"),
         ("Threads", lib.tr_thread_count()),
-        ("Kernel cache", cache_folder()),
+        ("Kernel cache", f"{folder} {refusal}" if (refusal := why_refused(folder)) else folder),
     ]
     for plugin in plugin_states():
         rows.append((f"Plugin {plugin.name}", f"{'available' if plugin.available else 'unavailable'}: {plugin.detail}"))

@@ -7,6 +7,8 @@ import textwrap
 
 import pytest
 
+import treadle as tr
+
 STRANGER = """
     import numpy as np
     import treadle as tr
@@ -28,7 +30,7 @@ STRANGER = """
 
     @hookimpl
     def treadle_owns(tensor_type):
-        hook_calls.append("owns")
+        hook_calls.append(tensor_type.__name__)
         return issubclass(tensor_type, Sheet)
 
     @hookimpl
@@ -46,6 +48,10 @@ STRANGER = """
     def treadle_stream_bridge():
         return Bridge()
 """
+PRELUDE = """
+import logging.handlers, sys, numpy as np, pytest, treadle as tr
+logging.getLogger("treadle").addHandler(log := logging.handlers.BufferingHandler(100))
+"""
 HOOK = "from treadle.interop import hookimpl\n@hookimpl\n"
 BROKEN = {
     "crashes": ("raise RuntimeError('no licence file')", "no licence file"),
@@ -53,6 +59,8 @@ BROKEN = {
     "lacks": (HOOK + "def treadle_converter():\n    import absent_library", "absent_library"),
     "misspells": (HOOK + "def treadle_convertor(): ...", "treadle_convertor"),
     "mistypes": (HOOK + "def treadle_converter(): return 3", "must return a Converter"),
+    "forgets": ("def treadle_converter(): ...", "hookimpl"),
+    "doubts": (HOOK + "def treadle_owns(tensor_type): raise KeyError('unsure')", "unsure"),
 }
 
 
@@ -62,13 +70,12 @@ def run(tmp_path):
         metadata = tmp_path / "stranger-1.2.dist-info"
         metadata.mkdir()
         (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: stranger\nVersion: 1.2\n")
-        entries = "".join(f"{name} = {name}_plugin\n" for name in plugins)
+        entries = "".join(f"{name} = {name.replace('-', '_')}_plugin\n" for name in plugins)
         (metadata / "entry_points.txt").write_text(f"[treadle]\n{entries}")
         for name, source in plugins.items():
-            (tmp_path / f"{name}_plugin.py").write_text(textwrap.dedent(source))
-        prelude = "import sys, numpy as np, pytest, treadle as tr\n"
+            (tmp_path / f"{name.replace('-', '_')}_plugin.py").write_text(textwrap.dedent(source))
         done = subprocess.run(
-            [sys.executable, "-c", prelude + textwrap.dedent(script)],
+            [sys.executable, "-c", PRELUDE + textwrap.dedent(script)],
             env=os.environ | {"PYTHONPATH": os.fspath(tmp_path)},
             capture_output=True,
             text=True,
@@ -83,6 +90,7 @@ def test_nothing_is_imported_before_it_is_needed(run):
     script = """
         frameworks = {"torch", "jax", "jaxlib", "paddle"}
         tr.from_dlpack(np.zeros(2)).fill_(1.0)
+        assert {"from_torch", "to_sheets", "zeros"} <= set(dir(tr))
         assert not hasattr(tr, "from_nowhere") and not hasattr(tr, "__wrapped__")
         assert not (frameworks | {"treadle_torch", "sheets_plugin"}) & sys.modules.keys()
         tr.from_dlpack(bytearray(2))  # every plugin is asked about this type
@@ -98,7 +106,7 @@ def test_a_strangers_plugin_gets_functions_and_rules(run):
         for _ in range(3):
             tr.from_sheets(sheet, tr.vec3)[1:].fill_(2.0)
         assert (sheet.values.sum(), sheet.writes) == (6, 3)
-        assert sorted(hook_calls) == ["converter", "owns"]
+        assert hook_calls == ["object", "converter", "Sheet"]
 
         a = tr.zeros(2)
         kept = [tr.to_sheets(a) for _ in range(40)][::4]
@@ -126,8 +134,9 @@ def test_broken_plugins_disable_only_themselves_and_say_why(run):
         assert states["sheets"] == ("sheets", True, "stranger 1.2")
         for name, reason in {reasons}.items():
             assert not states[name].available and reason in states[name].detail, states[name]
+            assert hasattr(tr, "from_" + name)
             with pytest.raises(tr.PluginError, match=f"`{{name}}` is unavailable.*{{reason}}"):
-                getattr(tr, "from_" + name)
+                getattr(tr, "from_" + name)(np.ones(2))
     """
     run(script, sheets=STRANGER, **{name: source for name, (source, _) in BROKEN.items()})
 
@@ -149,3 +158,58 @@ def test_a_name_belongs_to_the_first_distribution_on_the_path(run):
         assert tr.from_torch is tr.from_dlpack
     """
     run(script, torch=STRANGER)
+
+
+def test_a_plugins_tensors_can_be_copied_and_given_to_generic_code(run):
+    script = """
+        from sheets_plugin import Sheet
+        sheet, a = Sheet(np.float32([1, 2])), tr.zeros(2)
+        a.assign(sheet)
+        assert a.list() == tr.array(sheet).list() == tr.from_dlpack(sheet, copy=True).list() == [1, 2]
+        assert tr.len(sheet) == 2 and sheet.writes == 0
+    """
+    run(script, sheets=STRANGER)
+
+
+def test_every_owner_of_a_type_adds_its_rules(run):
+    greedy = STRANGER.replace("issubclass(tensor_type, Sheet)", "True").replace(
+        "prepare=lambda sheet: sheet.values, on_write=count_write", "on_write=lambda _: hook_calls.append('write')"
+    )
+    script = """
+        import aaa_plugin, zzz_plugin
+        from sheets_plugin import Sheet
+        sheet = Sheet(np.zeros(2))
+        tr.from_dlpack(sheet).fill_(1.0)
+        assert (sheet.values.sum(), sheet.writes) == (2, 1)
+        assert aaa_plugin.hook_calls[-1] == zzz_plugin.hook_calls[-1] == "write"
+        assert not tr.from_dlpack(bytearray(2)).writable
+    """
+    strict = STRANGER.replace("issubclass(tensor_type, Sheet)", "tensor_type is bytearray").replace(
+        "prepare=lambda sheet: sheet.values", "read_only=True"
+    )
+    run(script, aaa=greedy, sheets=STRANGER, strict=strict, zzz=greedy)
+
+
+def test_a_plugin_that_cannot_tell_its_types_is_disabled_aloud(run):
+    flaky = STRANGER.replace("issubclass(tensor_type, Sheet)", "tensor_type is not object and 1 / 0")
+    script = """
+        assert tr.from_flaky is tr.from_dlpack
+        tr.from_dlpack(bytearray(2)), tr.from_dlpack(bytes(2))
+        [record] = log.buffer
+        assert record.levelname == "WARNING" and "`flaky`" in record.getMessage()
+        with pytest.raises(tr.PluginError, match="ZeroDivisionError"):
+            tr.from_flaky(bytearray(2))
+    """
+    run(script, flaky=flaky)
+
+
+def test_names_that_cannot_give_functions_are_reported(run):
+    taken = [name.split("_", 1)[1] for name in tr.__all__ if name.startswith(("from_", "to_"))]
+    plugins = dict.fromkeys([*taken, "my-lib"], STRANGER)
+    script = f"""
+        sys.modules.update(torch=None, jax=None, paddle=None)
+        assert {{state.name for state in tr.interop.plugin_states() if "unusable" in state.detail}} == {set(plugins)}
+        with pytest.raises(AttributeError, match="ptr="):
+            tr.from_ptr
+    """
+    run(script, **plugins)

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -100,3 +104,31 @@ def test_a_column_major_array_keeps_its_element_order():
     assert float(x[3, 1]) == 8
     assert_array_equal(jax.jit(lambda m: m.reshape(-1) + 1)(x), expected.ravel() + 1)
     assert_array_equal(tr.from_jax(x).numpy(), expected)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="needs `__numpy_dtype__`")
+def test_jax_can_copy_an_array_by_itself():
+    assert jnp.asarray(tr.ones(2, tr.vec3)).tolist() == [[1, 1, 1]] * 2
+
+
+def test_a_copy_is_safe_from_writes_while_jax_still_reads():
+    @jax.jit
+    def late(x, m):
+        return x + 0 * jax.lax.fori_loop(0, 50, lambda _, m: jnp.tanh(m @ m), m).sum()
+
+    a = tr.ones(64)
+    pending = late(tr.to_jax(a, copy=True), jnp.eye(256))
+    a.fill_(2.0)
+    assert tr.from_jax(pending).list() == [1] * 64  # which also has to wait for the result
+
+
+def test_a_sharded_array_can_be_copied():
+    script = """if True:
+        import jax, numpy as np, treadle as tr
+        mesh = jax.sharding.Mesh(jax.devices("cpu"), "x")
+        x = jax.device_put(np.arange(4.0), jax.NamedSharding(mesh, jax.sharding.PartitionSpec("x")))
+        print(len(x.devices()), tr.from_jax(x, copy=True).list(), tr.array(x, device="cpu").list())
+    """
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | flags, text=True, timeout=300)
+    assert printed == "2 [0.0, 1.0, 2.0, 3.0] [0.0, 1.0, 2.0, 3.0]\n"

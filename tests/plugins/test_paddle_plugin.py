@@ -101,9 +101,12 @@ def test_a_strided_gradient_is_refused_since_paddle_would_reorder_it():
     t.stop_gradient = False
     with pytest.raises(ValueError, match="contiguous"):
         tr.from_paddle(t)
-    a = tr.from_paddle(t, copy=True)
+    assert tr.from_paddle(t, copy=True).grad.list() == [0] * 6 and t.grad is None
     (t * paddle.arange(6.0).reshape([3, 2])).sum().backward()
+    a = tr.from_paddle(t, copy=True)
     assert a.grad.list() == [0, 1, 2, 3, 4, 5]
+    a.grad.zero_()
+    assert t.grad.sum() == 15
     with pytest.raises(ValueError, match="contiguous"):
         tr.to_paddle(a.transpose())
 
@@ -140,10 +143,10 @@ def test_nested_imports_and_exit_neither_hang_nor_crash():
 def test_the_route_for_cuda_memory_releases_repeated_imports():
     from treadle_paddle.convert import _share_by_dlpack
 
-    a = tr.array([1, 2, 3, 4], dtype=float)[::2]
+    a = tr.array([1, 2, 3, 4], dtype=float)
     watch = weakref.ref(a)
     for _ in range(3):
-        t = _share_by_dlpack(a)
+        t = _share_by_dlpack(a[::2])
     del a
     assert (t.tolist(), t.data_ptr()) == ([1, 3], watch().ptr)
     del t
@@ -158,3 +161,20 @@ def test_streams_need_cuda():
             convert("cpu")
     with pytest.raises(TypeError, match="not float"):
         tr.stream_from_paddle(1.5)
+
+
+@pytest.mark.parametrize("key", [np.s_[:3], np.s_[::2]])
+@pytest.mark.parametrize("route", ["to_paddle", "for CUDA"])
+def test_a_write_is_reported_after_the_exported_tensor_is_gone(route, key):
+    from treadle_paddle.convert import _share_by_dlpack
+
+    a = tr.ones(6)
+    loss = (leaf([3]) * (tr.to_paddle if route == "to_paddle" else _share_by_dlpack)(a[key])).sum()
+    a.fill_(5.0)
+    with pytest.raises(Exception, match="inplace"):
+        loss.backward()
+    watch = weakref.ref(a)
+    del a, loss
+    gc.collect()
+    tr.zeros(1)  # releases deleted exports
+    assert watch() is None

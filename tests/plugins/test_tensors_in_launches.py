@@ -92,3 +92,82 @@ def test_a_kernel_cannot_write_to_a_jax_array(route):
 def test_a_tensor_that_does_not_fit_is_named(points, error, message):
     with pytest.raises(error, match=f"`points`.*{message}"):
         tr.launch(squared_lengths, dim=2, inputs=[points, torch.zeros(2)])
+
+
+@tr.kernel
+def increment(x: tr.array[float]):
+    x[tr.tid()] += 1.0
+
+
+def recorded(kernel, t):
+    return tr.launch(kernel, dim=len(t), inputs=[t], record_cmd=True).launch
+
+
+def captured(kernel, t):
+    with tr.ScopedCapture() as capture:
+        tr.launch(kernel, dim=len(t), inputs=[t])
+    return lambda: tr.capture_launch(capture.graph)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize("kernel", [increment, double])
+@pytest.mark.parametrize("defer", [recorded, captured])
+def test_torch_cannot_free_the_memory_of_a_later_launch(defer, kernel, requires_grad):
+    t = torch.ones(100_000, requires_grad=requires_grad)
+    run, storage = defer(kernel, t), weakref.ref(t.untyped_storage())
+    with pytest.raises(RuntimeError, match="not resizable"):
+        t.detach().resize_(200_000)
+    t.data = torch.zeros(1)
+    run()
+    assert torch.empty(0).set_(storage()).tolist() == [2] * 100_000
+
+
+@pytest.mark.parametrize("work", [lambda t: tr.launch(increment, dim=2, inputs=[t]), tr.array])
+def test_torch_cannot_free_the_memory_of_queued_work(work):
+    t = torch.ones(2)
+    with tr.ScopedStream(tr.Stream("cpu")):
+        work(t)
+    with pytest.raises(RuntimeError, match="not resizable"):
+        t.resize_(1000)
+    tr.synchronize()
+
+
+@tr.struct
+class Holder:
+    values: tr.array[float]
+
+
+@tr.kernel
+def clear_held(holders: tr.array[Holder]):
+    holders[0].values[tr.tid()] = 0.0
+
+
+@tr.kernel
+def read_held(holders: tr.array[Holder], out: tr.array[float]):
+    out[0] = holders[0].values[0]
+
+
+def test_a_write_through_an_array_of_structs_gives_a_new_version():
+    first, second = torch.ones(2), torch.ones(2)
+    holders = tr.array([Holder(tr.from_torch(first))])
+    tr.launch(read_held, dim=1, inputs=[holders, tr.zeros(1)])
+    assert first._version == 0
+    tr.launch(clear_held, dim=2, inputs=[holders])
+    assert (first._version, first.tolist()) == (1, [0, 0])
+
+    replay = captured(clear_held, holders)
+    holders.fill_(Holder(tr.from_torch(second)))
+    assert second._version == 0
+    replay()
+    assert (second._version, second.tolist()) == (1, [0, 1])
+
+
+@tr.kernel
+def double_one(x: tr.array(dtype=tr.vec3, ndim=0)):
+    x[()] = 2.0 * x[()]
+
+
+def test_a_lone_vector_fits_a_parameter_of_rank_zero():
+    t = torch.ones(3)
+    tr.launch(double_one, dim=1, inputs=[t])
+    assert t.tolist() == [2, 2, 2]

@@ -189,3 +189,70 @@ def test_streams_need_cuda():
         tr.stream_to_torch(tr.Stream("cpu"))
     with pytest.raises(TypeError, match="not Stream"):
         tr.stream_from_torch(tr.Stream("cpu"))
+
+
+@pytest.mark.parametrize("derive", [torch.Tensor.detach, torch.nn.Parameter, lambda t: t[:]])
+def test_a_write_is_reported_after_the_exported_tensor_is_gone(derive):
+    a = tr.ones(3)
+    loss = (torch.ones(3, requires_grad=True) * derive(tr.to_torch(a))).sum()
+    for _ in range(40):  # the records of these are pruned
+        tr.to_torch(a)
+    a.fill_(5.0)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_an_export_does_not_keep_its_array_for_ever():
+    a = tr.ones(3)
+    t, watch = tr.to_torch(a).detach(), weakref.ref(a)
+    del a, t
+    tr.zeros(1)  # releases deleted exports
+    assert watch() is None
+
+
+def test_a_tensor_that_holds_its_own_array_is_collected():
+    t = torch.ones(3)
+    t.array, watch = tr.from_torch(t), weakref.ref(t)
+    del t
+    gc.collect()
+    assert watch() is None
+
+
+def test_a_shared_tensor_cannot_move_to_shared_memory():
+    t = torch.ones(1000)
+    arrays = [tr.from_torch(t), tr.from_dlpack(t[1:])]
+    while arrays:
+        with pytest.raises(RuntimeError, match="before giving it to Treadle"):
+            t.share_memory_()
+        arrays.pop().fill_(2.0)
+    a = tr.from_torch(t.share_memory_())
+    assert t.share_memory_().data_ptr() == a.ptr and a.list() == [2] * 1000
+
+
+def assigned(t):
+    a = tr.zeros(2)
+    a.assign(t)
+    return a
+
+
+@pytest.mark.parametrize("copied", [tr.array, assigned, lambda t: tr.from_dlpack(t, copy=True)])
+def test_copying_takes_the_values_and_leaves_the_tensor_alone(copied):
+    t = torch.ones(2)
+    assert copied(t).list() == copied(torch.ones(2, requires_grad=True)).list() == [1, 1]
+    assert t.resize_(1000).numel() == 1000
+    assert copied(torch.tensor([1 + 2j, 3j]).conj().imag).list() == [-2, -3]
+
+
+def test_a_copy_has_its_own_gradient():
+    t = torch.ones(2, 3, requires_grad=True)
+    assert not tr.from_torch(t, tr.vec3, copy=True).grad.numpy().any() and t.grad is None
+    (2 * t).sum().backward()
+    a = tr.from_torch(t, tr.vec3, copy=True)
+    assert a.grad.list() == [tr.vec3(2.0)] * 2
+    a.grad.zero_()
+    assert (t.grad == 2).all()
+
+
+def test_a_torch_dtype_points_to_its_translation():
+    with pytest.raises(TypeError, match="dtype_from_torch"):
+        tr.from_torch(torch.ones(2), dtype=torch.float32)

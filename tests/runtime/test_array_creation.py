@@ -344,3 +344,42 @@ def test_text_and_length():
     assert (repr(a), str(a), len(a)) == ("array(shape=(1, 2), dtype=int32)", "[[1 2]]", 1)
     with pytest.raises(TypeError, match="no length"):
         len(tr.zeros(()))
+
+
+@pytest.mark.parametrize("value", [5.0, 5, np.float32(5), tr.float32(5)])
+def test_assign_leaves_single_values_to_fill(value):
+    with pytest.raises(TypeError, match="fill_"):
+        tr.zeros(3).assign(value)
+    lone = tr.zeros(())
+    lone.assign(value)
+    assert lone[()].shape == () and lone[()].list() == [5]
+
+
+def test_rank_zero_can_be_an_annotation():
+    assert tr.array(dtype=float, ndim=0) == ArrayType(tr.float32, 0)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (2, 5, 7)])
+def test_arrays_of_unnamed_dtypes_can_be_pickled(shape):
+    a = tr.from_numpy(np.random.default_rng(0).random(shape, np.float32))
+    twin = pickle.loads(pickle.dumps(a))
+    assert twin.dtype is a.dtype
+    assert_array_equal(twin.numpy(), a.numpy())
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [(tr.uint8, 8), (tr.uint32, 32), (tr.vec2ui, 32), (tr.handle, 64)])
+def test_a_negative_fill_value_keeps_its_bits_in_an_unsigned_dtype(dtype, bits):
+    assert set(tr.full(2, -1, dtype).numpy().ravel().tolist()) == {2**bits - 1}
+    with pytest.raises(OverflowError, match="does not fit"):
+        tr.full(2, -(2 ** (bits - 1)) - 1, dtype)
+
+
+def test_from_numpy_takes_a_list_with_a_dtype():
+    assert tr.from_numpy([[1, 2, 3]], dtype=tr.vec3).list() == [tr.vec3(1, 2, 3)]
+
+
+def test_common_slips_are_explained():
+    with pytest.raises(TypeError, match="no keyword `dtyp`; did you mean `dtype`"):
+        tr.zeros(2, dtyp=float)
+    with pytest.raises(TypeError, match="fill_"):
+        tr.zeros(2)[0] = 1.0

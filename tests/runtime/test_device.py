@@ -92,3 +92,12 @@ def test_command_line_report(monkeypatch, tmp_path):
     assert all(
         rows[f"Plugin {name}"].startswith(("available: ", "unavailable: ")) for name in ("torch", "jax", "paddle")
     )
+
+
+def test_the_report_says_when_the_cache_folder_is_refused(tmp_path, monkeypatch):
+    from treadle.__main__ import report
+
+    tmp_path.chmod(0o777)
+    monkeypatch.setattr(wp.config, "kernel_cache_dir", str(tmp_path))
+    monkeypatch.setattr("treadle.__main__.plugin_states", list)
+    assert f"{tmp_path} is not used, because other users can write to it" in report()

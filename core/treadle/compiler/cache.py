@@ -38,19 +38,23 @@ def _compiler_digest() -> str:
     return digest.hexdigest()
 
 
-def _trusted_folder() -> Path | None:
-    """The folder, unless another user could have put code in it."""
-    if not config.cache_kernels:
-        return None
-    folder = cache_folder()
+def why_refused(folder: Path) -> str | None:
+    """Why a cache folder is not used: it cannot be made, or another user could have put code in it."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
     except OSError as error:
-        _warn_once(f"the kernel cache {folder} cannot be used: {error}")
-        return None
+        return f"cannot be used: {error}"
     if hasattr(os, "geteuid") and (status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)):
-        _warn_once(f"the kernel cache {folder} is not used, because other users can write to it")
+        return "is not used, because other users can write to it"
+    return None
+
+
+def _trusted_folder() -> Path | None:
+    if not config.cache_kernels:
+        return None
+    if refusal := why_refused(folder := cache_folder()):
+        _warn_once(f"the kernel cache {folder} {refusal}")
         return None
     return folder
 

@@ -24,7 +24,7 @@ from treadle.passes.facts import Facts
 from treadle.passes.finite import check_finite
 from treadle.passes.halves import expand_halves
 from treadle.passes.inline import inline
-from treadle.passes.provenance import Provenance
+from treadle.passes.provenance import Provenance, is_local
 from treadle.passes.specialise import specialise
 from treadle.passes.width import choose_width
 from treadle.passes.writes import cheapen_writes
@@ -48,6 +48,8 @@ class Program:
         roots = Provenance(self._inlined).written
         leaves = zip(self._inlined.body.params, self.signature.leaf_offsets, strict=True)
         self.written = frozenset(offset for param, offset in leaves if param in roots)
+        # Through a pointer that was read from memory, as the array fields in an array of structs are.
+        self.writes_indirectly = any(root.op is not None and not is_local(root) for root in roots)
 
     def specialise(self, extent: Sequence[int], block: bytes) -> Variant:
         """CPU code that admits this launch."""

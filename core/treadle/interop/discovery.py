@@ -10,8 +10,7 @@ import pluggy
 from treadle.errors import PluginError
 from treadle.interop import hooks
 from treadle.interop.hooks import Converter
-from treadle.runtime import tensors
-from treadle.runtime.cuda_tensors import StreamFinder
+from treadle.runtime.tensor_rules import StreamFinder, TensorRules, rule_finders
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -29,6 +28,8 @@ _FUNCTIONS = {
     "stream_from_": ("treadle_stream_bridge", "stream_from"),
     "stream_to_": ("treadle_stream_bridge", "stream_to"),
 }
+_HOOKS = ("treadle_owns", "treadle_converter", "treadle_stream_bridge", "treadle_autograd_adapter")
+_CORE_NAMES = ("dlpack", "numpy")  # Treadle has a `from_` function of its own for each
 
 
 class PluginState(NamedTuple):
@@ -38,13 +39,15 @@ class PluginState(NamedTuple):
 
 
 class Plugin:
-    """One entry point. Answers are kept and failures are not, so installing a missing library takes effect at once."""
+    """One entry point. A failed hook is called again, so that installing a missing library takes effect at once."""
 
     def __init__(self, entry_point: "EntryPoint") -> None:
         self.name = entry_point.name
         self.origin = f"{entry_point.dist.name} {entry_point.dist.version}" if entry_point.dist else entry_point.value
         self._entry_point = entry_point
         self._answers: dict[str, Any] = {}
+        self._lost_rules: PluginError | None = None  # why some type went without this plugin's rules
+        self._published: list[tuple[dict[str, Any], str]] = []
 
     @functools.cached_property
     def _manager(self) -> pluggy.PluginManager:
@@ -53,6 +56,8 @@ class Plugin:
         manager.add_hookspecs(hooks)
         manager.register(self._entry_point.load(), self.name)
         manager.check_pending()
+        if not any(getattr(manager.hook, hook).get_hookimpls() for hook in _HOOKS):
+            raise TypeError(f"{self._entry_point.value} implements no hook; mark each with @treadle.interop.hookimpl")
         return manager
 
     def _call(self, hook: str, **arguments: Any) -> Any:
@@ -74,13 +79,55 @@ class Plugin:
         try:
             return bool(self._call("treadle_owns", tensor_type=tensor_type))
         except PluginError as error:
-            _log.info("%s", error)
+            self._disable(error, tensor_type)
             return False
 
+    def _disable(self, error: PluginError, tensor_type: type) -> None:
+        """A type's rules are looked up once, so from now on this plugin's tensors may be unprotected."""
+        if self._lost_rules is None:
+            self._lost_rules = error
+            _log.warning("%s; %s and other tensors are shared without its rules", error, tensor_type.__qualname__)
+        while self._published:
+            namespace, name = self._published.pop()
+            namespace.pop(name, None)
+
+    def _check_rules(self) -> None:
+        if self._lost_rules is not None:
+            raise PluginError(*self._lost_rules.args) from self._lost_rules.__cause__
+        self._call("treadle_owns", tensor_type=object)
+
+    def publish(self, prefix: str, namespace: dict[str, Any]) -> Callable[..., Any]:
+        """One of the plugin's functions, which is put in `namespace` so that later uses cost nothing."""
+        self._check_rules()
+        (hook, member), name = _FUNCTIONS[prefix], prefix + self.name
+        if (function := getattr(self.answer(hook), member, None)) is None:
+            raise AttributeError(f"{_missing(name)}: plugin `{self.name}` does not provide it")
+        namespace[name] = function
+        self._published.append((namespace, name))
+        return function
+
+    def function_names(self) -> list[str]:
+        """Without loading the plugin. Until it has answered, only the two that every converter has are certain."""
+        return [
+            prefix + self.name
+            for prefix, (hook, member) in _FUNCTIONS.items()
+            if (getattr(self._answers[hook], member, None) if hook in self._answers else prefix in ("from_", "to_"))
+        ]
+
+    @property
+    def name_problem(self) -> str | None:
+        if self.name in _CORE_NAMES:
+            return f"its name is unusable, as Treadle has a `from_{self.name}` of its own"
+        if not f"from_{self.name}".isidentifier():
+            return f"its name is unusable, as `from_{self.name}` is not an identifier"
+        return None
+
     def state(self) -> PluginState:
+        if self.name_problem:
+            return PluginState(self.name, False, self.name_problem)
         try:
-            self._call("treadle_owns", tensor_type=object)
-            for hook in ("treadle_converter", "treadle_stream_bridge", "treadle_autograd_adapter"):
+            self._check_rules()
+            for hook in _HOOKS[1:]:
                 self.answer(hook)
         except PluginError as error:
             return PluginState(self.name, False, _reason(error.__cause__))
@@ -89,6 +136,10 @@ class Plugin:
 
 def _reason(error: BaseException | None) -> str:
     return f"{type(error).__name__}: {error}"
+
+
+def _missing(name: str) -> str:
+    return f"module 'treadle' has no attribute {name!r}"
 
 
 @functools.cache
@@ -114,33 +165,58 @@ def plugin_states() -> list[PluginState]:
     ]
 
 
-def plugin_function(name: str) -> Callable[..., Any]:
-    """The function that a plugin provides as `treadle.<name>`, such as `from_torch`."""
-    missing = f"module 'treadle' has no attribute {name!r}"
+def _named_plugins() -> dict[str, Plugin]:
+    return {name: plugin for name, plugin in _plugins().items() if not plugin.name_problem}
+
+
+def function_names() -> list[str]:
+    """The names that `provide` knows, as far as that can be told without loading a plugin."""
+    return [name for plugin in _named_plugins().values() for name in plugin.function_names()]
+
+
+def provide(name: str, namespace: dict[str, Any]) -> Callable[..., Any]:
+    """The function that a plugin adds to the `namespace` of `treadle`, such as `from_torch`.
+
+    Those of an unavailable plugin exist, and raise when they are called, so that `hasattr` never does.
+    """
     prefix = next((prefix for prefix in _FUNCTIONS if name.startswith(prefix)), None)
     if prefix is None:
-        raise AttributeError(missing)
-    plugins, plugin_name = _plugins(), name.removeprefix(prefix)
-    if plugin_name not in plugins:
-        raise AttributeError(f"{missing}: no plugin is named {plugin_name!r}; the plugins are {sorted(plugins)}")
-    hook, member = _FUNCTIONS[prefix]
-    function = getattr(plugins[plugin_name].answer(hook), member, None)
-    if function is None:
-        raise AttributeError(f"{missing}: plugin `{plugin_name}` does not provide it")
-    return function
+        raise AttributeError(_missing(name))
+    if name == "from_ptr" and "ptr" not in _plugins():
+        raise AttributeError(f"{_missing(name)}, which Warp has deprecated; use `array(ptr=, shape=, dtype=)`")
+    plugins, plugin_name = _named_plugins(), name.removeprefix(prefix)
+    if (plugin := plugins.get(plugin_name)) is None:
+        raise AttributeError(f"{_missing(name)}: no plugin is named {plugin_name!r}; the plugins are {sorted(plugins)}")
+
+    def retry(*args: Any, **kwargs: Any) -> Any:
+        return plugin.publish(prefix, namespace)(*args, **kwargs)
+
+    try:
+        return plugin.publish(prefix, namespace)
+    except PluginError as error:
+        retry.__name__, retry.__qualname__, retry.__doc__ = name, name, f"Raises PluginError: {error}"
+        return retry
 
 
-def _find_rules(tensor_type: type) -> tensors.TensorRules | None:
-    for plugin in _plugins().values():
-        # If the owner is broken this raises, since its tensors cannot be shared safely without its rules.
-        if plugin.owns(tensor_type) and (converter := plugin.answer("treadle_converter")):
-            rules = converter.read_only, converter.prepare, converter.retain, converter.on_write
-            return tensors.TensorRules(*rules, _stream_finder(plugin.answer("treadle_stream_bridge")))
-    return None
+def _find_rules(tensor_type: type) -> list[TensorRules]:
+    # If an owner is broken this raises, since its tensors cannot be shared safely without its rules.
+    return [
+        TensorRules(
+            read_only=converter.read_only,
+            prepare=converter.prepare,
+            check_conversion=converter.check_conversion,
+            retain=converter.retain,
+            on_write=converter.on_write,
+            current_stream=_stream_finder(plugin.answer("treadle_stream_bridge")),
+            materialise=converter.materialise,
+        )
+        for plugin in _plugins().values()
+        if plugin.owns(tensor_type) and (converter := plugin.answer("treadle_converter"))
+    ]
 
 
 def _stream_finder(bridge: hooks.StreamBridge | None) -> StreamFinder | None:
     return None if bridge is None else lambda _, device: bridge.current_stream(device)
 
 
-tensors.rule_finders.append(_find_rules)
+rule_finders.append(_find_rules)

@@ -41,9 +41,16 @@ class Converter:
     """Given a tensor, raises if its memory must not be shared. Otherwise returns the tensor, or an object that shares
     its memory and offers DLPack, the buffer protocol or the array interface."""
 
+    materialise: Callable[[Any], Any] | None = None
+    """Given a tensor that is only to be copied, returns one with the same values that `prepare` accepts."""
+
+    check_conversion: Callable[[Any], Any] | None = None
+    """Given a tensor that is to become a shared array in the user's hands, raises if that would lose something."""
+
     retain: Callable[[Any], Any] | None = None
-    """Called with a tensor whose array outlives the call that made it. It may raise, or keep the library from moving
-    the memory. The array keeps the result alive."""
+    """Given a tensor whose memory is in use after the current call, by an array, a recorded launch, a queue or a graph,
+    keeps the library from moving that memory. Returns an object that keeps it valid for as long as it is held, or None
+    to leave that to the tensor's export."""
 
     on_write: Callable[[Any], Any] | None = None
     """Called with a tensor after Treadle has written to its memory."""
@@ -69,12 +76,16 @@ class AutogradAdapter(Protocol):
         """A function on the library's tensors that runs `operator`, and that the library can differentiate."""
 
 
-def report_writes(a: array, tensor: Any) -> None:
+def report_writes(a: array, tensor: Any, *, while_alive: Any = None) -> None:
     """Call the converter's `on_write(tensor)` after each write to the memory of `a`, for as long as `tensor` lives.
 
     `to_tensor` uses this for the tensors that it makes. They must support weak references.
+
+    If the memory can outlive `tensor`, in views or saved for a backward pass, `while_alive` is an object that lives as
+    long as the library uses the memory. `tensor` is then kept for that long, so it must be a stand-in that keeps
+    neither that object nor `a` alive.
     """
-    a._watch(tensor)
+    a._watch(tensor, while_alive)
 
 
 @_hookspec(firstresult=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from treadle.frontend.kernel import Kernel
 from treadle.runtime.array import array
+from treadle.runtime.tensor_rules import is_tensor
 from treadle.runtime.tensors import as_array
 from treadle.types.arrays import MAX_RANK, ArrayType
 from treadle.types.composites import Composite
@@ -22,7 +23,20 @@ MAX_EXTENT = 2**31 - 1
 MAX_THREADS = 2**62 - 1
 MAX_BLOCK_DIM = 1024
 
-_PROTOCOLS = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
+
+class PointedTo(NamedTuple):
+    """Stands for the arrays that an array of structs points to at the time of a write, which may be a replay."""
+
+    structs: array
+
+    def _notify_written(self) -> None:
+        pending, seen = self.structs._held(), set()
+        while pending:
+            if id(held := pending.pop()) not in seen:
+                seen.add(id(held))
+                pending += held._held()
+                if held.writable:
+                    held._notify_written()
 
 
 class Packed(NamedTuple):
@@ -31,7 +45,7 @@ class Packed(NamedTuple):
     data: bytes
     original: Any
     arrays: tuple[array, ...] = ()  # keep the memory that `data` points to valid
-    written: tuple[array, ...] = ()
+    written: tuple[array | PointedTo, ...] = ()
     fields: tuple[str, ...] = ()  # the names of `arrays` in a struct
 
 
@@ -76,7 +90,7 @@ def listed(kernel: Kernel, name: str, values: Any) -> list[Any]:
         return [*values]
     if values is None:
         return []
-    if not isinstance(values, Iterable) or isinstance(values, str | dict | set | DataType) or _is_tensor(values):
+    if not isinstance(values, Iterable) or isinstance(values, str | dict | set | DataType) or is_tensor(values):
         raise TypeError(f"`{name}` of kernel `{kernel.key}` must be a list of arguments, not {type(values).__name__}")
     return list(values)
 
@@ -104,7 +118,7 @@ def with_own_arrays(kernel: Kernel, values: list[Any]) -> list[Any]:
             continue
         if isinstance(parameter.type, ArrayType):
             own[index] = as_array(value, parameter.type, False, describe_argument(kernel, index))
-        elif parameter.type is Any and _is_tensor(value):
+        elif parameter.type is Any and is_tensor(value):
             own[index] = as_array(value, ArrayType(Any, Any), False, describe_argument(kernel, index))
     return own
 
@@ -127,7 +141,3 @@ def pack_argument(type_: Any, value: Any, what: str, offset: int, written_offset
             raise ValueError(f"field `{name}` of {what} is read-only, but the kernel writes to it")
     written = tuple(view for at, _, view in fields if offset + at in written_offsets)
     return Packed(data, value, tuple(view for _, _, view in fields), written, tuple(name for _, name, _ in fields))
-
-
-def _is_tensor(value: Any) -> bool:
-    return not isinstance(value, np.generic) and any(hasattr(value, name) for name in _PROTOCOLS)

@@ -4,7 +4,7 @@ import builtins
 import typing
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,9 +26,7 @@ if typing.TYPE_CHECKING:
     _Rank = TypeVar("_Rank", covariant=True, default=Any)
 
     class _InKernels(typing.Generic[_Element, _Rank]):
-        """Shows type checkers `array[T]`, and the assignment to an element that only a kernel can make."""
-
-        def __setitem__(self, key: Any, value: Any) -> None: ...
+        """Shows type checkers `array[T]`."""
 else:
     _Element = _Rank = Any
 
@@ -86,7 +84,7 @@ class array(core.ArrayBase, _InKernels[_Element, _Rank]):
                 raise ValueError(f"copy=False shares memory, but the data is on {self.device}, not on {named}")
         elif ptr is not None:
             self = construction.at_address(
- cls, ptr, host_values.element_type(dtype), shape, strides, capacity, get_device(named), pinned
+                cls, ptr, host_values.element_type(dtype), shape, strides, capacity, get_device(named), pinned
             )
         elif shape is not None:
             dtype, shape = host_values.element_type(dtype), layout.as_shape(shape)
@@ -94,7 +92,9 @@ class array(core.ArrayBase, _InKernels[_Element, _Rank]):
         elif is_generic(annotation := _array_type(dtype, 1 if ndim is None else ndim)) or ndim == 0:
             return typing.cast(Self, annotation)  # an array of rank 0 cannot be empty
         else:
-            self = construction.at_address(cls, 0, annotation.dtype, (0,) * annotation.ndim, None, None, named or CPU, False)
+            self = construction.at_address(
+                cls, 0, annotation.dtype, (0,) * annotation.ndim, None, None, named or CPU, False
+            )
         if ndim is not None and ndim != self.ndim:
             raise ValueError(f"ndim={ndim} does not match the shape {self.shape}")
         self._with_gradient(requires_grad, retain_grad, grad)
@@ -235,7 +235,8 @@ class array(core.ArrayBase, _InKernels[_Element, _Rank]):
         """A view. In a kernel, one index for each axis gives the element."""
         return self._view(self.dtype, *layout.sliced(self.shape, self.strides, key))
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Only a kernel can assign to an element."""
         raise TypeError(
             "outside a kernel, an array's elements cannot be assigned by index; use `a[i : i + 1].fill_(value)`, "
             "`a[...].assign(data)`, or `a.numpy()[i] = value` on the CPU"
@@ -301,7 +302,7 @@ class array(core.ArrayBase, _InKernels[_Element, _Rank]):
 
     def assign(self, src: Any) -> None:
         """Copy in another array, or data that `array(src, dtype=self.dtype)` accepts, in row-major order."""
-        if self.ndim and (isinstance(src, Struct) or isinstance(src, int | float | np.generic | scalars.ScalarValue)):
+        if self.ndim and isinstance(src, int | float | np.generic | scalars.ScalarValue | Struct):
             raise TypeError(f"assign takes an array or a sequence, not {src!r}; `fill_` gives every element one value")
         if isinstance(src, list | tuple | np.ndarray):
             values, dtype, held = host_values.convert(src, self.dtype)
@@ -327,6 +328,10 @@ class array(core.ArrayBase, _InKernels[_Element, _Rank]):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         return exports.cuda_interface(self)
+
+    @property
+    def __numpy_dtype__(self) -> np.dtype:
+        return self.dtype._numpy_  # `np.result_type(a)`, which `jnp.asarray` calls, would otherwise try `dtype`
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False and self.device.is_cuda:

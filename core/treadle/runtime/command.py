@@ -38,8 +38,7 @@ class Launch:
         self._ordinal = None if device is None else get_device(device).ordinal
         self._max_blocks, self._block_dim = block_limits(kernel, max_blocks, block_dim)
         self._extent: tuple[int, ...] = (0,)
-        plan = plan_of(kernel)
-        self._arguments = [plan.pack(index, _initial(parameter)) for index, parameter in enumerate(kernel.parameters)]
+        self._arguments = [self._pack(index, _initial(parameter)) for index, parameter in enumerate(kernel.parameters)]
 
     @property
     def device(self) -> Device:
@@ -92,7 +91,10 @@ class Launch:
         self._arguments[: len(values)] = [pack(index, value) for index, value in enumerate(values)]
 
     def _pack(self, index: int, value: Any) -> Packed:
-        return plan_of(self.kernel).pack(index, value)
+        packed = plan_of(self.kernel).pack(index, value)
+        for each in packed.arrays:
+            each._retain()  # or its library could move the memory before the launch
+        return packed
 
     def _pack_ctype(self, index: int, value: Any) -> Packed:
         type_ = self.kernel.parameters[index].type

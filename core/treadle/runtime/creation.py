@@ -1,16 +1,21 @@
 """Functions that make arrays, and the annotations of a fixed rank."""
 
+import difflib
+import inspect
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from treadle.runtime import host_values, layout
-from treadle.runtime.array import array, copy
+from treadle.runtime.array import array
+from treadle.runtime.copying import copy
 from treadle.runtime.device import DeviceLike, get_device
 from treadle.types.arrays import ArrayType
 
 ShapeLike = int | Iterable[int] | None
+
+_ARRAY_KEYWORDS = frozenset(inspect.signature(array).parameters)
 
 
 class _FixedRank:
@@ -57,6 +62,9 @@ def empty(
     **kwargs: Any,
 ) -> array:
     """Return an uninitialised array. Other keywords, such as `strides`, go to `array`."""
+    for keyword in kwargs.keys() - _ARRAY_KEYWORDS:
+        hint = "".join(f"; did you mean `{close}`?" for close in difflib.get_close_matches(keyword, _ARRAY_KEYWORDS, 1))
+        raise TypeError(f"`zeros`, `ones`, `full` and `empty` have no keyword `{keyword}`{hint}")
     shape = 0 if shape is None else shape
     return array(
         None, dtype, shape, device=device, pinned=pinned, requires_grad=requires_grad, retain_grad=retain_grad, **kwargs
@@ -195,10 +203,11 @@ def from_numpy(
 ) -> array:
     """Return a copy of a NumPy array; `from_dlpack` shares instead.
 
-    Without `dtype`, the rows of a 2-D array become vectors, and the last two axes of a 3-D array matrices.
+    Without `dtype`, the rows of a 2-D array become vectors, and the last two axes of a 3-D array matrices, if
+    they have at most 4096 components. Larger ones stay axes.
     """
-    if not isinstance(arr, np.ndarray):
-        raise TypeError(f"from_numpy takes a NumPy array, not {type(arr).__name__}")
+    if not isinstance(arr, np.ndarray) and (dtype is None or not isinstance(arr, list | tuple)):
+        raise TypeError(f"from_numpy takes a NumPy array, or a list and a dtype, not {type(arr).__name__}")
     if dtype is None:
         dtype = host_values.block_type(arr.shape[1:], host_values.dtype_from_numpy(arr.dtype.newbyteorder("=")))
     return array(arr, dtype, shape, device=device, requires_grad=requires_grad, retain_grad=retain_grad)

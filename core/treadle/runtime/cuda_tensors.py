@@ -1,7 +1,6 @@
 """The consumer's side of the CUDA protocols: DLPack's stream argument, and `__cuda_array_interface__`."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,11 @@ from treadle.runtime import exports, host_values, layout, transfer
 from treadle.runtime.array import array
 from treadle.runtime.device import Device, get_cuda_device, get_device
 from treadle.runtime.streams import Stream, get_stream, synchronize_device, synchronize_stream
+from treadle.runtime.tensor_rules import StreamFinder
 from treadle.types import scalars
 from treadle.types.arrays import MAX_RANK
 from treadle.types.describe import is_composite, type_name
 from treadle.types.structs import is_struct_type
-
-# Gives the handle of the stream on which a tensor's library queues work for a device, or None if it cannot say.
-StreamFinder = Callable[[Any, Device], int | None]
 
 
 def request_capsule(tensor: Any, find_stream: StreamFinder | None) -> tuple[Any, Stream | None]:

@@ -16,6 +16,7 @@ from treadle.frontend.values import Typed, adopt, python_value, zero
 from treadle.runtime.array import array
 from treadle.runtime.creation import empty, zeros
 from treadle.runtime.plan import plan_of
+from treadle.runtime.tensor_rules import is_tensor
 from treadle.runtime.tensors import as_array
 from treadle.stdlib import constructors
 from treadle.types import scalars
@@ -98,7 +99,7 @@ def _normalised(value: Any) -> Any:
         return tuple(map(_normalised, value))
     if (number := scalars.as_number(value)) is not None:
         return number
-    return as_array(value, ArrayType(Any, Any), False, "an argument") if hasattr(value, "__dlpack__") else value
+    return as_array(value, ArrayType(Any, Any), False, "an argument") if is_tensor(value) else value
 
 
 def _kind(value: Any, keeps_integers: bool) -> Any:
@@ -186,6 +187,7 @@ def _returned_array(type_: ArrayType, data: bytes, arguments: list[Any]) -> arra
     held = [each for value in arguments if isinstance(value, DataType) for _, _, each in held_arrays(value)]
     for each in (*arguments, *held):
         if getattr(each, "__treadle_type__", None) == type_ and leaves(each.__treadle_descriptor__()) == wanted:
+            each._retain()  # a tensor was imported for this call only
             return each
     raise TypeError("called from Python, a function can return only those arrays that it was given")
 

@@ -1,6 +1,7 @@
 """Python and NumPy values as the contents of arrays. Rounding is allowed; a value that does not fit is an error."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,18 @@ def dtype_from_numpy(numpy_dtype: Any) -> Any:
 def dtype_to_numpy(warp_dtype: Any) -> Any:
     """Return the NumPy scalar type that matches a scalar dtype."""
     if (dtype := as_type(warp_dtype)) not in scalars.SCALARS:
-        raise TypeError(f"{type_name(dtype)} is not a scalar dtype, so NumPy has no match for it")
+        raise TypeError(f"{type_name(dtype)} is not a scalar dtype, and only those have a match in other libraries")
     return dtype._numpy_.type
 
 
 def element_type(annotation: Any) -> Any:
-    dtype = as_type(annotation)
+    try:
+        dtype = as_type(annotation)
+    except TypeError as error:
+        library = type(annotation).__module__.partition(".")[0]
+        if library in sys.stdlib_module_names or library in ("numpy", "treadle", "__main__"):
+            raise
+        raise TypeError(f"{error}; `dtype_from_{library}` translates the dtypes of {library}") from None
     if not isinstance(dtype, type) or is_generic(dtype):
         raise TypeError(f"an array needs a concrete scalar, vector, matrix or struct dtype, not {type_name(dtype)}")
     return dtype
@@ -53,6 +60,12 @@ def fill_type(value: Any) -> Any:
 def element_bytes(dtype: Any, value: Any) -> bytes:
     """One element's memory. A number fills a whole vector or matrix, and 0 clears a struct."""
     number = scalars.as_number(value)
+    if (
+        type(value) is int
+        and dtype._numpy_.kind == "u"
+        and -(2 ** (bits := 8 * dtype._numpy_.itemsize) // 2) <= value < 0
+    ):
+        value = number = value + 2**bits  # -1 is a common sentinel
     if number is not None and is_composite(dtype):
         return pack(dtype._scalar_, number, "the fill value") * dtype._length_
     if number == 0 and is_struct_type(dtype):

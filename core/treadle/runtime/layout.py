@@ -129,7 +129,7 @@ def sliced(shape: Shape, strides: Shape, key: Any) -> Layout:
             offset += picked.start * stride if picked else 0
         else:
             offset += _position(part, axis, size) * stride
-    if not kept and not ellipses:
+    if shape and not kept and not ellipses:
         raise TypeError(
             "outside a kernel, indexing an array gives views only; read elements from `numpy()` or `list()`"
         )

@@ -10,7 +10,7 @@ from treadle._native import core
 from treadle.compiler.program import program_of
 from treadle.frontend.kernel import Kernel
 from treadle.runtime import reports
-from treadle.runtime.arguments import Packed, describe_argument, extent_of, pack_argument, with_own_arrays
+from treadle.runtime.arguments import Packed, PointedTo, describe_argument, extent_of, pack_argument, with_own_arrays
 from treadle.runtime.array import array
 from treadle.runtime.device import Device, device_at, get_device
 from treadle.runtime.loading import load_ptx
@@ -19,6 +19,7 @@ from treadle.runtime.streams import Stream, get_stream, synchronize_stream
 from treadle.types.arrays import ArrayType
 from treadle.types.describe import is_composite
 from treadle.types.scalars import SCALARS, bfloat16, float16
+from treadle.types.structs import is_struct_type
 
 
 class _Slot(NamedTuple):
@@ -32,8 +33,8 @@ class _Slot(NamedTuple):
     written: bool = False
 
 
-def _slot(type_: Any, offset: int, written: bool) -> _Slot:
-    if isinstance(type_, ArrayType):
+def _slot(type_: Any, offset: int, written: bool, writes_indirectly: bool) -> _Slot:
+    if isinstance(type_, ArrayType) and not (writes_indirectly and is_struct_type(type_.dtype)):
         return _Slot("a", offset, type_._size_, type_.dtype, type_.ndim, written)
     if type_ in SCALARS and type_ not in (float16, bfloat16):
         return _Slot(type_._numpy_.kind, offset, type_._size_, type_)
@@ -47,7 +48,9 @@ class Plan(core.Plan):
         self.kernel = kernel
         self.program = program = program_of(kernel)
         places = zip(kernel.parameters, program.offsets, strict=True)
-        slots = tuple(_slot(parameter.type, offset, offset in program.written) for parameter, offset in places)
+        slots = tuple(
+            _slot(each.type, offset, offset in program.written, program.writes_indirectly) for each, offset in places
+        )
         super().__init__(slots, program.size, Packed)
 
     def extent(self, dim: Any) -> tuple[int, ...]:
@@ -55,7 +58,11 @@ class Plan(core.Plan):
 
     def pack(self, index: int, value: Any) -> Packed:
         type_, what = self.kernel.parameters[index].type, describe_argument(self.kernel, index)
-        return pack_argument(type_, value, what, self.program.offsets[index], self.program.written)
+        packed = pack_argument(type_, value, what, self.program.offsets[index], self.program.written)
+        if not self.program.writes_indirectly:
+            return packed
+        pointed_to = [PointedTo(each) for each in packed.arrays if is_struct_type(each.dtype)]
+        return packed._replace(written=(*packed.written, *pointed_to))
 
     def specialise(self, extent: tuple[int, ...], block: bytes) -> tuple[int, int, int, bool, float, float]:
         variant = self.program.specialise(extent, block)

@@ -1,7 +1,6 @@
 """Other libraries' tensors as arrays. The protocols are native; this is what they ask of Python."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from treadle._native import core
 from treadle.runtime import cuda_tensors, exports, host_values
 from treadle.runtime.array import ArrayDescriptor, array
 from treadle.runtime.device import device_at
+from treadle.runtime.tensor_rules import TensorRules, materialised, rules_of
 from treadle.types import scalars
 from treadle.types.arrays import MAX_RANK, ArrayType
 from treadle.types.composites import composite
@@ -16,26 +16,17 @@ from treadle.types.describe import accepts, is_composite, is_generic, type_name
 from treadle.types.structs import is_struct_type
 
 
-class TensorRules(NamedTuple):
-    """What a plugin adds to the protocols for one tensor type. `interop.Converter` explains the fields."""
-
-    read_only: bool = False
-    prepare: Callable[[Any], Any] | None = None
-    retain: Callable[[Any], Any] | None = None
-    on_write: Callable[[Any], Any] | None = None
-    current_stream: cuda_tensors.StreamFinder | None = None
-
-
-# Each is asked once about a type, on first meeting one of its instances.
-rule_finders: list[Callable[[type], TensorRules | None]] = []
-
-
-def from_dlpack(source: Any, dtype: Any = None) -> array:
+def from_dlpack(source: Any, dtype: Any = None, *, copy: bool = False) -> array:
     """Return an array that shares the memory of a tensor, a buffer or a DLPack capsule, and keeps it alive.
 
     `dtype` folds trailing axes into vectors or matrices, or views integers with the other signedness or as handles.
+    `copy=True` gives a contiguous, writable copy of the values on the same device instead.
     """
-    return core.import_tensor(source, dtype)
+    if not copy:
+        return core.import_tensor(source, dtype)
+    if type(source).__name__ == "PyCapsule" or isinstance(source, array):  # which `as_array` does not convert
+        return core.import_tensor(source, dtype)._clone()
+    return core.as_array(materialised(source), dtype, -1, False)._clone()
 
 
 def to_dlpack(wp_array: array) -> Any:
@@ -50,7 +41,7 @@ def to_dlpack(wp_array: array) -> Any:
 
 
 def as_array(value: Any, wanted: ArrayType, written: bool, what: str) -> array:
-    """`value` as an array of a possibly generic type, for the length of one launch. Errors begin with `what`."""
+    """`value` as an array of a possibly generic type, for one call or until `_retain`. Errors begin with `what`."""
     try:
         dtype = _inferred_dtype(value, wanted) if is_generic(wanted.dtype) else wanted.dtype
         result: array = core.as_array(value, dtype, -1 if wanted.ndim is Any else wanted.ndim, written)
@@ -105,11 +96,7 @@ def _dtype_of_scalar(code: int, bits: int) -> Any:
 
 
 def _describe_tensor_type(tensor_type: type) -> TensorRules:
-    if tensor_type is not np.ndarray:  # so that NumPy alone never pays for finding plugins
-        for find in rule_finders:
-            if rules := find(tensor_type):
-                return rules
-    return TensorRules(current_stream=cuda_tensors.published_stream)
+    return rules_of(tensor_type) or TensorRules(current_stream=cuda_tensors.published_stream)
 
 
 def _import_interface(source: Any, dtype: Any) -> array:

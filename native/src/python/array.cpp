@@ -54,6 +54,13 @@ PyObject* device_at(int ordinal) {
     return device ? known[ordinal] = device : nullptr;
 }
 
+Owned<> watching_tensor(PyObject* watcher) {
+    Owned<> referent(PyObject_CallNoArgs(PyTuple_GetItem(watcher, 0)));
+    PyObject* kept = PyTuple_GetItem(watcher, 1);
+    if (referent.get() == Py_None || kept == Py_None) return referent;
+    return Owned<>(Py_NewRef(kept));
+}
+
 namespace {
 
 // ---- Making and destroying ----
@@ -147,6 +154,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
     Py_VISIT(array->owner);
     Py_VISIT(array->source);
     Py_VISIT(array->ready_on);
+    Py_VISIT(array->watchers);
     return 0;
 }
 
@@ -155,15 +163,6 @@ int clear(PyObject* self) {
     array_of(self)->descriptor.grad = nullptr;
     Py_CLEAR(array_of(self)->grad);
     return 0;
-}
-
-template <class Managed>
-void delete_tensor(Managed* tensor) {
-    if (!tensor || !tensor->deleter) return;
-    PyObject *type, *value, *traceback;  // the deleter may run Python code while an exception is on its way
-    PyErr_Fetch(&type, &value, &traceback);
-    tensor->deleter(tensor);
-    PyErr_Restore(type, value, traceback);
 }
 
 void deallocate(PyObject* self) {
@@ -186,20 +185,21 @@ void deallocate(PyObject* self) {
     Py_DECREF(reinterpret_cast<PyObject*>(type));
 }
 
+PyObject* retain_from_python(PyObject* self, PyObject*) { return retain(self) ? Py_NewRef(Py_None) : nullptr; }
+
 // ---- Watchers ----
 
-PyObject* after_write(PyObject* self, PyObject*) {
-    return notify_written(self) ? Py_NewRef(Py_None) : nullptr;
-}
+PyObject* after_write(PyObject* self, PyObject*) { return notify_written(self) ? Py_NewRef(Py_None) : nullptr; }
 
 bool drop_dead_watchers(PyObject* watchers) {
-    Py_ssize_t kept = 0;
+    const Owned<> kept(PyList_New(0));
+    if (!kept) return false;
     for (Py_ssize_t i = 0; i < PyList_Size(watchers); ++i) {
-        PyObject* reference = PyList_GetItem(watchers, i);
-        if (Owned<>(PyObject_CallNoArgs(reference)).get() != Py_None)
-            PyList_SetItem(watchers, kept++, Py_NewRef(reference));
+        PyObject* watcher = PyList_GetItem(watchers, i);
+        if (watching_tensor(watcher).get() != Py_None && PyList_Append(kept.get(), watcher) != 0) return false;
     }
-    return PyList_SetSlice(watchers, kept, PyList_Size(watchers), nullptr) == 0;
+    // In one step, since releasing a tensor may let another thread in.
+    return PyList_SetSlice(watchers, 0, PyList_Size(watchers), kept.get()) == 0;
 }
 
 bool add_watcher_type(Array* root, PyObject* tensor) {
@@ -211,15 +211,20 @@ bool add_watcher_type(Array* root, PyObject* tensor) {
     return true;
 }
 
-PyObject* watch(PyObject* self, PyObject* tensor) {
+// Keeps the tensor for as long as `lifetime` lives, or refers to it weakly if that is None.
+PyObject* watch(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "_watch takes (tensor, lifetime)");
+    PyObject *tensor = arguments[0], *lifetime = arguments[1];
     Array* root = root_of(array_of(self));
     if (!root->place.is_host() && !add_watcher_type(root, tensor)) return nullptr;
-    const Owned<> reference(PyWeakref_NewRef(tensor, nullptr));
-    if (!reference || (!root->watchers && !(root->watchers = PyList_New(0)))) return nullptr;
-    const Py_ssize_t count = PyList_Size(root->watchers);
-    const bool has_doubled = count >= 8 && (count & (count - 1)) == 0;
+    const bool is_weak = lifetime == Py_None;
+    const Owned<> reference(PyWeakref_NewRef(is_weak ? tensor : lifetime, nullptr));
+    const Owned<> watcher(reference ? PyTuple_Pack(2, reference.get(), is_weak ? Py_None : tensor) : nullptr);
+    if (!watcher || (!root->watchers && !(root->watchers = PyList_New(0)))) return nullptr;
+    const Py_ssize_t size = PyList_Size(root->watchers);
+    const bool has_doubled = size >= 8 && (size & (size - 1)) == 0;
     if (has_doubled && !drop_dead_watchers(root->watchers)) return nullptr;
-    return PyList_Append(root->watchers, reference.get()) == 0 ? Py_NewRef(Py_None) : nullptr;
+    return PyList_Append(root->watchers, watcher.get()) == 0 ? Py_NewRef(Py_None) : nullptr;
 }
 
 // ---- Attributes ----
@@ -315,7 +320,8 @@ PyMethodDef methods[] = {
     {"_lend", lend, METH_VARARGS, nullptr},
     {"_wait_for_partners", order_after_partners, METH_O, nullptr},
     {"_hold_back_partners", order_before_partners, METH_O, nullptr},
-    {"_watch", watch, METH_O, nullptr},
+    {"_retain", retain_from_python, METH_NOARGS, nullptr},
+    {"_watch", fastcall(watch), METH_FASTCALL, nullptr},
     {"_notify_written", after_write, METH_NOARGS, nullptr},
     {"__treadle_descriptor__", descriptor_bytes, METH_NOARGS, nullptr},
     {},

@@ -42,12 +42,13 @@ struct TensorType {
     bool has_buffer;
     bool read_only;
     PyObject* prepare;
+    PyObject* check_conversion;
     PyObject* retain;
     PyObject* on_write;
     PyObject* current_stream;  // (tensor, device) -> the handle of the library's stream, or None
 };
 
-// Layout and ownership never change once an array is made, which is why a kernel can use it without the GIL.
+// The layout never changes once an array is made, and its memory stays owned, so a kernel can use it without the GIL.
 struct Array {
     PyObject ob_base;
     tr_array descriptor;
@@ -70,8 +71,9 @@ struct Array {
     // ordered with ours.
     PyObject* source;  // the tensor that this array came from
     const TensorType* source_type;
+    bool is_retained;    // the library has been asked to keep the memory of `source` in place
     PyObject* ready_on;  // the Stream that a source without streams of its own was asked to be ready on, or null
-    PyObject* watchers;  // in the last base: a list of weak references to exported tensors, or null
+    PyObject* watchers;  // in the last base: a list of (weak reference, tensor or None), or null
     std::vector<const TensorType*>* watcher_types;  // of all that there have been, or null
 };
 
@@ -98,7 +100,7 @@ struct ArrayServices {
     PyObject* device_at;             // ordinal -> Device
     PyObject* describe_dtype;        // dtype -> the fields of an ElementType
     PyObject* dtype_of_scalar;       // (DLPack code, bits) -> dtype
-    PyObject* describe_tensor_type;  // type -> (read_only, prepare, retain, on_write, current_stream)
+    PyObject* describe_tensor_type;  // type -> TensorRules
     PyObject* request_capsule;       // (tensor, current_stream) -> (capsule, the Stream that it is ready on or None)
     PyObject* import_interface;      // (object with an array interface, dtype or None) -> array
 };
@@ -123,6 +125,15 @@ inline bool is_array(PyObject* object) {
     return Py_TYPE(object) == array_services.array_class || PyObject_TypeCheck(object, array_base_class);
 }
 
+template <class Managed>
+void delete_tensor(Managed* tensor) {
+    if (!tensor || !tensor->deleter) return;
+    PyObject *type, *value, *traceback;  // the deleter may run Python code while an exception is on its way
+    PyErr_Fetch(&type, &value, &traceback);
+    tensor->deleter(tensor);
+    PyErr_Restore(type, value, traceback);
+}
+
 // array.cpp
 Owned<Array> new_array(PyTypeObject* type = array_services.array_class);
 void set_base(Array* view, Array* base);
@@ -131,6 +142,8 @@ int64_t size_of(const Array* array);
 // Borrowed, or null with an exception set if there is no such device.
 PyObject* device_at(int ordinal);
 PyObject* tuple_of(const int64_t* values, int count);
+// The tensor to tell of a write, for an item of `watchers`. None once the item has expired.
+Owned<> watching_tensor(PyObject* watcher);
 
 // array_writes.cpp: methods that copy and fill host memory.
 PyObject* copy_from(PyObject* self, PyObject* const* arguments, Py_ssize_t count);

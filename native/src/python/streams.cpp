@@ -90,7 +90,10 @@ bool keep_alive(PyObject* stream, PyObject* const* owners, size_t count) {
 }
 
 bool begin_work(PyObject* stream, PyObject* const* arrays, size_t count) {
+    // A library's own memory on a GPU is safe without this, since its stream is held back until the work has ended.
+    const bool is_deferred = graph_of(stream) || tr_stream_device(native_of(stream)) == TR_CPU;
     const auto use = [&](PyObject* array) {
+        if ((is_deferred || is_pinned(array)) && !retain(array)) return false;
         tr_block* block = device_block_of(array);
         return !block || check(tr_block_use(block, native_of(stream)));
     };

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <type_traits>
 #include <unordered_map>
+#include <utility>
 
 #include "python/array.h"
 #include "python/ordering.h"
@@ -14,7 +15,7 @@ namespace treadle {
 namespace {
 
 // How long an imported array is in use.
-enum class Use { one_launch, lasting };
+enum class Use { one_call, lasting };
 
 Owned<> call(PyObject* function, PyObject* argument) {
     return Owned<>(PyObject_CallFunctionObjArgs(function, argument, nullptr));
@@ -239,6 +240,17 @@ bool import_stand_in(PyObject* stand_in, const ElementType* element, Use use, Ar
     return source && import_array(source.get(), source->element, array);
 }
 
+bool retain_source(Array* array) {
+    if (!array->source_type || !array->source_type->retain || array->is_retained) return true;
+    Owned<> owner = call(array->source_type->retain, array->source);
+    if (!owner) return false;
+    if (std::exchange(array->is_retained, true) || owner.get() == Py_None) return true;  // another thread may have won
+    array->owner = owner.release();
+    // The export is now redundant, and its reference to the tensor would hide a cycle from the garbage collector.
+    if (array->source_type->exchange) delete_tensor(std::exchange(array->versioned_tensor, nullptr));
+    return true;
+}
+
 bool import_foreign(PyObject* tensor, const ElementType* element, Use use, Array* array) {
     const TensorType* type = tensor_type_of(tensor);
     if (!type) return false;
@@ -251,10 +263,11 @@ bool import_foreign(PyObject* tensor, const ElementType* element, Use use, Array
     if (type->read_only) array->descriptor.writable = 0;
     array->source = Py_NewRef(tensor);
     array->source_type = type;
-    if (use == Use::one_launch) return true;
+    if (use == Use::one_call) return true;
+    if (type->check_conversion && !call(type->check_conversion, tensor)) return false;
     // From here on the array is like any other on the current stream, whatever the library does next.
     Py_CLEAR(array->ready_on);
-    if (type->retain && !(array->owner = call(type->retain, tensor).release())) return false;
+    if (!retain_source(array)) return false;
     if (array->place.is_host()) return true;
     PyObject* const object = object_of(array);
     const Owned<> stream(current_stream(array->place.ordinal));
@@ -284,8 +297,7 @@ bool are_interchangeable(const ElementType* a, const ElementType* b) {
 
 bool notify_watchers(PyObject* watchers) {
     for (Py_ssize_t i = 0; i < PyList_Size(watchers); ++i) {
-        const Owned<> tensor(PyObject_CallNoArgs(PyList_GetItem(watchers, i)));
-        if (!tensor) return false;
+        const Owned<> tensor = watching_tensor(PyList_GetItem(watchers, i));
         if (tensor.get() == Py_None) continue;
         const TensorType* type = tensor_type_of(tensor.get());
         if (!type || (type->on_write && !call(type->on_write, tensor.get()))) return false;
@@ -302,13 +314,16 @@ const TensorType* tensor_type_of(PyObject* tensor) {
 
     Owned<> fields = call(array_services.describe_tensor_type, type);
     int read_only;
-    PyObject *prepare, *retain, *on_write, *stream;
-    if (!fields || !PyArg_ParseTuple(fields.get(), "pOOOO", &read_only, &prepare, &retain, &on_write, &stream))
+    PyObject *prepare, *check, *keep, *on_write, *stream, *materialise;
+    if (!fields || !PyArg_ParseTuple(fields.get(), "pOOOOOO", &read_only, &prepare, &check, &keep, &on_write, &stream,
+                                     &materialise)) {
         return nullptr;
+    }
     const auto optional = [](PyObject* function) { return function == Py_None ? nullptr : Py_NewRef(function); };
-    const TensorType described{
-        exchange_table_of(type), PyObject_CheckBuffer(tensor) != 0, read_only != 0, optional(prepare), optional(retain),
-        optional(on_write),      optional(stream)};
+    const TensorType described{exchange_table_of(type), PyObject_CheckBuffer(tensor) != 0,
+                               read_only != 0,          optional(prepare),
+                               optional(check),         optional(keep),
+                               optional(on_write),      optional(stream)};
     return &known.emplace(Py_NewRef(type), described).first->second;
 }
 
@@ -319,8 +334,11 @@ PyObject* as_array(PyObject* value, const ElementType* element, int ndim, bool w
     } else if (Py_TYPE(value) == array_services.descriptor_class) {
         const Owned<> described(PyObject_GetAttrString(value, "array"));
         return described ? as_array(described.get(), element, ndim, written) : nullptr;
-    } else if (!(array = import(value, element, Use::one_launch))) {
+    } else if (!(array = import(value, element, Use::one_call))) {
         return nullptr;
+    } else if (ndim == 0 && array->element->rank > 0 && array->rank == 1 && array->descriptor.shape[0] == 1) {
+        array->rank = 0;  // `fold` made the lone vector or matrix an array of one
+        array->descriptor.shape[0] = array->descriptor.strides[0] = 0;
     }
 
     if (element && !are_interchangeable(array->element, element)) {
@@ -337,9 +355,18 @@ PyObject* as_array(PyObject* value, const ElementType* element, int ndim, bool w
     return object_of(array.release());
 }
 
+bool retain(PyObject* view) {
+    for (Array* array = array_of(view); array; array = array->base) {
+        if (!retain_source(array)) return false;
+    }
+    return true;
+}
+
 const tr_array& descriptor_of(PyObject* array) { return array_of(array)->descriptor; }
 
 int ordinal_of(PyObject* array) { return array_of(array)->place.ordinal; }
+
+bool is_pinned(PyObject* array) { return array_of(array)->place.pinned; }
 
 PyObject* grad_of(PyObject* array) { return reinterpret_cast<PyObject*>(array_of(array)->grad); }
 
@@ -352,6 +379,7 @@ tr_block* device_block_of(PyObject* array) {
 bool is_borrowed(PyObject* array) { return !device_block_of(array) || array_of(array)->element->is_struct(); }
 
 bool notify_written(PyObject* written) {
+    if (!is_array(written)) return Owned<>(PyObject_CallMethod(written, "_notify_written", nullptr)) != nullptr;
     for (Array* array = array_of(written); array; array = array->base) {
         PyObject* on_write = array->source_type ? array->source_type->on_write : nullptr;
         if (on_write && !call(on_write, array->source)) return false;

@@ -19,11 +19,18 @@ const ElementType* element_type(PyObject* dtype);
 // Arrays of handle and of uint64 stand for each other. A null `element` or a negative `ndim` accepts any.
 PyObject* as_array(PyObject* value, const ElementType* element, int ndim, bool written);
 
+// Makes a result of `as_array` safe to use after the call that made it, when its library could otherwise move or free
+// the memory. False with an exception set on failure.
+bool retain(PyObject* array);
+
 // The kernel's view of a result of `as_array`. The memory stays valid, GIL or not, while that reference is held.
 const tr_array& descriptor_of(PyObject* array);
 
 // The CUDA device that holds the memory, or TR_CPU.
 int ordinal_of(PyObject* array);
+
+// True for host memory that CUDA copies asynchronously.
+bool is_pinned(PyObject* array);
 
 // A borrowed reference, or null.
 PyObject* grad_of(PyObject* array);
@@ -35,6 +42,7 @@ tr_block* device_block_of(PyObject* array);
 bool is_borrowed(PyObject* array);
 
 // Tells the frameworks that share the memory of `array` that it was written. False with an exception set on failure.
+// Anything but an array stands for several, and has its `_notify_written` called.
 bool notify_written(PyObject* array);
 
 }  // namespace treadle

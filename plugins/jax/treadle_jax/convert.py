@@ -20,8 +20,7 @@ def from_jax(jax_array: jax.Array, dtype: Any = None, *, copy: bool = False) -> 
     """
     if not isinstance(jax_array, jax.Array):
         raise TypeError(f"from_jax takes a jax.Array, not {type(jax_array).__name__}")
-    a = tr.from_dlpack(jax_array, dtype)
-    return tr.clone(a) if copy else a
+    return tr.from_dlpack(jax_array, dtype, copy=copy)
 
 
 def to_jax(warp_array: tr.array, *, copy: bool = False) -> jax.Array:
@@ -108,6 +107,12 @@ def _prepare(jax_array: jax.Array) -> jax.Array:
     return jax_array
 
 
+def _materialise(jax_array: jax.Array) -> jax.Array:
+    """The shards of an array, gathered on one of their devices."""
+    devices = _prepare(jax_array).devices()
+    return jax_array if len(devices) == 1 else jax.device_put(jax_array, min(devices, key=lambda device: device.id))
+
+
 CONVERTER = Converter(
     from_tensor=from_jax,
     to_tensor=to_jax,
@@ -117,4 +122,5 @@ CONVERTER = Converter(
     device_to=device_to_jax,
     read_only=True,
     prepare=_prepare,
+    materialise=_materialise,
 )

@@ -36,6 +36,7 @@ _DISGUISES = {
         (tr.uint64, np.int64),
     ]
 }
+_UNVIEWABLE = (paddle.uint16, paddle.uint32, paddle.uint64)  # nor can a backward pass use them
 _CPU = paddle.CPUPlace()
 _imports: weakref.WeakValueDictionary[tuple[Any, ...], paddle.Tensor] = weakref.WeakValueDictionary()
 
@@ -55,20 +56,27 @@ def from_paddle(
     `dtype` folds trailing axes into vectors or matrices, or views integers with the other signedness or as handles.
     With `requires_grad`, which defaults to the tensor's, the array's gradient shares `t.grad`, which is made if need
     be; Paddle lets only leaves have one, so for other tensors the array has its own. `grad`, a tensor or an array, is
-    shared instead if it is given. `return_ctype` gives a descriptor for `launch`.
+    shared instead if it is given. `return_ctype` gives a descriptor for `launch`. A copy has a copy of the gradient.
     """
     if not isinstance(t, paddle.Tensor):
         raise TypeError(f"from_paddle takes a paddle.Tensor, not {type(t).__name__}")
     tracked = not t.stop_gradient
     data = t.detach() if tracked else t  # which shares the version counter
-    a = tr.clone(tr.from_dlpack(data.contiguous(), dtype)) if copy else tr.from_dlpack(data, dtype)
+    a = tr.from_dlpack(data.contiguous(), dtype, copy=True) if copy else tr.from_dlpack(data, dtype)
     if grad is not None:
         a.grad = tr.from_dlpack(grad.detach(), a.dtype) if isinstance(grad, paddle.Tensor) else grad
     elif tracked if requires_grad is None else requires_grad:
-        _share_gradient(t, a)
+        (_copy_gradient if copy else _share_gradient)(t, a)
     if retain_grad:
         a.retain_grad = True
     return a.__ctype__() if return_ctype else a
+
+
+def _copy_gradient(t: paddle.Tensor, a: tr.array) -> None:
+    if t.is_leaf and (current := t.grad) is not None:
+        a.grad = tr.from_dlpack(current.detach().contiguous(), a.dtype, copy=True)
+    else:
+        a.requires_grad = True
 
 
 def _share_gradient(t: paddle.Tensor, a: tr.array) -> None:
@@ -103,7 +111,6 @@ def to_paddle(a: tr.array, requires_grad: bool | None = None, *, copy: bool = Fa
         raise TypeError(f"to_paddle takes a Treadle array, not {type(a).__name__}")
     data = tr.clone(a, requires_grad=False) if copy else a
     t = _share_by_dlpack(data) if data.device.is_cuda else _share_by_numpy(data)
-    report_writes(data, t)
     grad = a.grad
     if (grad is not None and t.is_floating_point()) if requires_grad is None else requires_grad:
         t.stop_gradient = False
@@ -117,11 +124,15 @@ def _share_by_dlpack(a: tr.array) -> paddle.Tensor:
     """Paddle keeps one deleter for each address, so importing twice would leak. Derive from the live import instead."""
     key = a.device, a.ptr, a.dtype, a.shape, a.strides
     if (imported := _imports.get(key)) is None:
-        imported = _imports[key] = paddle.from_dlpack(a)
+        lent = a[...]  # which only the export holds
+        imported = _imports[key] = paddle.from_dlpack(lent)
+        if imported.dtype not in _UNVIEWABLE:
+            _report_writes_while(lent, a, imported)
     elif a.device.is_cuda:  # only to make Paddle's stream wait
         a.__dlpack__(stream=paddle.device.current_stream(device_to_paddle(a.device)).stream_base.raw_stream or None)
     t = imported.detach()
     t._treadle_import = imported
+    report_writes(a, t)  # the import may have been made for another array
     return t
 
 
@@ -133,21 +144,29 @@ def _share_by_numpy(a: tr.array) -> paddle.Tensor:
     disguise = _DISGUISES.get(values.dtype)
     stored = values if disguise is None else values.view(disguise)
     if stored.flags.c_contiguous:
-        t = _share_dense(stored)
+        t = _share_dense(stored, a)
     else:
-        t = _share_strided(stored)
+        t = _share_strided(stored, a)
     if disguise is None or values.dtype.kind != "u" or _holds_handles(a):
         return t
     return t.view(_EXACT[tr.dtype_from_numpy(values.dtype)])
 
 
-def _share_dense(values: np.ndarray) -> paddle.Tensor:
+def _report_writes_while(export: Any, a: tr.array, t: paddle.Tensor) -> None:
+    """A backward pass keeps the memory and the version counter of `t`, but not `t` itself."""
+    counter = paddle._C_ops.view_dtype(t, t.dtype)  # unlike `detach`, a view can drop its memory without the others
+    counter._clear_data()
+    report_writes(a, counter, while_alive=export)
+
+
+def _share_dense(values: np.ndarray, a: tr.array) -> paddle.Tensor:
     t = paddle._C_ops.empty([0], paddle.float32, _CPU)  # the Tensor constructor leaks a little on every call
     t.get_tensor().set(values, _CPU, zero_copy=True)
+    _report_writes_while(values, a, t)
     return t
 
 
-def _share_strided(values: np.ndarray) -> paddle.Tensor:
+def _share_strided(values: np.ndarray, a: tr.array) -> paddle.Tensor:
     steps = [
         stride // values.itemsize if size > 1 else 1 for size, stride in zip(values.shape, values.strides, strict=True)
     ]
@@ -155,7 +174,7 @@ def _share_strided(values: np.ndarray) -> paddle.Tensor:
         raise BufferError(f"Paddle cannot share the negative stride in {values.strides}; pass copy=True for a copy")
     span = 1 + sum((size - 1) * step for size, step in zip(values.shape, steps, strict=True))
     flat = np.lib.stride_tricks.as_strided(values, (span,), (values.itemsize,))
-    return paddle.as_strided(_share_dense(flat), values.shape, steps)
+    return paddle.as_strided(_share_dense(flat, a), values.shape, steps)
 
 
 def _holds_handles(a: tr.array) -> bool:
@@ -199,7 +218,7 @@ def _prepare(t: paddle.Tensor) -> paddle.Tensor:
     return t
 
 
-def _retain(t: paddle.Tensor) -> None:
+def _check_conversion(t: paddle.Tensor) -> None:
     if not t.stop_gradient:
         raise BufferError("the tensor requires a gradient, which would be lost; use `from_paddle`, or `detach()` it")
 
@@ -212,6 +231,6 @@ CONVERTER = Converter(
     device_from=device_from_paddle,
     device_to=device_to_paddle,
     prepare=_prepare,
-    retain=_retain,
+    check_conversion=_check_conversion,
     on_write=paddle.Tensor._bump_inplace_version,
 )

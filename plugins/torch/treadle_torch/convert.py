@@ -7,6 +7,7 @@ import torch
 
 import treadle as tr
 from treadle.interop import Converter, report_writes
+from treadle_torch.storage import retain, version_counter_of
 
 _FROM_TORCH = {
     torch.bool: tr.bool,
@@ -42,21 +43,29 @@ def from_torch(
     `dtype` folds trailing axes into vectors or matrices, or views integers with the other signedness or as handles.
     With `requires_grad`, which defaults to the tensor's, the array's gradient shares `t.grad`, which is made if need
     be. `grad`, a tensor or an array, is shared instead if it is given. `return_ctype` gives a descriptor for `launch`.
+    A copy has a copy of the gradient.
     """
     if not isinstance(t, torch.Tensor):
         raise TypeError(f"from_torch takes a torch.Tensor, not {type(t).__name__}")
     tracked = t.requires_grad
     data = t.detach() if tracked else t  # which shares the version counter
-    if copy:
-        data = data.clone(memory_format=torch.contiguous_format)
-    a = tr.from_dlpack(data, dtype)
+    a = _copied(data, dtype) if copy else tr.from_dlpack(data, dtype)
     if grad is not None:
         a.grad = tr.from_dlpack(grad.detach(), a.dtype) if isinstance(grad, torch.Tensor) else grad
     elif tracked if requires_grad is None else requires_grad:
-        _share_gradient(t, data, a)
+        if not copy:
+            _share_gradient(t, data, a)
+        elif (current := _gradient_of(t)) is not None:
+            a.grad = _copied(current.detach().to_dense(), a.dtype)
+        else:
+            a.requires_grad = True
     if retain_grad:
         a.retain_grad = True
     return a.__ctype__() if return_ctype else a
+
+
+def _copied(t: torch.Tensor, dtype: Any) -> tr.array:
+    return tr.from_dlpack(t.clone(memory_format=torch.contiguous_format), dtype)
 
 
 def _share_gradient(t: torch.Tensor, data: torch.Tensor, a: tr.array) -> None:
@@ -94,7 +103,7 @@ def to_torch(a: tr.array, requires_grad: bool | None = None, *, copy: bool = Fal
     # A capsule is quicker, but only an array can be told torch's stream.
     t = torch.from_dlpack(data if data.device.is_cuda else tr.to_dlpack(data))
     if not copy:
-        report_writes(a, t)
+        report_writes(a, version_counter_of(t), while_alive=t.untyped_storage())
     grad = a.grad
     if (grad is not None and t.is_floating_point()) if requires_grad is None else requires_grad:
         t.requires_grad = True
@@ -134,14 +143,9 @@ def _prepare(t: torch.Tensor) -> torch.Tensor:
     return t
 
 
-def _retain(t: torch.Tensor) -> torch.UntypedStorage:
+def _check_conversion(t: torch.Tensor) -> None:
     if t.requires_grad:
         raise BufferError("the tensor requires a gradient, which would be lost; use `from_torch`, or `detach()` it")
-    storage = t.untyped_storage()
-    if t.is_cpu and storage.resizable() and storage.nbytes():
-        # `resize_` would free the memory under the array. torch forbids it for good once NumPy has seen a storage.
-        (t.view(torch.int16) if t.dtype == torch.bfloat16 else t).numpy()
-    return storage  # the tensor alone would let it go on `t.data = ...`
 
 
 CONVERTER = Converter(
@@ -152,6 +156,8 @@ CONVERTER = Converter(
     device_from=device_from_torch,
     device_to=device_to_torch,
     prepare=_prepare,
-    retain=_retain,
+    materialise=torch.Tensor.resolve_neg,
+    check_conversion=_check_conversion,
+    retain=retain,
     on_write=torch.autograd.graph.increment_version,
 )

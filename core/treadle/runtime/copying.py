@@ -1,0 +1,55 @@
+"""`copy`: its checks, and the runs of elements that it hands to `transfer`."""
+
+from typing import TYPE_CHECKING
+
+from treadle._native import core
+from treadle.runtime import host_values, layout, transfer
+from treadle.runtime.device import Device
+from treadle.runtime.streams import Stream
+from treadle.types.describe import type_name
+
+if TYPE_CHECKING:
+    from treadle.runtime.array import array
+
+
+def copy(
+    dest: "array", src: "array", dest_offset: int = 0, src_offset: int = 0, count: int = 0, stream: Stream | None = None
+) -> None:
+    """Copy `count` elements, or all the rest of `src` for 0. Offsets count elements in row-major order.
+
+    The two may overlap. They need the same shape only if `dest` has several dimensions and is not contiguous.
+    `stream` defaults to the current one of `dest`'s device, or of `src`'s if only that is a CUDA device.
+    """
+    if not isinstance(dest, core.ArrayBase) or not isinstance(src, core.ArrayBase):
+        raise TypeError(f"copy takes two Treadle arrays, not {type(dest).__name__} and {type(src).__name__}")
+    if stream is not None and not isinstance(stream, Stream):
+        raise TypeError(f"`stream` must be a treadle.Stream or None, not {type(stream).__name__}")
+    if dest.dtype._size_ != src.dtype._size_ or not host_values.same_scalars(src.dtype, dest.dtype):
+        raise TypeError(
+            f"cannot copy {type_name(src.dtype)} into {type_name(dest.dtype)}; "
+            "`array(src, dtype=...)` converts values, and `view` reinterprets bits"
+        )
+    if min(layout.integers((dest_offset, src_offset, count), "offsets and count")) < 0:
+        raise ValueError(f"dest_offset={dest_offset}, src_offset={src_offset} and count={count} must not be negative")
+    count = count or max(src.size - src_offset, 0)
+    for name, side, offset in (("src", src, src_offset), ("dest", dest, dest_offset)):
+        if offset + count > side.size:
+            raise ValueError(f"cannot copy {count} elements at offset {offset} of `{name}`, which has {side.size}")
+    held = src._held() if src.dtype._scalar_ is None else []
+    check_reachable(held, dest.device)
+
+    if dest.shape == src.shape and count == src.size:
+        transfer.copy(dest, src, stream)
+    elif dest.ndim > 1 and not dest.is_contiguous:
+        raise ValueError(f"`dest` is not contiguous, so it can only take a whole array of its own shape {dest.shape}")
+    else:
+        source = src if src.ndim == 1 or src.is_contiguous else transfer.gathered(src, stream, dest.device)
+        target = dest.flatten()[dest_offset : dest_offset + count]
+        transfer.copy(target, source.flatten()[src_offset : src_offset + count], stream)
+    dest._hold(held)
+
+
+def check_reachable(held: list["array"], device: Device) -> None:
+    for field in held:
+        if field.device is not device:
+            raise ValueError(f"a struct that points to an array on {field.device} cannot be stored on {device}")
