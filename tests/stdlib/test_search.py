@@ -57,6 +57,7 @@ def test_bad_ranges_raise(begin, end):
         run([1, 2, 3], [2], [(begin, end)])
 
 
+@pytest.mark.cpu_only
 def test_literals_and_keywords_from_plain_python():
     items = wp.array([0.1, 0.1 + 1e-12, 0.3, 0.4], wp.float64)
     assert wp.lower_bound(items, 0.1 + 1e-12) == 1
