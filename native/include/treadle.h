@@ -80,6 +80,7 @@ typedef struct tr_device_log {
     uint64_t head;    /* words of `prints` ever reserved by kernels */
     uint64_t tail;    /* words that the host has read and zeroed */
     uint64_t dropped; /* prints that found the ring full */
+    uint64_t claimed; /* `head`, plus words that kernels are about to reserve or to give back */
     uint64_t fault[2048];     /* TR_FAULT_WORDS */
     uint64_t prints[1048576]; /* TR_PRINT_WORDS: a ring, in which word n is at n % TR_PRINT_WORDS */
 } tr_device_log;

@@ -55,6 +55,15 @@ def test_ptx_needs_no_gpu():
         wp.dump(total, "ptx", arch=70)
 
 
+def test_words_shared_with_the_host_are_never_split():
+    @wp.kernel
+    def say(x: wp.array(dtype=float)):
+        while x[0] > 0.0:
+            print(x[wp.tid()])
+
+    assert set(re.findall(r"\.volatile\S*\.[bu](\d+)", wp.dump(say, "ptx"))) == {"64"}
+
+
 def test_arguments_past_the_limit_are_refused():
     @wp.kernel
     def first(v: wp.types.vector(1100, float), out: wp.array(dtype=float)):

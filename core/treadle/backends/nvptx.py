@@ -22,7 +22,7 @@ _WHOLE_WARP = i32(-1)
 _MAX_PARAMETER_BYTES = 4096
 # Positions of 64-bit words in `tr_device_header`, in `tr_device_log` and in a report.
 _GRID_WORDS, _THREADS, _LOG, _TAG, _HEADER_WORDS = 5, 5, 6, 7, 8
-_STOP, _FAULTED, _HEAD, _TAIL, _DROPPED, _FAULT = range(6)
+_STOP, _FAULTED, _HEAD, _TAIL, _DROPPED, _CLAIMED, _FAULT = range(7)
 _PRINTS, _PRINT_WORDS = _FAULT + 2048, 1 << 20
 _REPORT_VALUES = 9
 _RELAXED = 'syncscope("device") monotonic'
@@ -97,7 +97,7 @@ class GpuUnit(Unit):
         return body.word(log, i64(word) if isinstance(word, int) else word)
 
     def _peek(self, body: Body, word: int) -> Operand:
-        return body.value("i64", 0, f"load volatile i64, {self._log(body, word)}")
+        return body.value("i64", 0, f"load volatile i64, {self._log(body, word)}, align 8")
 
     def should_stop(self, gang: Gang) -> Operand:
         return gang.compare("ne", gang.binary("or", self._peek(gang, _STOP), self._peek(gang, _FAULTED)), i64(0))
@@ -116,7 +116,7 @@ class GpuUnit(Unit):
         def write(position: Operand, value: Operand) -> None:
             word = body.binary("and", body.binary("add", start, position), i64(_PRINT_WORDS - 1))
             address = self._log(body, body.binary("add", word, i64(_FAULT if kind == FAULT else _PRINTS)))
-            body.do(f"store volatile {value}, {address}")
+            body.do(f"store volatile {value}, {address}, align 8")
 
         grid = [self.header(body, word) for word in range(_GRID_WORDS)]
         for position, value in enumerate([self.header(body, _TAG), site, thread, *grid], 1):
@@ -145,19 +145,19 @@ class GpuUnit(Unit):
         return i64(0)
 
     def _reserve_print(self, body: Body, length: Operand) -> Operand:
-        retry, reserved = body.fresh("retry"), body.fresh("reserved")
-        body.jump(retry)
-        body.start(retry)
-        tail, head = self._peek(body, _TAIL), self._peek(body, _HEAD)
-        end = body.binary("add", head, length)
+        """Claims room first and a position second, so that no thread retries, and a full ring gets no hole."""
+
+        def add(word: int, amount: Operand) -> Operand:
+            return body.value("i64", 0, f"atomicrmw add {self._log(body, word)}, {amount} {_RELAXED}")
+
+        tail = self._peek(body, _TAIL)
+        end = body.binary("add", add(_CLAIMED, length), length)
         is_full = body.compare("ugt", body.binary("sub", end, tail), i64(_PRINT_WORDS))
         with body.when(is_full):
-            body.value("i64", 0, f"atomicrmw add {self._log(body, _DROPPED)}, i64 1 {_RELAXED}")
+            add(_CLAIMED, body.binary("sub", i64(0), length))
+            add(_DROPPED, i64(1))
         self._leave_unless(body, body.invert(is_full))
-        seen = body.compare_and_swap(self._log(body, _HEAD), head, end, _RELAXED)
-        body.branch(body.compare("eq", seen, head), reserved, retry)
-        body.start(reserved)
-        return head
+        return add(_HEAD, length)
 
     def by_sharing(self, gang: Gang, emit: Callable[[bool], list[Operand]]) -> list[Operand]:
         return emit(False)
