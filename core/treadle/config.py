@@ -40,6 +40,7 @@ mode: str = "release"
 optimization_level: int | None = None
 enable_backward: bool = True
 lineinfo: bool = False
+enable_vector_component_overwrites: bool = False
 
 
 def _is_count(value: _Any) -> bool:
@@ -60,6 +61,7 @@ _RULES: dict[str, tuple[_Callable[[_Any], bool], str]] = {
     "cache_kernels": _FLAG,
     "kernel_cache_dir": (lambda path: path is None or isinstance(path, str | _os.PathLike), "a path or None"),
     **dict.fromkeys(["quiet", "verbose", "verbose_warnings", "enable_backward", "lineinfo"], _FLAG),
+    "enable_vector_component_overwrites": _FLAG,
     "log_level": (_is_count, "a level such as LOG_WARNING"),
     "mode": (lambda mode: mode in ("release", "debug"), "'release' or 'debug'"),
     "optimization_level": (lambda n: n is None or (_is_count(n) and n <= 3), "0 to 3, or None"),

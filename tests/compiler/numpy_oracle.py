@@ -17,7 +17,8 @@ def convert(dtype, x):
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
         if not isinstance(x, int | np.integer | np.bool_):
-            x = 0 if np.isnan(x) else int(min(max(float(x), limits.min), limits.max))
+            lowest, highest = -(2 ** (max(limits.bits, 32) - 1)), max(limits.max, 2**31 - 1)
+            x = 0 if np.isnan(x) else int(min(max(float(x), lowest), highest))
         return dtype.type((int(x) - limits.min) % 2**limits.bits + limits.min)
     if dtype.itemsize == 2 and dtype.kind != "b":
         return round_half(dtype, float(x))

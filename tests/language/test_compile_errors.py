@@ -66,7 +66,7 @@ def test_unsupported_python_is_refused_by_name(body, name):
         ("speed = 1.0\ny = sped", "`sped` is not defined; did you mean `speed`?"),
         ("y = z\nz = 1", "`z` is used before it is assigned"),
         ("y = wp.lenght(x)", "`wp` has no attribute `lenght`; did you mean `length`?"),
-        ("y = plain(1)", "`plain` is plain Python, so a kernel cannot call it; decorate it with @func"),
+        ("y = plain(1)", "`plain` is plain Python, so a kernel cannot call it; write it as a @func"),
         ("y = np.sin(x[0])", "`sin` is plain Python"),
         ("y = str(1)", "the Python class `str` cannot be called"),
         ("y = x[0](1)", "float32 cannot be called"),

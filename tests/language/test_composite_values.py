@@ -83,7 +83,7 @@ def test_constructors():
         ("wp.vec3()[2:1]", "is empty"),
         ("wp.vec3()[: n[1]]", "known at compile time"),
         ("wp.vec3()[x[0]]", "an index must be an integer"),
-        ("wp.vec2().z", "out of bounds"),
+        ("wp.vec2().z", "has no attribute `z`"),
         ("wp.mat22().x", "has no attribute `x`"),
     ],
 )

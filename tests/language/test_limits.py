@@ -7,6 +7,7 @@ from language_checks import refusal, run_body
 
 import treadle as wp
 from treadle.frontend import limits
+from treadle.frontend.function import helper
 
 
 def early_returns(count):
@@ -66,7 +67,14 @@ def test_operations():
 
 
 def test_operations_inside_a_built_in():
-    assert f"more than {limits.MAX_OPS} operations" in refusal("m = wp.matrix(x[0], shape=(64, 64))\ny = m * m")
+    @helper
+    def power(m):
+        for _ in range(20):
+            m = m * m[0, 0] + type(m)(*[k for k in range(4096)])  # noqa: C416
+        return m
+
+    message = refusal("y = power(wp.matrix(x[0], shape=(64, 64)))", power=power)
+    assert f"more than {limits.MAX_OPS} operations" in message
 
 
 def test_statements():

@@ -145,3 +145,34 @@ def test_comparisons_are_by_value_whatever_the_types():
         out[3] = float(x[0] < float("inf") and wp.int64(16777217) != x[2] * 4194304.0)
     """
     assert run_body(body) == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("trips", ["10", "n[5] + 5"])
+def test_unrolling_does_not_change_a_sum(trips):
+    body = f"t = 0.0\nfor i in range({trips}):\n    t += 0.1\nout[0] = t - 1.0"
+    assert run_body(body)[0] == np.cumsum(np.full(10, 0.1, np.float32))[-1] - 1
+
+
+def test_a_truncated_quotient_does_not_become_a_float():
+    assert "cannot combine float32 and int32" in refusal("out[0] = x[0] * (1 / 2)")
+    assert run_body("out[0] = x[0] * (4 / 2)\nout[1] = float(n[3] * (7 / 2))")[:2] == [3.0, 9.0]
+
+
+def test_a_sentinel_is_equal_in_either_spelling():
+    body = "m = n[0] - 1\nout[0] = float(m == 0xFFFFFFFF)\nout[1] = float(wp.uint32(m) != -1)\n"
+    body += "out[2] = float(m < 0xFFFFFFFF)"
+    assert run_body(body)[:3] == [1.0, 0.0, 1.0]
+
+
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [
+        ("v = wp.vec3()\ny = v.length()", "write length(v)"),
+        ("y = wp.vec3().w", "has no attribute `w`"),
+        ("y = np.sqrt(x[0])", "use Treadle's `sqrt`"),
+        ("y = n[0] ** 2", "floats only"),
+        ("y = wp.select(True, 1.0, 2.0)", "use `where(c, if_true, if_false)`"),
+    ],
+)
+def test_habits_from_elsewhere_get_advice(body, advice):
+    assert advice in refusal(body, np=np)

@@ -80,14 +80,15 @@ def test_conversions_between_all_scalar_types(source):
     assert output_of(convert, (len(targets), len(x)), wp.array(x, dtype=source), dim=len(x)) == expected
 
 
-def test_a_float_saturates_an_integer(every_width):
+def test_a_float_saturates_a_wide_integer_and_then_wraps(every_width):
     @wp.kernel
-    def convert(x: wp.array[float], out: wp.array[wp.vec2l]):
+    def convert(x: wp.array[float], out: wp.array[wp.vec3l]):
         i = wp.tid()
-        out[i] = wp.vec2l(wp.int64(int(x[i])), wp.int64(wp.uint8(x[i])))
+        out[i] = wp.vec3l(wp.int64(int(x[i])), wp.int64(wp.uint8(x[i])), wp.int64(wp.uint32(x[i])))
 
     x = np.array([-1.9, 300.0, 1e20, -np.inf, np.nan], np.float32)
-    assert output_of(convert, 5, x, dim=5) == [[-1, 0], [300, 255], [2**31 - 1, 255], [-(2**31), 0], [0, 0]]
+    expected = [[-1, 255, 2**32 - 1], [300, 44, 300], [2**31 - 1, 255, 2**32 - 1], [-(2**31), 0, 2**31], [0, 0, 0]]
+    assert output_of(convert, 5, x, dim=5) == expected
 
 
 @pytest.mark.parametrize(

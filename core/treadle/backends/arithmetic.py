@@ -4,7 +4,7 @@ import math
 
 from treadle.backends.text import Body, Operand, constant, scalar_type
 from treadle.ir.nodes import Op
-from treadle.ir.scalars import BOOL, F16, PTR, Type
+from treadle.ir.scalars import BOOL, F16, PTR, SIGNED, Type
 
 _ON_INTEGERS = {"add", "sub", "mul", "and", "or", "xor"}
 _ON_FLOATS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -74,7 +74,12 @@ def cast(body: Body, value: Operand, source: Type, target: Type) -> Operand:
     if source.is_float and target.is_float:
         return body.convert("fpext" if target.size > source.size else "fptrunc", value, element)
     if source.is_float:
-        return _saturate(body, value, source, target)
+        signed = SIGNED[max(target.size, 4)]
+        result = body.convert("trunc", _saturate(body, value, source, signed), element)
+        if target.is_signed or target.size < 4:
+            return result
+        is_negative = body.compare("olt", value, value.named("zeroinitializer"))
+        return body.select(is_negative, result, _saturate(body, value, source, target))
     if target.is_float:
         return body.convert("sitofp" if source.is_signed else "uitofp", value, element)
     if target.size < source.size:

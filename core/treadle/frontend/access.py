@@ -140,7 +140,7 @@ def attribute(ctx: Context, base: Any, field: str, name: str) -> Any:
         return type_._scalar_
     if is_composite(type_) and field in ("length", "shape"):
         return _size_attribute(type_, field)
-    if is_composite(type_) and field in type_._named_:
+    if is_composite(type_) and field in list(type_._named_)[: type_._length_]:
         with as_problem():
             part, positions = composites.subscript(type_, [type_._named_[field]])
         return base.part(composites.quaternion(type_._scalar_) if field == "q" else part, positions)

@@ -8,7 +8,7 @@ from treadle.frontend import constructors, references
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import Function, Overload
-from treadle.frontend.library import builtin_for
+from treadle.frontend.library import BUILTINS, builtin_for
 from treadle.frontend.overloads import is_variadic, resolve, typed_arguments
 from treadle.frontend.places import Place
 from treadle.frontend.values import describe, is_scalar, leaves_of, with_leaves
@@ -88,5 +88,6 @@ def _callable_type(callee: Any) -> Any:
         raise Problem(f"`{callee.key}` is a kernel, so it cannot be called; make it a function with @func")
     if callable(callee):
         name = getattr(callee, "__name__", type(callee).__name__)
-        raise Problem(f"`{name}` is plain Python, so a kernel cannot call it; decorate it with @func, or use static()")
+        advice = f"use Treadle's `{name}`" if name in BUILTINS else "write it as a @func, or call it inside static()"
+        raise Problem(f"`{name}` is plain Python, so a kernel cannot call it; {advice}")
     raise Problem(f"{describe(callee)} cannot be called")

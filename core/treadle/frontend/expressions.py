@@ -136,6 +136,8 @@ def _conditional(ctx: Context, node: ast.IfExp) -> Any:
 
 def _call(ctx: Context, node: ast.Call) -> Any:
     callee = ctx.evaluate(node.func)
+    if is_literal(callee) and isinstance(node.func, ast.Attribute) and node.func.attr in BUILTINS:
+        raise Problem(f"`{node.func.attr}` is not a method; write {node.func.attr}({text_of(node.func.value)})")
     if callee is BUILTINS["static"]:
         return ctx.static(node)
     args: list[Any] = []

@@ -39,6 +39,8 @@ def try_coerce(ctx: Context, value: Any, type_: Any) -> Typed | None:
         return None
     if is_literal(value):
         return typed_literal(value, type_)
+    if value.origins <= ctx.lessons.literal_types.keys():  # Another attempt would learn nothing.
+        return None
     ctx.lessons.literal_types.update(dict.fromkeys(value.origins, type_))
     raise Retry
 

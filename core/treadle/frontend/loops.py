@@ -108,6 +108,10 @@ def _check_trips(trips: int) -> None:
 
 def _unrolled_loop(ctx: Context, node: ast.For, items: Sequence[Any]) -> None:
     trips, unrolled = ctx.trips, ctx.unrolled
+    if not ctx.is_library:  # As in a run-time loop, a variable that changes stops being an exact literal.
+        for name in _stored_names(node.body) & ctx.variables.keys():
+            binding = ctx.variables[name]
+            ctx.variables[name] = _like(binding, provisional(ctx, unwrap(binding), ctx.origin(name)))
 
     def trip(k: int) -> None:
         ctx.trips, ctx.unrolled = (*trips, k), unrolled * len(items)
@@ -124,7 +128,8 @@ def _range_bounds(ctx: Context, bounds: Range) -> list[Typed]:
     given = (bounds.start, bounds.stop, bounds.step)
     unified = unify(ctx, given)
     if not unified or not unified[0].leaf.type.is_int:
-        raise Problem(f"range() needs integers of one type, not {describe(given)}")
+        written = tuple(bound for bound in given if type(bound) is not int)
+        raise Problem(f"range() needs integers of one type, not {describe(written)}")
     return [settle(bound) for bound in unified]
 
 

@@ -89,6 +89,8 @@ def _fold(symbol: str, a: Any, b: Any) -> Any:
     """Literal arithmetic at full precision. None leaves the odd cases to typed arithmetic."""
     if symbol == "@" or (symbol in ("/", "//", "%") and b == 0 and type(a) is type(b) is int):
         return None
+    if symbol == "/" and type(a) is type(b) is int and a % b:  # `x * (1 / 2)` must not become `x * 0.0` in silence.
+        return None
     if type(a) is type(b) is int and symbol in ("<<", "**", "*"):
         bits = {"<<": b, "**": b * (abs(a) > 1), "*": a.bit_length() + b.bit_length()}[symbol]
         if bits > _MAX_LITERAL_BITS:
@@ -102,6 +104,8 @@ def _fold(symbol: str, a: Any, b: Any) -> Any:
 def _hint(symbol: str, a: Any, b: Any) -> str:
     if is_composite_value(a) and is_composite_value(b) and a.type is b.type and symbol in ("*", "@", "/"):
         return "; use cw_div()" if symbol == "/" else "; use dot(), cross() or cw_mul()"
+    if symbol == "**" and is_scalar(a) and not settle(a).leaf.type.is_float:
+        return "; it takes floats only"
     kinds = [settle(value).type._scalar_ for value in (a, b) if isinstance(value, Typed) or type(value) is float]
     if len(kinds) == 2 and None not in kinds and kinds[0] is not kinds[1]:
         return "; typed values are never promoted, so convert one of them"
@@ -201,7 +205,7 @@ def compare(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
     if is_literal(a) and is_literal(b) and symbol in _ON_LITERALS:
         return _ON_LITERALS[symbol](a, b)
     if is_scalar(a) and is_scalar(b) and symbol in _ON_LITERALS:
-        x, y = _comparable(ctx, a, b)
+        x, y = _comparable(ctx, a, b, is_equality=symbol == "==")
         if symbol in (">", ">="):
             x, y = y, x
         return boolean(primitive(builder, "eq" if symbol == "==" else "le" if "=" in symbol else "lt", x, y))
@@ -224,12 +228,14 @@ def _as_type_if_any(value: Any) -> Any:
         return value
 
 
-def _comparable(ctx: Context, a: Any, b: Any) -> tuple[Value, Value]:
+def _comparable(ctx: Context, a: Any, b: Any, is_equality: bool) -> tuple[Value, Value]:
     """Scalars of different types are compared by value, in a type that holds both."""
     for literal, other in ((a, b), (b, a)):
         if is_literal(literal) and can_become(literal, other.type):
             kind = other.leaf.type
-            if not kind.is_int or kind.lowest <= literal <= kind.highest:
+            # As in C, -1 and 0xFFFFFFFF are one sentinel.
+            is_pattern = is_equality and kind.size >= 4 and -(1 << kind.bits - 1) <= literal < 1 << kind.bits
+            if not kind.is_int or kind.lowest <= literal <= kind.highest or is_pattern:
                 number = const(kind, literal)
                 return (number, other.leaf) if literal is a else (other.leaf, number)
     if (getattr(a, "origins", None) or getattr(b, "origins", None)) and (pair := unify(ctx, (a, b))):

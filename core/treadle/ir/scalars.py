@@ -40,13 +40,19 @@ class Type:
         return (1 << self.bits - self.is_signed) - 1
 
     def convert(self, number: Number) -> Number:
-        """`number` cast to this type: integers wrap, floats round, and a float saturates an integer."""
+        """`number` cast to this type. Integers wrap and floats round.
+
+        A float is truncated and saturates an integer of at least 32 bits, which is signed if the float is negative.
+        That integer then wraps, as C's casts do on x86, so that hashing `uint32(floor(x))` works below zero.
+        """
         if self is BOOL:
             return bool(number)
         if self.is_float:
             return self._round(number)
         if isinstance(number, float):
-            return 0 if math.isnan(number) else int(min(max(number, self.lowest), self.highest))
+            signed = SIGNED[max(self.size, 4)]
+            highest = signed.highest if self.size < 4 else self.highest
+            number = 0 if math.isnan(number) else int(min(max(number, signed.lowest), highest))
         return (number - self.lowest) % (1 << self.bits) + self.lowest
 
     def _round(self, number: Number) -> float:

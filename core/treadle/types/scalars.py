@@ -44,7 +44,7 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 
 
 class ScalarValue(DataType, Operand):
-    """Calling a scalar dtype is a cast: integers wrap, floats round, and a float saturates an integer."""
+    """Calling a scalar dtype is a cast: the same conversion as in a kernel."""
 
     __slots__ = ("value",)
     _ir_: ClassVar[ir.Type]

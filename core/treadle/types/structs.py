@@ -107,6 +107,10 @@ class Struct(DataType):
             value = unpack_plain(wanted, pack(wanted, value, what))
         vars(self)[name] = value
 
+    def __ctype__(self) -> Self:
+        """What the ctype setters of a `Launch` take."""
+        return self
+
     def numpy_value(self) -> np.void:
         """This struct as a NumPy record."""
         return np.frombuffer(self._bytes, self._numpy_)[0]

@@ -54,7 +54,7 @@ def _library(name: str) -> ctypes.CDLL:
         reason = str(error).partition("\n")[0]
         raise Problem(
             f"the native function `{name}` needs NVRTC to run on a GPU; install it with "
-            f"`pip install 'treadle[nvrtc]'` ({reason})"
+            f"Treadle's `nvrtc` extra ({reason})"
         ) from None
 
 
