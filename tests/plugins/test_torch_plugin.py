@@ -1,4 +1,6 @@
+import copy
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -256,3 +258,10 @@ def test_a_copy_has_its_own_gradient():
 def test_a_torch_dtype_points_to_its_translation():
     with pytest.raises(TypeError, match="dtype_from_torch"):
         tr.from_torch(torch.ones(2), dtype=torch.float32)
+
+
+def test_a_tensor_that_was_converted_can_still_be_saved_and_copied():
+    t = torch.arange(3.0)
+    a = tr.from_torch(t)
+    for twin in (pickle.loads(pickle.dumps(t)), copy.deepcopy(t)):
+        assert twin.share_memory_().tolist() == a.list()

@@ -37,6 +37,8 @@ def to_dlpack(wp_array: array) -> Any:
     """
     if not isinstance(wp_array, array):
         raise TypeError(f"expected a Treadle array, not {type(wp_array).__name__}")
+    if wp_array._is_idle:  # the usual case, kept short
+        return core.export_dlpack(wp_array, False, False, False)
     return exports.capsule(wp_array, None, False, False)
 
 

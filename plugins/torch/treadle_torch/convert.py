@@ -99,11 +99,12 @@ def to_torch(a: tr.array, requires_grad: bool | None = None, *, copy: bool = Fal
     """
     if not isinstance(a, tr.array):
         raise TypeError(f"to_torch takes a Treadle array, not {type(a).__name__}")
-    data = tr.clone(a, requires_grad=False) if copy else a
+    # Only the export holds this array, so it lives just as long as torch uses the memory.
+    data = tr.clone(a, requires_grad=False) if copy else tr.from_dlpack(a, a.dtype)
     # A capsule is quicker, but only an array can be told torch's stream.
-    t = torch.from_dlpack(data if data.device.is_cuda else tr.to_dlpack(data))
+    t = torch.from_dlpack(data) if data.device.is_cuda else torch._C._from_dlpack(tr.to_dlpack(data))
     if not copy:
-        report_writes(a, version_counter_of(t), while_alive=t.untyped_storage())
+        report_writes(a, version_counter_of(t), while_alive=data)
     grad = a.grad
     if (grad is not None and t.is_floating_point()) if requires_grad is None else requires_grad:
         t.requires_grad = True

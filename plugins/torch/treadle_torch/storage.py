@@ -1,7 +1,8 @@
 """Keeping a tensor's memory in place, and its version counter in reach, while Treadle shares it."""
 
+import functools
 import weakref
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -16,38 +17,35 @@ def version_counter_of(t: torch.Tensor) -> torch.Tensor:
     return counter
 
 
-def _refuse_to_move(*_: Any, **__: Any) -> NoReturn:
-    raise RuntimeError(
-        "this tensor cannot move to shared memory while a Treadle array, launch or graph uses it; "
-        "call `share_memory_()` before giving it to Treadle, or share a `clone()`"
-    )
-
-
-class _Pin:
-    """Holds a CPU storage, and shadows the two methods by which `share_memory_` and multiprocessing would move it."""
-
-    __slots__ = ("__weakref__", "storage")
-
-    def __init__(self, storage: torch.UntypedStorage) -> None:
-        self.storage = storage
-        storage._share_fd_cpu_ = storage._share_filename_cpu_ = _refuse_to_move
-        storage._treadle_pin = weakref.ref(self)
-
-    def __del__(self) -> None:
-        state = self.storage.__dict__
-        if (newer := state.get("_treadle_pin")) is not None and newer() in (None, self):
-            del state["_share_fd_cpu_"], state["_share_filename_cpu_"], state["_treadle_pin"]
-
-
 def retain(t: torch.Tensor) -> Any:
     """Something that holds the storage, which the tensor alone would let go on `t.data = ...`."""
     storage = t.untyped_storage()
-    if not t.is_cpu:
-        return storage
-    if (known := storage.__dict__.get("_treadle_pin")) is not None and (pin := known()) is not None:
+    if (last_pin := getattr(storage, "_treadle_pin", None)) is None:
+        if not t.is_cpu or not storage.nbytes():
+            return storage
+        _lock(t, storage)
+    elif (pin := last_pin()) is not None:
         return pin
-    if storage.resizable() and storage.nbytes():
+    pin = {storage}  # the cheapest holder that takes weak references
+    storage._treadle_pin = weakref.ref(pin)
+    return pin
+
+
+def _lock(t: torch.Tensor, storage: torch.UntypedStorage) -> None:
+    if storage.resizable():
         # `resize_` would free the memory. torch forbids it for good once NumPy has seen a storage.
         data = t.detach() if t.requires_grad else t
         (data.view(torch.int16) if t.dtype == torch.bfloat16 else data).numpy()
-    return storage if storage.is_shared() else _Pin(storage)
+    # `share_memory_` and multiprocessing move a storage through these methods.
+    for name in ("_share_fd_cpu_", "_share_filename_cpu_"):
+        setattr(storage, name, functools.partial(_share_unless_pinned, weakref.ref(storage), name))
+
+
+def _share_unless_pinned(reference: weakref.ref[Any], name: str, *args: Any, **kwargs: Any) -> Any:
+    storage: Any = reference()
+    if storage._treadle_pin() is not None and not storage.is_shared():
+        raise RuntimeError(
+            "this tensor cannot move to shared memory while a Treadle array, launch or graph uses it; "
+            "call `share_memory_()` before giving it to Treadle, or share a `clone()`"
+        )
+    return getattr(type(storage), name)(storage, *args, **kwargs)
