@@ -265,3 +265,11 @@ def test_a_tensor_that_was_converted_can_still_be_saved_and_copied():
     a = tr.from_torch(t)
     for twin in (pickle.loads(pickle.dumps(t)), copy.deepcopy(t)):
         assert twin.share_memory_().tolist() == a.list()
+
+
+def test_an_array_can_be_written_after_an_export_in_inference_mode():
+    a = tr.ones(2)
+    with torch.inference_mode():
+        t = tr.to_torch(a)
+    a.fill_(3.0)
+    assert t.tolist() == [3, 3]

@@ -12,6 +12,8 @@ with torch.inference_mode(False):
 
 def version_counter_of(t: torch.Tensor) -> torch.Tensor:
     """A tensor without memory that shares the version counter of `t` and of all its views."""
+    if t.is_inference():  # which has no counter
+        return t.new_empty(0)
     counter = t.detach()
     counter.data = _NO_MEMORY
     return counter
