@@ -4,8 +4,10 @@ import warnings
 from typing import Any
 
 import torch
+from torch._C import _from_dlpack as _from_capsule
 
 import treadle as tr
+from treadle import array, from_dlpack, to_dlpack
 from treadle.interop import Converter, report_writes
 from treadle_torch.storage import retain, version_counter_of
 
@@ -49,9 +51,9 @@ def from_torch(
         raise TypeError(f"from_torch takes a torch.Tensor, not {type(t).__name__}")
     tracked = t.requires_grad
     data = t.detach() if tracked else t  # which shares the version counter
-    a = _copied(data, dtype) if copy else tr.from_dlpack(data, dtype)
+    a = _copied(data, dtype) if copy else from_dlpack(data, dtype)
     if grad is not None:
-        a.grad = tr.from_dlpack(grad.detach(), a.dtype) if isinstance(grad, torch.Tensor) else grad
+        a.grad = from_dlpack(grad.detach(), a.dtype) if isinstance(grad, torch.Tensor) else grad
     elif tracked if requires_grad is None else requires_grad:
         if not copy:
             _share_gradient(t, data, a)
@@ -64,23 +66,23 @@ def from_torch(
     return a.__ctype__() if return_ctype else a
 
 
-def _copied(t: torch.Tensor, dtype: Any) -> tr.array:
-    return tr.from_dlpack(t.clone(memory_format=torch.contiguous_format), dtype)
+def _copied(t: torch.Tensor, dtype: Any) -> array:
+    return from_dlpack(t.clone(memory_format=torch.contiguous_format), dtype)
 
 
-def _share_gradient(t: torch.Tensor, data: torch.Tensor, a: tr.array) -> None:
+def _share_gradient(t: torch.Tensor, data: torch.Tensor, a: array) -> None:
     """Make `t.grad` and `a.grad` one buffer with the strides of `data`, which is what kernels index it by."""
     current = _gradient_of(t)
     if current is not None and current.layout == torch.strided and current.stride() == data.stride():
-        a.grad = tr.from_dlpack(current.detach(), a.dtype)
+        a.grad = from_dlpack(current.detach(), a.dtype)
         return
     buffer = torch.empty_strided(data.shape, data.stride(), dtype=data.dtype, device=data.device)
-    a.grad = tr.from_dlpack(buffer, a.dtype)
+    a.grad = from_dlpack(buffer, a.dtype)
     buffer.zero_()
     if current is not None:
         buffer.copy_(current.to_dense())
     if buffer.is_cuda:  # converting waits for the work queued so far
-        a.grad = tr.from_dlpack(buffer, a.dtype)
+        a.grad = from_dlpack(buffer, a.dtype)
     t.grad = buffer
 
 
@@ -91,18 +93,18 @@ def _gradient_of(t: torch.Tensor) -> torch.Tensor | None:
         return t.grad
 
 
-def to_torch(a: tr.array, requires_grad: bool | None = None, *, copy: bool = False) -> torch.Tensor:
+def to_torch(a: array, requires_grad: bool | None = None, *, copy: bool = False) -> torch.Tensor:
     """Return a tensor that shares the array's memory, or a contiguous copy with `copy=True`.
 
     With `requires_grad`, which defaults to the array's, the tensor's `.grad` shares the array's gradient.
     torch has no read-only tensors, so it can write to memory that Treadle would not.
     """
-    if not isinstance(a, tr.array):
+    if not isinstance(a, array):
         raise TypeError(f"to_torch takes a Treadle array, not {type(a).__name__}")
     # Only the export holds this array, so it lives just as long as torch uses the memory.
-    data = tr.clone(a, requires_grad=False) if copy else tr.from_dlpack(a, a.dtype)
+    data = tr.clone(a, requires_grad=False) if copy else from_dlpack(a, a.dtype)
     # A capsule is quicker, but only an array can be told torch's stream.
-    t = torch.from_dlpack(data) if data.device.is_cuda else torch._C._from_dlpack(tr.to_dlpack(data))
+    t = torch.from_dlpack(data) if data.device.is_cuda else _from_capsule(to_dlpack(data))
     if not copy:
         report_writes(a, version_counter_of(t), while_alive=data)
     grad = a.grad

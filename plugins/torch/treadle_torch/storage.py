@@ -5,15 +5,16 @@ import weakref
 from typing import Any
 
 import torch
+from torch import is_inference_mode_enabled
 
 with torch.inference_mode(False):
     _NO_MEMORY = torch.empty(0, device="cpu")
 
 
 def version_counter_of(t: torch.Tensor) -> torch.Tensor:
-    """A tensor without memory that shares the version counter of `t` and of all its views."""
-    if t.is_inference():  # which has no counter
-        return t.new_empty(0)
+    """A tensor without memory that shares the version counter of a new tensor and of all its views."""
+    if is_inference_mode_enabled():  # in which tensors are made without a counter
+        return _NO_MEMORY
     counter = t.detach()
     counter.data = _NO_MEMORY
     return counter
