@@ -218,7 +218,8 @@ typedef struct tr_stream tr_stream;
 /* The CPU's runs work at once, on the calling thread, and each thread captures it separately. */
 tr_status tr_stream_default(int32_t device, tr_stream** stream);
 tr_status tr_stream_create(int32_t device, int32_t priority, tr_stream** stream);
-/* `handle` is a CUstream of the primary context. `owner` may be NULL; it is held for as long as `handle` is needed. */
+/* `handle` is a CUstream of the primary context. `owner` may be NULL; the first one given for a handle is held for
+ * as long as that is needed. A handle that is known already gives the same stream, except for CU_STREAM_PER_THREAD. */
 tr_status tr_stream_wrap(int32_t device, void* handle, void* owner, tr_stream** stream);
 /* Once for each result of the three above. Queued work still runs. */
 void tr_stream_release(tr_stream* stream);
@@ -234,7 +235,7 @@ tr_status tr_stream_priority(tr_stream* stream, int32_t* priority);
 /* Waits for the work queued so far. With 0 seconds it only asks. */
 tr_status tr_stream_wait(tr_stream* stream, double seconds);
 /* Makes later work on one CUstream wait for what is queued on another, without waiting on the host. It does
- * nothing where a capture forbids that. */
+ * nothing where a capture forbids that, and fails where it would draw `later` into one. */
 tr_status tr_order_handles(int32_t device, void* later, void* earlier);
 
 /* Holds these opaque owners until the work queued so far is done, then offers them to `tr_collect`. */
@@ -300,6 +301,11 @@ tr_status tr_block_allocate_pinned(size_t bytes, tr_block** block);
 void* tr_block_data(const tr_block* block);
 /* Call before queueing work on a block. It orders the work after the allocation, and the free after the work. */
 tr_status tr_block_use(tr_block* block, tr_stream* stream);
+/* Makes later work on the stream wait for what is now queued on the others that have used the block. */
+tr_status tr_block_follow_users(tr_block* block, tr_stream* stream);
+/* Call before sharing a block with `consumer`, a CUstream. If many shared blocks wait to be reused, it waits for the
+ * context. That would break a capture, and only here is the other library's stream known, so that it can be asked. */
+tr_status tr_limit_shared_blocks(int32_t device, void* consumer);
 /* Safe during a capture, after a fork and for NULL. If `shared`, other libraries' streams may have work on the block
  * too, so it is reused only after the whole context has been waited for. */
 void tr_block_free(tr_block* block, int32_t shared);

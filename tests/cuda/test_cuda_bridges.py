@@ -191,12 +191,11 @@ def test_a_graph_is_ordered_at_each_launch(library, kind, on_legacy_stream):
         assert target.read() == [value + 1] * SIZE
 
 
-@pytest.mark.parametrize("on_their_stream", [True, False])
-def test_another_librarys_capture_records_a_launch(double, library, on_their_stream):
+def test_another_librarys_capture_records_a_launch(double, library):
     source, target = LikeTorch(library, 0), LikeTorch(library, 0)
-    stream = tr.Stream(cuda_stream=library.stream) if on_their_stream else tr.get_stream()
     library.call("cuStreamBeginCapture", library.stream, 0)  # in the global mode, as torch does
-    tr.launch(add_one, SIZE, [source, target], stream=stream)
+    with tr.ScopedStream(tr.Stream(cuda_stream=library.stream)), tr.ScopedCapture(external=True):
+        tr.launch(add_one, SIZE, [source, target])
     graph = ctypes.c_uint64()
     library.call("cuStreamEndCapture", library.stream, ctypes.byref(graph))
     with double.context():
@@ -233,6 +232,7 @@ def test_a_tensor_on_a_missing_device_is_refused():
 # ---- The array interface ----
 
 
+@pytest.mark.filterwarnings("ignore:the capture recorded no work")
 def test_the_array_interface_describes_the_array():
     a = tr.zeros((4, 2), tr.vec3)
     expected = {"version": 3, "typestr": "<f4", "shape": (4, 2, 3), "strides": None, "data": (a.ptr, False)}

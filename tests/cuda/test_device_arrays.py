@@ -307,6 +307,7 @@ def test_a_graph_replays_every_kind_of_write(name):
         assert result[1].list() == [4, 0, 6, 5, start + 6, start + 4, start + 2, start]
 
 
+@pytest.mark.filterwarnings("ignore:the capture recorded no work")
 def test_a_graph_copies_between_devices(double, request):
     source, target = tr.zeros(4, device="cuda:1"), tr.zeros(4, device="cuda:0")
     with tr.ScopedCapture("cuda:0"), pytest.raises(ValueError, match="set_peer_access_enabled"):

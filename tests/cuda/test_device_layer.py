@@ -191,7 +191,10 @@ def test_a_repeated_launch_only_launches(double):
     double.calls()
     wp.launch(add_one, 4, [x], device="cuda:0")
     wp.launch(add_one, 0, [x])
-    assert [name for name in double.calls() if not name.startswith(("cuCtx", "cuThread"))] == ["cuLaunchKernel"]
+    assert [name for name in double.calls() if not name.startswith(("cuCtx", "cuThread"))] == [
+        "cuStreamIsCapturing",
+        "cuLaunchKernel",
+    ]
 
 
 def test_modules_load_ahead_on_request(double):
@@ -390,7 +393,7 @@ def test_a_device_without_pools(double):
 def test_a_cuda_capture_refuses_what_would_break_it(double):
     x = ints()
     with wp.ScopedCapture("cuda:0") as old:
-        pass
+        wp.launch(add_one, 4, [x])
     with wp.ScopedCapture("cuda:0") as capture:
         with pytest.raises(RuntimeError, match="while one of its streams is being captured"):
             wp.synchronize()

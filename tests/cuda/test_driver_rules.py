@@ -40,6 +40,7 @@ def test_ctrl_c_interrupts_a_download_that_waits_for_an_endless_kernel(double):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.filterwarnings("ignore:the capture recorded no work")
 def test_random_work_matches_numpy(cuda, seed):
     Program(seed).run(150)
 

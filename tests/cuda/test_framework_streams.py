@@ -247,12 +247,19 @@ def test_a_torch_graph_captures_a_launch():
     add_one(source, target)
     tr.synchronize()
     graph = framework.torch.cuda.CUDAGraph()
-    with framework.torch.cuda.graph(graph), tr.ScopedStream(tr.stream_from_torch(), sync_enter=False):
-        add_one(source, target)
+    with framework.torch.cuda.graph(graph):
+        with pytest.raises(RuntimeError, match="external=True"):
+            add_one(source, target)
+        with tr.ScopedStream(tr.stream_from_torch()), tr.ScopedCapture(external=True) as capture:
+            middle = tr.empty(SIZE)
+            add_one(source, middle)
+            add_one(middle, target)
+    del middle  # the Graph keeps it
     for value in ROUNDS:
         framework.fill(source, value)
         graph.replay()
-        assert_all(framework.values(target), value + 1)
+        assert_all(framework.values(target), value + 2)
+    del capture
 
 
 def test_torch_takes_pinned_memory_and_the_array_interface():

@@ -68,7 +68,7 @@ def test_a_graph_runs_only_when_launched_and_on_any_stream(device):
 
 
 def test_an_empty_graph(device):
-    with wp.ScopedCapture() as capture:
+    with pytest.warns(RuntimeWarning, match="no work.*does not make it current"), wp.ScopedCapture() as capture:
         pass
     wp.capture_launch(capture.graph)
     assert wp.get_stream().is_capturing is False
@@ -152,6 +152,26 @@ def test_a_refused_call_leaves_the_capture_intact(device):
         wp.wait_event(inside)
     wp.capture_launch(capture.graph)
     assert values(x) == [1]
+
+
+def test_the_host_cannot_read_or_wait_during_its_capture(device):
+    x = wp.zeros(1, dtype=int)
+    with wp.ScopedCapture() as capture:
+        wp.launch(append_digit, 1, [x, 1])
+        for read in x.numpy, lambda: wp.array(x, dtype=wp.float64), wp.synchronize, wp.synchronize_device:
+            with pytest.raises(RuntimeError, match="being captured"):
+                read()
+    wp.capture_launch(capture.graph)
+    assert values(x) == [1]
+
+
+def test_dropping_a_stream_drops_its_capture(device):
+    before, stream = blocks(), wp.Stream()
+    wp.capture_begin(stream=stream)
+    wp.launch(append_digit, 1, [wp.zeros(1, dtype=int), 1], stream=stream)
+    with pytest.warns(RuntimeWarning, match="dropped before `capture_end`"):
+        del stream
+    assert blocks() == before
 
 
 def test_mistakes(device):

@@ -163,6 +163,7 @@ def test_a_timer_can_synchronize(device):
     assert stream.is_complete
 
 
+@pytest.mark.filterwarnings("ignore:the capture recorded no work")
 def test_calls_from_python_run_at_once(device):
     with wp.ScopedStream(wp.Stream()):
         assert (doubled(2.0), wp.sqrt(9.0)) == (4.0, 3.0)
@@ -312,3 +313,18 @@ def test_a_forked_child_learns_of_lost_work_and_goes_on():
         wp.synchronize()
         assert x[0] == 12
     """)
+
+
+@wp.kernel
+def slowly_store(x: wp.array(dtype=int), trips: int):
+    state = wp.uint32(1)
+    for _ in range(trips):
+        state = (state ^ (state >> wp.uint32(7))) * wp.uint32(1664525) + wp.uint32(1)
+    x[0] = wp.where(state == wp.uint32(0), 2, 1)
+
+
+@pytest.mark.parametrize("copy_to", [wp.clone, lambda x, device: wp.array(x[:], device=device)])
+def test_a_copy_of_a_cpu_array_follows_the_queues_that_used_it(device, copy_to):
+    x = wp.zeros(1, dtype=int, device="cpu")
+    wp.launch(slowly_store, 1, [x, 30_000_000], stream=wp.Stream("cpu"))
+    assert copy_to(x, device).numpy().tolist() == [1]

@@ -82,7 +82,7 @@ def capsule(a: core.ArrayBase, stream: Any, versioned: bool, copied: bool, as_pi
     elif stream is not None and stream != NO_ORDER:
         raise BufferError(f"a CPU array is ready when it is exported, so `stream` must be None, not {stream!r}")
     elif not a._is_idle:
-        transfer.wait_for_host(a)
+        transfer.wait_for_host(a, only_shares=True)
         a._lend()
     return core.export_dlpack(a, versioned, copied, as_pinned)
 

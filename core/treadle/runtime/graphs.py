@@ -1,14 +1,16 @@
 """Graphs: work that is captured from a stream once, and launched many times."""
 
 import contextlib
+import warnings
 from typing import Any, NoReturn, Self
 
+from treadle import config
 from treadle._native import core, ffi, lib
-from treadle.runtime import reports
+from treadle.runtime import captures, reports
 from treadle.runtime.device import Device, DeviceLike
 from treadle.runtime.loading import force_load
 from treadle.runtime.status import check
-from treadle.runtime.streams import Stream, stream_on
+from treadle.runtime.streams import Stream, stream_on, synchronize_stream
 
 
 class Graph:
@@ -20,6 +22,7 @@ class Graph:
     def __init__(self, device: Device) -> None:
         self.device = device
         self._native: Any = None
+        self._has_work = False  # the native half sets it
         self._kept: dict[int, Any] = {}  # by id, as is `_writes`
         self._writes: dict[int, Any] = {}
 
@@ -44,10 +47,6 @@ class Graph:
         self._launch_arguments = int(ffi.cast("uintptr_t", native)), tuple(arrays), tuple(self._writes.values())
 
 
-# The native core only borrows the graph of a capture. A stream that nobody else holds must not take its capture along.
-_open_captures: dict[Graph, Stream] = {}
-
-
 def capture_begin(
     device: DeviceLike = None,
     stream: Stream | None = None,
@@ -57,7 +56,7 @@ def capture_begin(
     """Begin to record the launches, copies and fills on a stream, instead of running them.
 
     Args:
-        device, stream: The stream to capture, by default the device's current one.
+        device, stream: The stream to capture, by default the device's current one. This does not make it current.
         force_module_load: First compile and load every kernel. Otherwise each is loaded when it is captured.
         external: Take part in a CUDA capture that another library has begun and will end.
     """
@@ -65,11 +64,11 @@ def capture_begin(
     if force_module_load:
         force_load(stream.device)
     graph = Graph(stream.device)
-    _open_captures[graph] = stream
+    captures.add(graph, stream)
     try:
         stream._begin_capture(graph, external)
     except Exception:
-        del _open_captures[graph]
+        captures.discard(graph)
         raise
 
 
@@ -78,14 +77,27 @@ def capture_end(device: DeviceLike = None, stream: Stream | None = None) -> Grap
 
     The graph of an external capture cannot be launched: keep it for as long as the other library's, for its arrays.
     """
-    stream = stream_on(device, stream)
+    return _warn_if_empty(_end(stream_on(device, stream)))
+
+
+def _warn_if_empty(graph: Graph) -> Graph:
+    if not graph._has_work:
+        message = (
+            "the capture recorded no work. Capturing a stream does not make it current: "
+            "use `ScopedStream`, or pass `stream=` to each launch and copy"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return graph
+
+
+def _end(stream: Stream) -> Graph:
     graph: Graph = stream._graph
     made = ffi.new("tr_graph**")
     try:
         check(lib.tr_capture_end(stream._native, made))
     finally:
         if stream._graph is not graph:
-            _open_captures.pop(graph, None)
+            captures.discard(graph)
     if made[0]:
         graph._complete(made[0])
     core.release_finished()
@@ -106,6 +118,12 @@ def capture_launch(graph: Graph, stream: Stream | None = None) -> None:
     finally:
         if stream._is_immediate:
             reports.deliver(graph.device)
+    if config.verify_cuda and graph.device.is_cuda:
+        try:
+            synchronize_stream(stream)
+        except Exception as error:
+            error.add_note("config.verify_cuda found this after launching a graph")
+            raise
 
 
 class ScopedCapture:
@@ -135,7 +153,7 @@ class ScopedCapture:
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         if kind is None:
-            self.graph = capture_end(stream=self._captured)
+            self.graph = _warn_if_empty(_end(self._captured))
             return
         with contextlib.suppress(RuntimeError, MemoryError):  # the block's exception is the cause, and says more
-            capture_end(stream=self._captured)
+            _end(self._captured)

@@ -7,7 +7,7 @@ from contextvars import ContextVar, Token
 from typing import Any, NoReturn, Self
 
 from treadle._native import core, ffi, lib
-from treadle.runtime import reports, waiting
+from treadle.runtime import captures, reports, waiting
 from treadle.runtime.device import CPU, Device, DeviceLike, ScopedDevice, device_at, devices_in_use, get_device
 from treadle.runtime.status import check
 
@@ -65,7 +65,7 @@ class Stream(core.StreamBase):
         priority: -1 for high and 0 for low; others are clamped. It has no effect on the CPU.
         cuda_stream: The handle of another library's CUDA stream to use. It must stay valid for as long as this object
             and the arrays that were used on it live.
-        owner: An object that keeps `cuda_stream` valid. It is held for that long.
+        owner: An object that keeps `cuda_stream` valid. It is held for that long, unless the handle has one already.
     """
 
     def __init__(
@@ -80,16 +80,17 @@ class Stream(core.StreamBase):
             self._open_foreign(device.ordinal, _handle("cuda_stream", cuda_stream), owner)
         else:
             raise ValueError("`cuda_stream` needs a CUDA device, not cpu")
-        self._describe(device, owner)
+        self._describe(device, owner, is_sole_name=cuda_stream is None)
 
     @classmethod
     def _default(cls, device: Device) -> Self:
         stream = cls.__new__(cls)
         stream._open_default(device.ordinal)
-        stream._describe(device, None)
+        stream._describe(device, None, is_sole_name=False)
         return stream
 
-    def _describe(self, device: Device, owner: Any) -> None:
+    def _describe(self, device: Device, owner: Any, is_sole_name: bool) -> None:
+        self._is_sole_name = is_sole_name  # without this object, nobody can reach the stream
         self.device: Device = device
         self.owner = owner
         self._native = ffi.cast("tr_stream*", self._address)
@@ -140,6 +141,12 @@ class Stream(core.StreamBase):
         if self.cuda_stream is None:
             raise TypeError("a CPU stream is not a CUDA stream")
         return 0, self.cuda_stream
+
+    def __eq__(self, other: object) -> bool:
+        return self._address == other._address if isinstance(other, Stream) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._address)
 
     def __repr__(self) -> str:
         return f"<Stream on {self.device}>"
@@ -222,7 +229,7 @@ def capture_of(stream: Stream) -> Any:
 
 def _follow(later: Stream, earlier: Stream) -> None:
     # A graph cannot wait for work outside it, and its launches are ordered by their own streams.
-    if later is not earlier and (not later.is_capturing or earlier.is_capturing):
+    if later != earlier and (not later.is_capturing or earlier.is_capturing):
         later.wait_stream(earlier)
 
 
@@ -285,6 +292,7 @@ def wait_stream(other_stream: Stream, event: Event | None = None, external: bool
 
 def synchronize() -> None:
     """Wait for the work on every device."""
+    captures.refuse_host_read()
     devices = devices_in_use()
     for device in devices:  # all of them, before a fault of one is raised
         waiting.wait(device, lib.tr_device_wait, device.ordinal)
@@ -295,6 +303,8 @@ def synchronize() -> None:
 def synchronize_device(device: DeviceLike = None) -> None:
     """Wait for the work on every stream of a device. On CUDA that includes other libraries' streams."""
     device = get_device(device)
+    if device.is_cpu:
+        captures.refuse_host_read()
     waiting.synchronize(device, lib.tr_device_wait, device.ordinal)
 
 
@@ -328,7 +338,7 @@ def wait_for_host_memory(pinned: bool) -> None:
         return
     for device in devices_in_use() if pinned else [CPU]:
         if device.is_cpu or not lib.tr_device_is_capturing(device.ordinal):
-            synchronize_device(device)
+            waiting.synchronize(device, lib.tr_device_wait, device.ordinal)
 
 
 # ---- Services to the native half ----

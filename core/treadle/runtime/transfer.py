@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from treadle._native import core, ffi, lib
-from treadle.runtime import layout, streams
+from treadle.runtime import captures, layout, streams
 from treadle.runtime.device import CPU, Device, device_at, get_cuda_device, is_cuda_available
 from treadle.runtime.layout import Shape
 from treadle.runtime.peers import can_access
@@ -53,11 +53,18 @@ def _dense_like(like: _Array, device: Device, pinned: bool = False) -> _Array:
 # ---- The host's turn ----
 
 
-def wait_for_host(a: core.ArrayBase) -> None:
-    """Wait until nothing that is queued will use this host array."""
+def wait_for_host(a: core.ArrayBase, only_shares: bool = False) -> None:
+    """Wait until nothing that is queued will use this host array. A capture lets it be shared, but not read."""
     if not a._is_idle:
+        if not only_shares:
+            captures.refuse_host_read()
         streams.wait_for_host_memory(pinned=False)
         _wait_for_device_copies(a)
+
+
+def _wait_for_queues(source: core.ArrayBase) -> None:
+    if source._was_queued:
+        streams.synchronize_device(CPU)
 
 
 class _DeviceCopies:
@@ -131,6 +138,8 @@ def copy(target: _Array, source: _Array, stream: Stream | None) -> None:
         raise ValueError("a graph can copy between a device and a strided CPU array only if that array is pinned")
     if not (queue := get_stream(CPU))._is_immediate and not queue.is_capturing:
         streams.synchronize_stream(queue)
+    if host is source and not stream.is_capturing:
+        _wait_for_queues(source)
     with _handed_over(stream, _stream_on(device, stream)) as own:
         return (_upload if host is source else _download)(target, source, own)
 
@@ -157,6 +166,7 @@ def _copy_on_host(target: _Array, source: _Array, stream: Stream) -> None:
         _wait_for_device_copies(target)
         _wait_for_device_copies(source)
     if stream._is_immediate:
+        _wait_for_queues(source)
         target._copy_from(source)
     else:
         target._copy_from(source, stream)
@@ -213,6 +223,7 @@ def _upload(target: _Array, source: _Array, stream: Stream) -> None:
 
 def _download(target: _Array, source: _Array, stream: Stream) -> None:
     if not target.pinned and not stream.is_capturing:
+        stream._follow_users(source)
         streams.synchronize_stream(stream)  # or the driver would wait, deaf to Ctrl-C and to the kernels' prints
     if target.is_contiguous:
         _memcpy(target, source if source.is_contiguous else gathered(source, stream), stream)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle._native import core, lib
-from treadle.runtime import reports
+from treadle.runtime import captures, reports
 from treadle.runtime.device import Device, devices_in_use
 from treadle.runtime.status import check
 
@@ -48,9 +48,12 @@ def _cancel(device: Device) -> bool:
 @atexit.register
 def _finish() -> None:
     """Kernels must end before the interpreter frees their code and memory, and their last faults must be seen."""
+    captures.abort_all()
     for device in devices_in_use() if core.streams_in_use() else ():
         try:
-            if not check(lib.tr_device_wait(device.ordinal, _EXIT_SECONDS)):
+            # Another library's open capture forbids waiting for the device, but cancelling waits for our other streams.
+            is_captured = device.is_cuda and lib.tr_device_is_capturing(device.ordinal)
+            if is_captured or not check(lib.tr_device_wait(device.ordinal, _EXIT_SECONDS)):
                 print(f"Treadle cancelled the unfinished work on {device} at exit", file=sys.stderr)
                 _cancel(device)
             reports.deliver(device)

@@ -102,6 +102,12 @@ void retry_until_done(std::function<bool()> attempt);
 void let_go(void* owner);
 void catch_up();
 
+// Nothing would keep the memory of such work alive for as long as that library's graph.
+inline constexpr const char* foreign_capture_refusal =
+    "this work would be recorded into a CUDA capture that Treadle is not taking part in. Inside the other library's "
+    "capture, put it within `with ScopedStream(stream_from_torch()):` (or another wrapper of the captured stream) and "
+    "between `capture_begin(external=True)` and `capture_end()`, and keep the Graph for as long as that library's";
+
 // Our captures that have begun and not ended.
 inline std::atomic<int> open_captures{0};
 

@@ -94,10 +94,9 @@ tr_status tr_stream_wait(tr_stream* stream, double seconds) {
 
 tr_status tr_stream_hold(tr_stream* stream, void* const* owners, size_t count) {
     return locked([&] {
-        auto release = [held = std::vector(owners, owners + count)] {
-            std::for_each(held.begin(), held.end(), let_go);
-        };
-        stream->is_capturing() ? release() : after(*stream, std::move(release));
+        if (stream->is_capturing()) throw Error(foreign_capture_refusal);
+        after(*stream,
+              [held = std::vector(owners, owners + count)] { std::for_each(held.begin(), held.end(), let_go); });
     });
 }
 

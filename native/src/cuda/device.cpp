@@ -144,12 +144,20 @@ void CudaDevice::synchronize_context() {
         blocks.swap(shared_blocks);
     }
     const tr_status status = guarded([&] { within([] { call(driver.cuCtxSynchronize); }); });
-    const StateLock lock;
-    if (status != TR_OK) {
+    if (const StateLock lock; status == TR_OK) {
+        std::for_each(blocks.begin(), blocks.end(), free_idle_block);
+    } else {
         shared_blocks.insert(shared_blocks.end(), blocks.begin(), blocks.end());
         throw Error(tr_error_message(), status);
     }
-    std::for_each(blocks.begin(), blocks.end(), free_idle_block);
+    free_idle_pinned_blocks();
+}
+
+bool CudaDevice::is_capturing() {
+    return std::any_of(streams.begin(), streams.end(), [](const auto& weak) {
+        const auto stream = weak.lock();
+        return stream && stream->is_capturing();
+    });
 }
 
 bool CudaDevice::cancel(Deadline deadline) {
@@ -204,11 +212,7 @@ int32_t tr_device_has_context(int32_t device) {
 
 int32_t tr_device_is_capturing(int32_t device) {
     bool capturing = false;
-    locked([&] {
-        for (const auto& weak : CudaDevice::at(device).streams) {
-            if (const auto stream = weak.lock()) capturing = capturing || stream->is_capturing();
-        }
-    });
+    locked([&] { capturing = CudaDevice::at(device).is_capturing(); });
     return capturing;
 }
 

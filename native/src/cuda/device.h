@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "core/device.h"
 #include "core/usage.h"
@@ -63,8 +64,11 @@ public:
     void prepare_log();
     tr_device_log* mapped_log() const { return mapped_log_; }
 
-    // Waits for the whole context, and frees `shared_blocks`. It must be called without the lock.
+    // Waits for the whole context, and frees `shared_blocks` and idle pinned memory. It must be called without the
+    // lock.
     void synchronize_context();
+    // Whether a stream that we know of is being captured, by anyone.
+    bool is_capturing();
 
     CUdevice handle = 0;
     tr_device_properties properties{};
@@ -114,6 +118,7 @@ private:
 class CudaStream final : public Stream {
 public:
     static std::shared_ptr<CudaStream> create(CudaDevice& gpu, unsigned flags, int32_t priority);
+    // A handle has one object, so that all who name it see its capture.
     static std::shared_ptr<CudaStream> wrap(CudaDevice& gpu, CUstream stream, void* owner);
     // Throws for a CPU stream.
     static CudaStream& of(Stream& stream);
@@ -132,6 +137,15 @@ public:
     tr_status launch(Graph& graph, tr_observer* observer) override;
     bool is_capturing() override;
 
+    // Runs `function`, which queues work here, unless that would be recorded without a graph of ours. It needs no lock.
+    template <class Function>
+    void submit(Function function) {
+        gpu.within([&] {
+            refuse_foreign_capture();
+            function();
+        });
+    }
+
     bool is_idle();
     // Makes later work wait for what is now queued on `earlier`, which may be on another device.
     void wait_for_stream(CudaStream& earlier);
@@ -139,10 +153,10 @@ public:
 
     CudaDevice& gpu;
     CUstream stream = nullptr;
-    std::shared_ptr<Event> last_allocation;
 
 private:
     static std::shared_ptr<CudaStream> make(CudaDevice& gpu);
+    void refuse_foreign_capture();
 
     bool is_own_ = false;
     void* owner_ = nullptr;
@@ -154,11 +168,20 @@ struct CudaGraph final : Graph {
 
     CudaDevice& gpu;
     CUgraphExec executable = nullptr;
-    std::mutex launching;                             // the driver's graph objects are not thread-safe
-    std::vector<std::shared_ptr<Event>> allocations;  // of its memory, and not yet known to have happened
+    std::mutex launching;                          // the driver's graph objects are not thread-safe
+    std::set<std::shared_ptr<Event>> allocations;  // of its memory, and not yet known to have happened
 };
+
+// CU_STREAM_PER_THREAD, which means another stream on each thread.
+inline const auto per_thread_stream = reinterpret_cast<CUstream>(2);
+
+// The legacy default stream counts as captured while a blocking stream is, since using it would break that capture.
+// The context must be current.
+bool is_captured(CUstream stream);
 
 // Frees a block that no work uses any more.
 void free_idle_block(tr_block* block) noexcept;
+// Frees the pinned memory of dropped arrays. The driver waits for the device, so it must be called without the lock.
+void free_idle_pinned_blocks();
 
 }  // namespace treadle::cuda

@@ -39,9 +39,11 @@ struct CUmemAccessDesc {
 #define TREADLE_CUDA_CONSTANTS(X)                             \
     X(CUDA_SUCCESS, 0)                                        \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                            \
+    X(CUDA_ERROR_NOT_INITIALIZED, 3)                          \
     X(CUDA_ERROR_NOT_READY, 600)                              \
     X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)            \
     X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, 705)                \
+    X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901)             \
     X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                \
     X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)           \
     X(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 33)                     \

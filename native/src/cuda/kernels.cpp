@@ -122,7 +122,7 @@ tr_status tr_enqueue_device_launch(tr_stream* base, const tr_device_launch* laun
 
         const Shape shape = shape_of(*launch, threads, stream.gpu.properties);
         void* parameters[] = {&parameter};
-        stream.gpu.within([&] {
+        stream.submit([&] {
             call(driver.cuLaunchKernel, static_cast<CUfunction>(launch->kernel->function), shape.blocks, 1, 1,
                  shape.block, 1, 1, 0, stream.stream, parameters, nullptr);
         });

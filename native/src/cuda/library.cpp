@@ -36,6 +36,20 @@ void open(const std::string& path) {
     version = found;
 }
 
+// The usual cause of a result whose own description does not help.
+const char* advice_for(CUresult result) {
+    switch (result) {
+        case CUDA_ERROR_NOT_INITIALIZED:
+            return "This usually means that the process was forked after its parent had used CUDA; start it with the "
+                   "'spawn' or 'forkserver' method of multiprocessing.";
+        case CUDA_ERROR_STREAM_CAPTURE_INVALIDATED:
+            return "Something broke the capture, usually another library that used the legacy default stream or "
+                   "synchronised the device. Do that before or after the capture, or give that library another stream, "
+                   "and capture again.";
+        default: return "";
+    }
+}
+
 }  // namespace
 
 void load_driver() {
@@ -66,6 +80,7 @@ void refuse_inherited() {
 }
 
 void fail(const char* function, CUresult result, const char* detail) {
+    if (!*detail) detail = advice_for(result);
     const char *name, *text;
     if (driver.cuGetErrorName.address(result, &name) != CUDA_SUCCESS) name = "an unknown error";
     if (driver.cuGetErrorString.address(result, &text) != CUDA_SUCCESS) text = "no description";

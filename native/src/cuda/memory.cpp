@@ -12,7 +12,7 @@ struct tr_block {
     bool is_pinned;
     void* data = nullptr;
     bool is_shared = false;
-    std::shared_ptr<Event> allocated = nullptr;  // happens no earlier than the allocation
+    std::shared_ptr<Event> allocated = nullptr;  // follows the allocation, and no later work
     std::vector<std::shared_ptr<CudaStream>> users = {};
 };
 
@@ -22,8 +22,11 @@ namespace {
 constexpr size_t shared_backlog_divisor = 32;
 constexpr size_t shared_backlog_blocks = 4096;
 
-// CU_STREAM_PER_THREAD means another stream on each thread, so a free cannot follow it.
-const auto per_thread_stream = reinterpret_cast<CUstream>(2);
+// Freeing pinned memory waits for the device too, so it is left until the host waits anyway, or there is this much.
+constexpr size_t pinned_backlog_bytes = size_t{256} << 20;
+constexpr size_t pinned_backlog_blocks = 1024;
+
+std::vector<tr_block*>& idle_pinned_blocks = *new std::vector<tr_block*>;
 
 // Pinned memory serves every context, so it need not cost a new one.
 CudaDevice& any_device() {
@@ -33,13 +36,20 @@ CudaDevice& any_device() {
     return CudaDevice::at(0);
 }
 
-bool should_free_shared_blocks(CudaStream& stream) {
+bool exceeds(const std::vector<tr_block*>& blocks, size_t max_bytes, size_t max_count) {
     const StateLock lock;
-    const auto& blocks = stream.gpu.shared_blocks;
     size_t bytes = 0;
     for (const tr_block* block : blocks) bytes += block->bytes;
-    const bool is_large = bytes > stream.gpu.properties.total_memory / shared_backlog_divisor;
-    return (is_large || blocks.size() > shared_backlog_blocks) && open_captures == 0 && !stream.is_capturing();
+    return bytes > max_bytes || blocks.size() > max_count;
+}
+
+bool should_free_shared_blocks(CudaDevice& gpu, CUstream consumer) {
+    const StateLock lock;
+    const size_t limit = gpu.properties.total_memory / shared_backlog_divisor;
+    if (!exceeds(gpu.shared_blocks, limit, shared_backlog_blocks) || open_captures > 0) return false;
+    bool is_recording;
+    gpu.within([&] { is_recording = is_captured(consumer); });
+    return !is_recording && !gpu.is_capturing();
 }
 
 void add_user(tr_block& block, CudaStream& stream) {
@@ -50,22 +60,21 @@ void add_user(tr_block& block, CudaStream& stream) {
         if (is_finished(block.users[i])) block.users.erase(block.users.begin() + i);
     }
     block.users.push_back(stream.share());
-    block.is_shared |= stream.stream == per_thread_stream;
+    block.is_shared |= stream.stream == per_thread_stream;  // which a free cannot follow
 }
 
 void allocate_from_pool(tr_block& block, CudaStream& wanted) {
     // An allocation that a graph owned would be valid only after the graph had run.
     const bool is_captured = wanted.is_capturing();
     CudaStream& stream = is_captured ? block.gpu.allocating_stream() : wanted;
-    if (!stream.last_allocation) stream.last_allocation = block.gpu.create_event(false, nullptr);
     add_user(block, stream);
     block.gpu.within([&] {
         CUdeviceptr address;
         call(driver.cuMemAllocAsync, &address, std::max<size_t>(block.bytes, 1), stream.stream);
         block.data = reinterpret_cast<void*>(address);
         if (is_captured) return call(driver.cuStreamSynchronize, stream.stream);
-        stream.record(*stream.last_allocation, false);
-        block.allocated = stream.last_allocation;
+        block.allocated = block.gpu.create_event(false, nullptr);
+        stream.record(*block.allocated, false);
     });
 }
 
@@ -93,7 +102,7 @@ bool free_after_users(tr_block* block) {
 
 // A block whose free fails is leaked.
 void free_block(tr_block* block) {
-    if (block->is_pinned) return free_idle_block(block);
+    if (block->is_pinned) return idle_pinned_blocks.push_back(block);
     retry_until_done([block] {
         bool done = true;
         block->gpu.quietly([&] { done = free_after_users(block); });
@@ -102,7 +111,6 @@ void free_block(tr_block* block) {
 }
 
 void free_now(const tr_block& block) {
-    if (block.is_pinned) return call(driver.cuMemFreeHost, block.data);
     if (!block.gpu.properties.has_pools) return call(driver.cuMemFree, address_of(block.data));
     call(driver.cuMemFreeAsync, address_of(block.data), block.gpu.freeing_stream().stream);
 }
@@ -112,7 +120,8 @@ void free_now(const tr_block& block) {
 void treadle::cuda::free_idle_block(tr_block* block) noexcept {
     guarded([&] {
         retry_until_done([block] {
-            if (open_captures > 0) return false;  // these frees can wait for the context, which a capture forbids
+            // Without a pool, a free can wait for the context, which a capture forbids.
+            if (open_captures > 0 && !block->gpu.properties.has_pools) return false;
             block->gpu.quietly([&] { free_now(*block); });
             delete block;
             return true;
@@ -120,10 +129,29 @@ void treadle::cuda::free_idle_block(tr_block* block) noexcept {
     });
 }
 
+void treadle::cuda::free_idle_pinned_blocks() {
+    while (open_captures == 0) {
+        std::unique_ptr<tr_block> block;
+        {
+            const StateLock lock;
+            if (idle_pinned_blocks.empty()) return;
+            block.reset(idle_pinned_blocks.back());
+            idle_pinned_blocks.pop_back();
+        }
+        block->gpu.within([&] { call(driver.cuMemFreeHost, block->data); });
+    }
+}
+
+tr_status tr_limit_shared_blocks(int32_t device, void* consumer) {
+    return guarded([&] {
+        CudaDevice& gpu = CudaDevice::at(device);
+        if (should_free_shared_blocks(gpu, static_cast<CUstream>(consumer))) gpu.synchronize_context();
+    });
+}
+
 tr_status tr_block_allocate(tr_stream* base, size_t bytes, tr_block** result) {
     return guarded([&] {
         CudaStream& stream = CudaStream::of(*base);
-        if (should_free_shared_blocks(stream)) stream.gpu.synchronize_context();
         const StateLock lock;
         std::unique_ptr<tr_block> block{new tr_block{stream.gpu, bytes, false}};
         try {
@@ -147,8 +175,16 @@ tr_status tr_block_allocate(tr_stream* base, size_t bytes, tr_block** result) {
 tr_status tr_block_allocate_pinned(size_t bytes, tr_block** result) {
     return guarded([&] {
         std::unique_ptr<tr_block> block{new tr_block{any_device(), bytes, true}};
-        block->gpu.within(
-            [&] { call(driver.cuMemHostAlloc, &block->data, std::max<size_t>(bytes, 1), CU_MEMHOSTALLOC_PORTABLE); });
+        const auto allocate = [&](CUresult tolerated) {
+            return call_expecting(tolerated, driver.cuMemHostAlloc, &block->data, std::max<size_t>(bytes, 1),
+                                  CU_MEMHOSTALLOC_PORTABLE);
+        };
+        if (exceeds(idle_pinned_blocks, pinned_backlog_bytes, pinned_backlog_blocks)) free_idle_pinned_blocks();
+        block->gpu.within([&] {
+            if (allocate(CUDA_ERROR_OUT_OF_MEMORY)) return;
+            free_idle_pinned_blocks();
+            allocate(CUDA_SUCCESS);
+        });
         host_usage.add(bytes);
         *result = block.release();
     });
@@ -161,15 +197,22 @@ tr_status tr_block_use(tr_block* block, tr_stream* base) {
         if (block->is_pinned) return;
         CudaStream& stream = CudaStream::of(*base);
         if (const auto graph = stream.capture()) {
-            auto& events = static_cast<CudaGraph&>(*graph).allocations;
-            const bool is_new = block->allocated && !std::count(events.begin(), events.end(), block->allocated);
-            if (is_new) events.push_back(block->allocated);
+            if (block->allocated) static_cast<CudaGraph&>(*graph).allocations.insert(block->allocated);
             return;
         }
         const auto is_same = [&](auto& user) { return user->stream == stream.stream && &user->gpu == &stream.gpu; };
         if (std::any_of(block->users.begin(), block->users.end(), is_same)) return;
         if (block->allocated && !stream.is_capturing()) stream.wait_for(*block->allocated, false);
         add_user(*block, stream);
+    });
+}
+
+tr_status tr_block_follow_users(tr_block* block, tr_stream* base) {
+    return locked([&] {
+        CudaStream& stream = CudaStream::of(*base);
+        for (const auto& user : block->users) {
+            if (user.get() != &stream && !user->is_capturing()) stream.wait_for_stream(*user);
+        }
     });
 }
 
@@ -190,7 +233,7 @@ tr_status tr_enqueue_memcpy(tr_stream* base, void* target, int32_t target_device
     return guarded([&] {
         CudaStream& stream = CudaStream::of(*base);
         if (bytes == 0) return;
-        stream.gpu.within([&] {
+        stream.submit([&] {
             if (target_device == TR_CPU || target_device == stream.gpu.ordinal) {
                 return call(driver.cuMemcpyAsync, address_of(target), address_of(source), bytes, stream.stream);
             }
@@ -205,7 +248,7 @@ tr_status tr_enqueue_memset(tr_stream* base, void* target, uint32_t value, int32
     return guarded([&] {
         CudaStream& stream = CudaStream::of(*base);
         if (count == 0) return;
-        stream.gpu.within([&] {
+        stream.submit([&] {
             switch (value_size) {
                 case 1: return call(driver.cuMemsetD8Async, address_of(target), value, count, stream.stream);
                 case 2: return call(driver.cuMemsetD16Async, address_of(target), value, count, stream.stream);

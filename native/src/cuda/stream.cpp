@@ -9,14 +9,13 @@ namespace {
 
 bool is_legacy(CUstream stream) { return reinterpret_cast<uintptr_t>(stream) <= 1; }
 
-// The legacy default stream counts as captured while a blocking stream is, since using it would break that capture.
+}  // namespace
+
 bool is_captured(CUstream stream) {
     int status;
     return !call_expecting(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, driver.cuStreamIsCapturing, stream, &status) ||
            status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
-
-}  // namespace
 
 // ---- Events ----
 
@@ -66,10 +65,19 @@ std::shared_ptr<CudaStream> CudaStream::wrap(CudaDevice& gpu, CUstream stream, v
     CUcontext context;
     gpu.within([&] { call(driver.cuStreamGetCtx, stream, &context); });
     if (context != gpu.context()) throw Error("the CUDA stream is not in the primary context of " + gpu.alias());
-    auto made = make(gpu);
-    made->stream = stream;
-    made->owner_ = owner;
-    return made;
+    std::shared_ptr<CudaStream> wrapper;
+    for (const auto& weak : gpu.streams) {
+        const auto known = weak.lock();
+        if (known && known->stream == stream && stream != per_thread_stream) wrapper = known;
+    }
+    if (!wrapper) (wrapper = make(gpu))->stream = stream;
+    // One owner is enough, and a loop that wraps its stream at every step must not pile them up.
+    if (!wrapper->is_own_ && !wrapper->owner_) {
+        wrapper->owner_ = owner;
+    } else if (owner) {
+        let_go(owner);
+    }
+    return wrapper;
 }
 
 CudaStream& CudaStream::of(Stream& stream) {
@@ -127,7 +135,23 @@ bool CudaStream::is_capturing() {
     return captured;
 }
 
+void CudaStream::refuse_foreign_capture() {
+    if (!is_captured(stream)) return;
+    if (is_legacy(stream)) {
+        throw Error(
+            "work on the legacy default stream would break the capture of another stream, which CUDA orders with it: "
+            "queue it on the captured stream, or after the capture");
+    }
+    // It is asked again, since another thread may have ended our capture.
+    if (const StateLock lock; !capture() && is_captured(stream)) throw Error(foreign_capture_refusal);
+}
+
 std::shared_ptr<Graph> CudaStream::begin_capture(bool external) {
+    if (is_legacy(stream)) {
+        throw Error(
+            "CUDA cannot capture the legacy default stream, which is most frameworks' default: capture a `Stream()`, "
+            "or a stream that the framework has made");
+    }
     if (is_capturing() != external) {
         throw Error(external ? "`external=True` needs a stream that another library is capturing"
                              : "another library is capturing the stream: pass `external=True` to take part");
@@ -158,7 +182,9 @@ tr_status CudaStream::launch(Graph& base, tr_observer*) {
         const StateLock lock;
         if (is_capturing()) throw Error("a CUDA graph cannot be launched during a capture: capture its work again");
         auto& events = graph.allocations;
-        while (!events.empty() && events.back()->is_complete()) events.pop_back();
+        for (auto each = events.begin(); each != events.end();) {
+            each = (*each)->is_complete() ? events.erase(each) : std::next(each);
+        }
         for (const auto& event : events) wait_for(*event, false);
     }
     const std::lock_guard turn{graph.launching};
@@ -194,8 +220,10 @@ tr_status tr_order_handles(int32_t device, void* later, void* earlier) {
         const CudaEvent event{gpu, false, nullptr};
         const auto first = static_cast<CUstream>(earlier), second = static_cast<CUstream>(later);
         gpu.within([&] {
-            // A capture cannot wait for work outside it, and the legacy stream cannot take part in one.
-            if (is_captured(first) ? is_legacy(first) || is_legacy(second) : is_captured(second)) return;
+            const bool is_inside = is_captured(first), waits_inside = !is_legacy(second) && is_captured(second);
+            if (is_inside && is_legacy(first)) return;  // using it would break some other stream's capture
+            if (is_inside && !waits_inside) throw Error(foreign_capture_refusal);  // waiting would join the capture
+            if (!is_inside && is_captured(second)) return;  // a capture cannot wait for work outside it
             call(driver.cuEventRecordWithFlags, event.event, first, 0);
             call(driver.cuStreamWaitEvent, second, event.event, 0);
         });

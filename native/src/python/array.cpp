@@ -243,6 +243,7 @@ PyObject* get_writable(PyObject* self, void*) { return PyBool_FromLong(descripto
 PyObject* get_device(PyObject* self, void*) { return Py_XNewRef(device_at(ordinal_of(self))); }
 PyObject* get_pinned(PyObject* self, void*) { return PyBool_FromLong(array_of(self)->place.pinned); }
 PyObject* get_is_idle(PyObject* self, void*) { return PyBool_FromLong(!streams_in_use && ordinal_of(self) == TR_CPU); }
+PyObject* get_was_queued(PyObject* self, void*) { return PyBool_FromLong(root_of(array_of(self))->was_queued); }
 PyObject* get_root(PyObject* self, void*) { return Py_NewRef(object_of(root_of(array_of(self)))); }
 
 PyObject* get_ptr(PyObject* self, void*) {
@@ -340,6 +341,7 @@ PyGetSetDef attributes[] = {
     {"is_contiguous", get_is_contiguous, nullptr, "Whether the elements are in row-major order without gaps.", nullptr},
     {"_address", get_address, nullptr, nullptr, nullptr},
     {"_is_idle", get_is_idle, nullptr, "True if this is host memory and nothing has ever been queued.", nullptr},
+    {"_was_queued", get_was_queued, nullptr, nullptr, nullptr},
     {"_root", get_root, nullptr, nullptr, nullptr},
     {"_grad", get_grad, set_grad, nullptr, nullptr},
     {},

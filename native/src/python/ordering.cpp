@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "python/array.h"
+#include "python/launch_support.h"
 #include "python/streams.h"
 
 namespace treadle {
@@ -126,9 +127,11 @@ PyObject* lend(PyObject* self, PyObject* arguments) {
     if (tr_capture_owner(ours)) Py_RETURN_NONE;
     tr_block* block = device_block_of(self);
     if ((block && !check(tr_block_use(block, ours))) || !wait_for_partners(stream, &self, 1)) return nullptr;
-    if (consumer == Py_None) Py_RETURN_NONE;
-    const Handle theirs{tr_stream_device(ours), PyLong_AsVoidPtr(consumer)};
+    const Handle theirs =
+        consumer == Py_None ? handle_of(ours) : Handle{tr_stream_device(ours), PyLong_AsVoidPtr(consumer)};
     if (PyErr_Occurred()) return nullptr;
+    if (block && !check(without_gil([&] { return tr_limit_shared_blocks(theirs.ordinal, theirs.stream); })))
+        return nullptr;
     if (needs_event(ours, theirs) && !check(tr_order_handles(theirs.ordinal, theirs.stream, tr_stream_handle(ours))))
         return nullptr;
     Py_RETURN_NONE;

@@ -1,5 +1,6 @@
 #include "python/streams.h"
 
+#include "python/array.h"
 #include "python/install.h"
 #include "python/launch_support.h"
 #include "python/ordering.h"
@@ -35,6 +36,11 @@ PyObject* graph_of(PyObject* stream) { return static_cast<PyObject*>(tr_capture_
 
 bool tell_graph(PyObject* graph, const char* method, PyObject* object) {
     return succeeded(PyObject_CallMethod(graph, method, "(O)", object));
+}
+
+bool use_block(PyObject* stream, PyObject* array) {
+    tr_block* block = device_block_of(array);
+    return !block || check(tr_block_use(block, native_of(stream)));
 }
 
 // Calls `visit` for each array and gradient, until it returns false.
@@ -78,8 +84,9 @@ bool keep_alive(PyObject* stream, PyObject* const* owners, size_t count) {
         Py_INCREF(graph);
         size_t kept = 0;
         while (kept < count && tell_graph(graph, "_keep", owners[kept])) ++kept;
+        const bool done = kept == count && PyObject_SetAttrString(graph, "_has_work", Py_True) == 0;
         Py_DECREF(graph);
-        return kept == count;
+        return done;
     }
     if (count == 0 || tr_stream_is_immediate(native_of(stream))) return true;
     // After a failure they are leaked, since nothing can say when the work has ended.
@@ -94,8 +101,8 @@ bool begin_work(PyObject* stream, PyObject* const* arrays, size_t count) {
     const bool is_deferred = graph_of(stream) || tr_stream_device(native_of(stream)) == TR_CPU;
     const auto use = [&](PyObject* array) {
         if ((is_deferred || is_pinned(array)) && !retain(array)) return false;
-        tr_block* block = device_block_of(array);
-        return !block || check(tr_block_use(block, native_of(stream)));
+        if (tr_stream_device(native_of(stream)) == TR_CPU) root_of(array_of(array))->was_queued = true;
+        return use_block(stream, array);
     };
     return with_gradients(arrays, count, use) && wait_for_partners(stream, arrays, count);
 }
@@ -207,6 +214,11 @@ PyObject* begin(PyObject* self, PyObject* arguments) {
     return arrays.data && begin_work(self, arrays.data, arrays.size) ? Py_NewRef(Py_None) : nullptr;
 }
 
+PyObject* follow_users(PyObject* self, PyObject* array) {
+    tr_block* block = device_block_of(array);
+    return !block || check(tr_block_follow_users(block, native_of(self))) ? Py_NewRef(Py_None) : nullptr;
+}
+
 bool report_writes(PyObject* stream, PyObject* written) {
     for (Py_ssize_t i = 0; i < Py_SIZE(written); ++i) {
         if (!report_write(stream, PyTuple_GetItem(written, i))) return false;
@@ -248,6 +260,9 @@ struct SignalWatcher : tr_observer {
 };
 
 bool run_graph(PyObject* stream, PyObject* graph, tr_graph* native, const Borrowed& arrays, PyObject* written) {
+    for (size_t i = 0; i < arrays.size; ++i) {
+        if (!use_block(stream, arrays.data[i])) return false;
+    }
     if (!wait_for_partners(stream, arrays.data, arrays.size)) return false;
     SignalWatcher watcher;
     FirstError& error = watcher.error;
@@ -299,6 +314,7 @@ PyMethodDef methods[] = {
     {"_keep", keep, METH_O, nullptr},
     {"_begin_work", begin, METH_VARARGS, nullptr},
     {"_end_work", end, METH_VARARGS, nullptr},
+    {"_follow_users", follow_users, METH_O, nullptr},
     {"_launch_graph", launch_graph, METH_VARARGS, nullptr},
     {},
 };
