@@ -271,5 +271,5 @@ class TestWithBothCompilers:
         monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
         kernel = calling("y[i] = 4;")
         assert self.launch(kernel) == ([0, 0], [4, 4])
-        with pytest.raises(wp.CompileError, match=r"needs NVRTC.*pip install 'treadle\[nvrtc\]'"):
+        with pytest.raises(wp.CompileError, match=r"needs NVRTC.*`nvrtc` extra"):
             wp.dump(kernel, "ptx")
