@@ -86,7 +86,7 @@ def composite(scalar, shape):
 
 
 def function(f):
-    return lambda *args: f(*map(own, args[:-1]), args[-1])
+    return lambda *args, **keywords: f(*map(own, args), **{name: own(value) for name, value in keywords.items()})
 
 
 def atomic(name):
@@ -111,6 +111,7 @@ def run(source, dim, arguments):
         atomic_sub=atomic("sub"),
         atomic_xor=atomic("xor"),
         atomic_max=lambda array, index, value: array.__setitem__(index, max(array[index], value)),
+        static=lambda value: value,
         min=min,
         max=max,
         floor=np.floor,

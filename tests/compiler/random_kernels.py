@@ -22,6 +22,10 @@ class Pair:
     count: wp.int32
     point: wp.vec3
     small: wp.uint8
+
+@wp.func(inline=None)
+def swapped(first, second):
+    return second, first
 """
 
 
@@ -129,7 +133,10 @@ class Generator:
         name, type_ = self.pick(*self.variables.items())
         twins = [other for other, same in self.variables.items() if same == type_ and other != name]
         if twins and self.chance(0.2):
-            return self.emit(f"{name}, {twins[0]} = {twins[0]}, {name}")
+            swap = self.pick(f"{twins[0]}, {name}", f"swapped({name}, second={twins[0]})")
+            return self.emit(f"{name}, {twins[0]} = {swap}")
+        if type_ in ("vec3", "Long") and self.chance(0.2):
+            return self.emit(f"{name}[0:2] {self.pick('=', '+=')} {self.leaf(type_)}[{self.pick('-2:', '2::-2')}]")
         target, type_ = self.part(name, type_) if self.chance(0.6) else (name, type_)
         symbol = self.pick("=", "+=", "-=", "*=") if type_ in INTEGERS + FLOATS else "="
         return self.emit(f"{target} {symbol} {self.expression(type_)}")
@@ -212,7 +219,12 @@ class Generator:
         if type_ == "int32":
             options += ["i", "n", *self.counters]
         if type_ == "float32" and self.is_kernel:
-            options += [f"scratch[{self.plain_index(BINS)}]", f"table[i, {self.pick(0, 1, 2, 'i % 3')}]"]
+            options += [
+                f"scratch[{self.plain_index(BINS)}]",
+                self.pick("table[i, {}]", "table[i][{}]", "table[i, ::-1][{}]", "table[i:][0, {}]").format(
+                    self.pick(0, 1, "wp.static(1 + 1)", "i % 3")
+                ),
+            ]
         if options and self.chance(0.9):
             return self.pick(*options)
         if type_ == "bool":

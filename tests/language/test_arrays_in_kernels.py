@@ -200,3 +200,21 @@ def test_a_local_array_cannot_outlive_its_thread():
     for kernel, text in (directly, r"holders\[0\] = Holder"), (through_a_call, r"holders\[0\].values = values"):
         with pytest.raises(wp.CompileError, match=rf"(?s)a local array .* cannot be stored in memory.*{text}"):
             wp.launch(kernel, 1, [wp.zeros(1, dtype=Holder)])
+
+
+def test_a_view_of_a_local_array_cannot_leave_its_function():
+    @wp.struct
+    class Holder:
+        values: wp.array[float]
+
+    @wp.func
+    def held():
+        return Holder(wp.zeros(shape=2, dtype=float))
+
+    @wp.func
+    def tail():
+        values = wp.zeros(shape=2, dtype=float)
+        return values[1:]
+
+    for function in held, tail:
+        assert f"`{function.key}` cannot return a view of its own local array" in refusal("y = f()", f=function)

@@ -32,11 +32,29 @@ class ArrayBase:
     def _root(self) -> Self: ...
     @classmethod
     def _allocate(
-        cls, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], size: int, offset: int, zeroed: bool, ordinal: int, pinned: bool, /
+        cls,
+        dtype: Any,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        size: int,
+        offset: int,
+        zeroed: bool,
+        ordinal: int,
+        pinned: bool,
+        /,
     ) -> Self: ...
     @classmethod
     def _alias(
-        cls, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], address: int, owner: Any, writable: bool, ordinal: int = ..., pinned: bool = ..., /
+        cls,
+        dtype: Any,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        address: int,
+        owner: Any,
+        writable: bool,
+        ordinal: int = ...,
+        pinned: bool = ...,
+        /,
     ) -> Self: ...
     def _copy_from(self, source: ArrayBase, stream: Any = ..., /) -> None: ...
     def _fill(self, element: bytes, stream: Any = ..., /) -> None: ...

@@ -44,7 +44,7 @@ class Program:
         self._variants: dict[tuple[Any, ...], list[tuple[Function, Any]]] = {}
         if (size := estimate.local_bytes(self._inlined)) > MAX_LOCAL_BYTES:
             raise CompileError(f"kernel `{self.name}` has {size} bytes of local arrays; the limit is {MAX_LOCAL_BYTES}")
-        refuse_escapes(self._inlined)
+        refuse_escapes(self._lowered)
         roots = Provenance(self._inlined).written
         leaves = zip(self._inlined.body.params, self.signature.leaf_offsets, strict=True)
         self.written = frozenset(offset for param, offset in leaves if param in roots)

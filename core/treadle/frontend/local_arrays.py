@@ -7,7 +7,7 @@ from typing import Any
 from treadle.frontend.arrays import Array
 from treadle.frontend.context import Context
 from treadle.frontend.places import Memory
-from treadle.frontend.values import Typed, zero
+from treadle.frontend.values import Typed, leaves_of, zero
 from treadle.ir.nodes import TRUE, Value, const
 from treadle.ir.scalars import I64, PTR
 from treadle.types.arrays import ArrayType, FixedArrayType
@@ -61,3 +61,10 @@ def owned(ctx: Context, value: Any) -> Any:
 
 def as_view(value: Any) -> Any:
     return Typed(ArrayType(value.type.dtype, value.type.ndim), value.leaves) if _is_local(value) else value
+
+
+def view_leaves(value: Any) -> list[bool]:
+    """For each leaf of `value`, whether it is a pointer that assigning the value would share, not copy."""
+    if type(value) is tuple:
+        return [is_view for item in value for is_view in view_leaves(item)]
+    return [leaf.type is PTR and not _is_local(value) for leaf in leaves_of(value)]

@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Callable
 from typing import Any
 
-from treadle.frontend import assignments, calls, control, expressions, limits, loops, variables
+from treadle.frontend import assignments, calls, control, expressions, limits, local_arrays, loops, variables
 from treadle.frontend.calls import Lowered
 from treadle.frontend.context import Context, Lessons, Retry
 from treadle.frontend.diagnostics import DoesNotFit, Problem
@@ -143,8 +143,10 @@ class Lowering(Context):
             result = self._result()
         final = {name: self.evaluate(ast.Name(name)) for name in given if name in self.references}
         changed = {name: value for name, value in final.items() if leaves_of(value) != leaves_of(given[name])}
-        builder.current.yields = leaves_of((result, *changed.values()))
-        function = nodes.Function(overload.name, builder.current, self.is_library, overload.inline)
+        outputs = (result, *changed.values())
+        builder.current.yields = leaves_of(outputs)
+        views = tuple(k for k, is_view in enumerate(local_arrays.view_leaves(outputs)) if is_view)
+        function = nodes.Function(overload.name, builder.current, self.is_library, overload.inline, views)
         return Lowered(function, result, tuple(changed))
 
     def _result(self) -> Any:

@@ -97,6 +97,7 @@ class Function:
     body: Region
     is_builtin: bool = False
     inline: bool | None = None  # None leaves it to the inliner
+    views: tuple[int, ...] = ()  # the yields that are pointers to memory which the caller will not copy
     has_effects: bool = True  # False once pruning has shown that an unused call can go
 
     def with_callees(self) -> list["Function"]:

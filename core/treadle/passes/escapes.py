@@ -1,4 +1,4 @@
-"""Refuses kernels that would leave the address of a local array in memory, where it would outlive its thread."""
+"""Refuses kernels that would leave the address of a local array where it would outlive the array."""
 
 from treadle.errors import CompileError
 from treadle.ir.nodes import Function, Op, Value
@@ -11,6 +11,9 @@ def refuse_escapes(kernel: Function) -> None:
     flows[kernel] = Provenance(kernel, flows)
     stored: dict[Function, dict[Value, Op]] = {}  # the roots that each function stores, and where
     for function in kernel.with_callees():
+        returned = flows[function].roots([function.body.yields[k] for k in function.views])
+        for root in filter(is_local, returned):  # The next call would reuse its memory.
+            raise CompileError(f"`{function.name}` cannot return a view of its own local array{_where(root.op)}")
         stored[function] = {}
         for op in function.body.walk():
             if op.name == "store":
@@ -24,6 +27,11 @@ def refuse_escapes(kernel: Function) -> None:
                 stored[function] |= dict.fromkeys(flows[function].roots([pointer]), store)
         for root, store in stored[function].items():
             if is_local(root):
-                at = store.location
-                where = f"\n  in {at.function}, at {at.file}:{at.line}\n      {at.text}" if at else ""
-                raise CompileError(f"a local array ends with its thread, so it cannot be stored in memory{where}")
+                raise CompileError(
+                    f"a local array ends with its thread, so it cannot be stored in memory{_where(store)}"
+                )
+
+
+def _where(op: Op | None) -> str:
+    at = op and op.location
+    return f"\n  in {at.function}, at {at.file}:{at.line}\n      {at.text}" if at else ""
