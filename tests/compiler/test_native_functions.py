@@ -334,3 +334,23 @@ def test_the_cache_serves_only_intact_libraries_of_the_same_snippet(tmp_path):
         entry.write_bytes(entry.read_bytes()[:-100])
     assert run("1") == "1"
     assert run("2") == "2"
+
+
+def test_an_element_that_a_snippet_may_update_is_not_private():
+    @wp.func_native("wp::atomic_add(&count, 1);")
+    def increment(count: wp.ref[int]): ...
+
+    @wp.kernel
+    def both(counts: wp.array[int], other: wp.array[int]):
+        counts[wp.tid()] += 1
+        increment(other[0])
+
+    @wp.kernel
+    def same(counts: wp.array[int]):
+        counts[wp.tid()] += 1
+        increment(counts[0])
+
+    assert "atomic" in wp.dump(same, "ir")
+    counts = np.zeros(50_000, np.int32)
+    wp.launch(both, len(counts), [counts, counts])
+    assert counts.tolist() == [len(counts) + 1] + [1] * (len(counts) - 1)

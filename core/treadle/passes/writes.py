@@ -91,7 +91,9 @@ class _Planner:
         shared = set.intersection(*owners)
         if not {axis for axis, _, _ in shared}.issuperset(range(self.facts.rank)):
             return False
-        others = [other for other, ops_ in self.accesses.items() if any(op.name == "atomic" for op in ops_)]
+        if any(op.name == "extern" for op in self.accesses[root]):  # A snippet can hold atomics on any element.
+            return False
+        others = [other for other, uses in self.accesses.items() if any(op.name in ("atomic", "extern") for op in uses)]
         return self.facts.holds(self._has_distinct_elements(array), *self._apart(root, others))
 
     def _is_axis_stride(self, array: ArrayParameter, stride: Value | None) -> bool:
