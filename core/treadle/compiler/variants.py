@@ -38,7 +38,6 @@ class DeviceVariant:
     admits: int  # host code, as in `tr_variant`
     ptx: str
     entry: str
-    max_block: int = 1024
 
 
 def build_for_cpu(specialised: Specialised, target: Target) -> Variant:

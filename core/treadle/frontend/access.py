@@ -12,7 +12,7 @@ from treadle.frontend.library import explain_missing
 from treadle.frontend.literals import unify
 from treadle.frontend.places import Memory, Place, Size, Temporary, value_of
 from treadle.frontend.values import Range, ThreadIndex, Typed, adopt, constant_int, constant_of, describe, is_literal
-from treadle.ir.nodes import Site, Value, const
+from treadle.ir.nodes import Site, Value, const, verbatim
 from treadle.ir.scalars import I32, I64
 from treadle.types import composites, scalars
 from treadle.types.arrays import MAX_RANK, ArrayType
@@ -101,7 +101,7 @@ def _axis_key(ctx: Context, key: Any, size: int, axis: int, name: str) -> tuple[
             return _constant_slice(key), None, 1
         start = builder.cast(key.start.leaf, I64)
         inside = [builder.pure("le", const(I64, 0), start), builder.pure("le", start, const(I64, size - length))]
-        where = f"axis {axis} of `{name.replace('%', '%%')}`, which has size {size}"
+        where = f"axis {axis} of `{verbatim(name)}`, which has size {size}"
         site = Site(f"a slice of length {length} at %d is out of bounds for {where}", IndexError)
         builder.require(builder.all(inside), (start,), site)
         return slice(0, length), builder.cast(start, I32), size - length + 1

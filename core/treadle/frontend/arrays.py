@@ -9,7 +9,7 @@ from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.values import Typed, describe, is_scalar
 from treadle.ir.builder import Builder
-from treadle.ir.nodes import TRUE, Site, Value, const
+from treadle.ir.nodes import TRUE, Site, Value, const, verbatim
 from treadle.ir.scalars import I32, I64, PTR, U64
 from treadle.types import scalars
 from treadle.types.arrays import ArrayType
@@ -66,7 +66,7 @@ class Shape:
 
 
 def narrow(builder: Builder, size: Value, what: str) -> Typed:
-    site = Site(f"{what.replace('%', '%%')} is %d, which does not fit in int32", OverflowError)
+    site = Site(f"{verbatim(what)} is %d, which does not fit in int32", OverflowError)
     narrowed = builder.cast(size, I32)
     builder.require(builder.pure("eq", builder.cast(narrowed, I64), size), (size,), site)
     return Typed(scalars.int32, (narrowed,))
@@ -81,7 +81,7 @@ def index_leaf(key: Any) -> Value:
 
 
 def checked_index(builder: Builder, key: Any, size: Value, axis: int, name: str) -> Value:
-    template = f"index %d is out of bounds for axis {axis} of `{name.replace('%', '%%')}`, which has size %d"
+    template = f"index %d is out of bounds for axis {axis} of `{verbatim(name)}`, which has size %d"
     return builder.index(index_leaf(key), size, Site(template, IndexError, array=name))
 
 

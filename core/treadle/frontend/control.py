@@ -12,7 +12,7 @@ from treadle.frontend.literals import truth
 from treadle.frontend.overloads import conform
 from treadle.frontend.values import Typed, constant_of
 from treadle.frontend.variables import LIVE, LOOPING, RESULT, RETURNED, fork
-from treadle.ir.nodes import Site
+from treadle.ir.nodes import Site, verbatim
 
 
 def flag(ctx: Context, name: str) -> Any:
@@ -86,4 +86,4 @@ def assertion(ctx: Context, node: ast.Assert) -> None:
         raise Problem("the message of an `assert` must be a string")
     if ctx.is_library and not isinstance(condition, Typed):
         raise Problem(message)
-    ctx.builder.require(leaf, (), Site(message.replace("%", "%%"), AssertionError))
+    ctx.builder.require(leaf, (), Site(verbatim(message), AssertionError))

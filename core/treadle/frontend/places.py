@@ -10,7 +10,7 @@ from treadle.frontend.arrays import Array, narrow
 from treadle.frontend.context import Context, Retry
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.values import Typed
-from treadle.ir.nodes import TRUE, Atomic, Site, Value, const
+from treadle.ir.nodes import TRUE, Atomic, Site, Value, const, verbatim
 from treadle.ir.scalars import BOOL, I64, PTR
 
 
@@ -185,7 +185,7 @@ class Memory(Place):
         return Typed(self.type, ctx.builder.emit("atomic", (self.pointer, *leaves), types, Atomic(kind, self.offsets)))
 
     def _require_writable(self, ctx: Context) -> None:
-        ctx.builder.require(self.writable, (), Site(f"`{self.name.replace('%', '%%')}` is read-only", ValueError))
+        ctx.builder.require(self.writable, (), Site(f"`{verbatim(self.name)}` is read-only", ValueError))
 
     def part(self, type_: Any, positions: Sequence[int]) -> "Memory":
         return replace(self, type=type_, offsets=tuple(self.offsets[k] for k in positions))

@@ -55,6 +55,11 @@ class Site:
         return self.error or RuntimeError, self.template % tuple(values)
 
 
+def verbatim(text: str) -> str:
+    """`text` as part of a site's template, where it must not be read as a format."""
+    return text.replace("%", "%%")
+
+
 class Op:
     __slots__ = ("args", "attr", "location", "name", "regions", "results")
 

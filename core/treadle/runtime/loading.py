@@ -50,5 +50,5 @@ def load_ptx(device: Device, variant: DeviceVariant) -> tuple[int, int]:
     if key not in _loaded:
         kernel = ffi.new("tr_device_kernel*")
         check(lib.tr_load_ptx(device.ordinal, variant.ptx.encode(), variant.entry.encode(), kernel))
-        _loaded[key] = int(ffi.cast("uintptr_t", kernel.function)), min(kernel.max_block, variant.max_block)
+        _loaded[key] = int(ffi.cast("uintptr_t", kernel.function)), kernel.max_block
     return _loaded[key]

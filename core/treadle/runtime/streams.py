@@ -222,11 +222,6 @@ def set_stream(stream: Stream, device: DeviceLike = None, sync: bool = False) ->
         _process_streams[device.ordinal] = stream
 
 
-def capture_of(stream: Stream) -> Any:
-    """The `Graph` that we are capturing the stream into, or None."""
-    return stream._graph
-
-
 def _follow(later: Stream, earlier: Stream) -> None:
     # A graph cannot wait for work outside it, and its launches are ordered by their own streams.
     if later != earlier and (not later.is_capturing or earlier.is_capturing):

@@ -9,17 +9,13 @@ from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import intrinsic, register
 from treadle.frontend.literals import settle, truth, try_coerce, unify
 from treadle.frontend.values import Typed, describe, is_array, is_composite_value, is_literal, is_scalar
-from treadle.ir.nodes import Site, Value, const
+from treadle.ir.nodes import Site, Value, const, verbatim
 from treadle.ir.scalars import BOOL, F64, I64, U32, U64, UNSIGNED
 from treadle.types.composites import Transformation
 from treadle.types.structs import is_struct_type
 
 _MAX_VALUES = 1024
 _CONVERSION = re.compile(r"%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)(?:hh|h|ll|l|z|j|t|L)?(.?)", re.DOTALL)
-
-
-def _text(string: str) -> str:
-    return string.replace("%", "%%")
 
 
 def _tuple(items: list[str]) -> str:
@@ -39,13 +35,13 @@ def _layout(ctx: Context, value: Any, leaves: list[Value], digits: str = "") -> 
         return "%s" if leaves[-1].type is BOOL else f"%{digits}g" if leaves[-1].type.is_float else "%d"
     if is_array(value):
         leaves += value.leaves[2 : 2 + value.type.ndim]
-        return f"array(shape={_tuple(['%d'] * value.type.ndim)}, dtype={_text(value.type.dtype.__name__)})"
+        return f"array(shape={_tuple(['%d'] * value.type.ndim)}, dtype={verbatim(value.type.dtype.__name__)})"
     if isinstance(value, Typed) and is_struct_type(value.type):
         parts = {name: access.attribute(ctx, value, name, "").read(ctx) for name in value.type._fields_}
         shown = ", ".join(f"{name}={_layout(ctx, part, leaves, digits)}" for name, part in parts.items())
-        return f"{_text(value.type.__name__)}({shown})"
+        return f"{verbatim(value.type.__name__)}({shown})"
     if not is_composite_value(value) and not isinstance(value, tuple):
-        return _text(getattr(value, "__name__", None) or str(value))
+        return verbatim(getattr(value, "__name__", None) or str(value))
     items = [_layout(ctx, item, leaves, digits) for item in access.items_of(ctx, value)]
     if isinstance(value, tuple):
         return _tuple(items)
@@ -86,7 +82,7 @@ def printf(ctx: Context, fmt: str, *args: Any) -> None:
             return "%%"
         value = next(remaining)
         if code == "s" and isinstance(value, str):
-            return _text(f"%{flags}s" % value)
+            return verbatim(f"%{flags}s" % value)
         if not code or code not in "diuxXocpfFeEgGs":
             raise Problem(f"printf() does not support the conversion `{match[0]}`")
         if code == "s" or not is_scalar(value) or _leaf(value).type.is_float != (code in "fFeEgG"):
