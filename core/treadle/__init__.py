@@ -12,9 +12,13 @@ from treadle.compiler.cache import clear_kernel_cache as clear_kernel_cache
 from treadle.compiler.inspection import dump as dump
 from treadle.compiler.snippets.function import func_native as func_native
 from treadle.errors import CompileError as CompileError
+from treadle.errors import GradientError as GradientError
 from treadle.errors import PluginError as PluginError
 from treadle.frontend.function import Function as Function
 from treadle.frontend.function import func as func
+from treadle.frontend.gradients import adjoint as adjoint
+from treadle.frontend.gradients import func_grad as func_grad
+from treadle.frontend.gradients import func_replay as func_replay
 from treadle.frontend.kernel import Kernel as Kernel
 from treadle.frontend.kernel import kernel as kernel
 from treadle.frontend.kernel import overload as overload

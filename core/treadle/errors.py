@@ -1,10 +1,14 @@
 """Treadle's own exceptions. Mistakes that Python has a name for raise the built-in type."""
 
-__all__ = ["CompileError", "PluginError"]
+__all__ = ["CompileError", "GradientError", "PluginError"]
 
 
 class CompileError(RuntimeError):
     """A kernel or function cannot be compiled. The message shows the file, line and source text."""
+
+
+class GradientError(RuntimeError):
+    """A derivative would be wrong, so it is refused. The message says where, and what to do."""
 
 
 class PluginError(RuntimeError):

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import linecache
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from treadle.frontend.context import Context
 from treadle.frontend.library import BUILTINS
 from treadle.frontend.patterns import as_pattern, pattern_name
 from treadle.frontend.source import Source, undecorated
+from treadle.ir.nodes import Location
 from treadle.types.annotations import annotations_of, defining_scope
 from treadle.types.host import Host
 
@@ -46,6 +48,10 @@ class Overload:
         self.is_intrinsic = expand is func
         self.inline = inline
         self.aliases: dict[str, str] = {}  # other keywords for its parameters
+        self.is_constant = False  # These four are set by the decorators in gradients.py.
+        self.tangent: Overload | None = None
+        self.gradients: list[Overload] = []
+        self.replays: list[Overload] = []
         if source:
             self.source = source
         if not is_library:  # The scope and the file may change later. Built-ins wait, which keeps the import quick.
@@ -54,6 +60,11 @@ class Overload:
     @cached_property
     def source(self) -> Source:
         return Source(self.func)
+
+    @property
+    def location(self) -> Location:
+        file, line = self.func.__code__.co_filename, self.func.__code__.co_firstlineno
+        return Location(file, line, linecache.getline(file, line).strip(), f"function `{self.name}`")
 
     @cached_property
     def signature(self) -> inspect.Signature:

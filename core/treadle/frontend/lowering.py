@@ -10,6 +10,7 @@ from treadle.frontend.calls import Lowered
 from treadle.frontend.context import Context, Lessons, Retry
 from treadle.frontend.diagnostics import DoesNotFit, Problem
 from treadle.frontend.function import Overload, is_user_function
+from treadle.frontend.gradients import GivenRules
 from treadle.frontend.library import BUILTINS, unsupported_feature
 from treadle.frontend.literals import settle, truth
 from treadle.frontend.patterns import is_reference
@@ -78,7 +79,12 @@ class Session:
             memo[key] = self._attempts(overload, arguments, is_kernel)
         finally:
             self.active.pop()
+        memo[key].function.rules = GivenRules(overload, arguments, memo[key], self._lower_rule(is_shared))
         return memo[key]
+
+    def _lower_rule(self, is_shared: bool) -> Callable[[Overload, dict[str, Any]], Lowered]:
+        """A shared built-in outlives this session, and must not keep the user's globals alive."""
+        return (Session(self.max_unroll, {}) if is_shared else self).lower
 
     def _attempts(self, overload: Overload, arguments: dict[str, Any], is_kernel: bool) -> Lowered:
         lessons = Lessons()
@@ -120,7 +126,8 @@ class Lowering(Context):
 
     def function(self, arguments: dict[str, Any]) -> Lowered:
         builder, overload = self.builder, self.overload
-        self.references = frozenset(each.name for each in overload.parameters if is_reference(each.type))
+        by_value = {each.name for each in overload.parameters if not is_reference(each.type)}
+        self.references = frozenset(arguments.keys() - by_value)  # with the adjoints in a `func_grad`
         self.variables = {LIVE: True, RETURNED: False}
         self.memory = {name: Memory.local(self, type_) for name, type_ in self.lessons.in_memory.items()}
         for memory in self.memory.values():  # for the paths that do not assign them
@@ -204,6 +211,8 @@ class Lowering(Context):
 
     def look_up(self, name: str, optional: bool = False) -> Any:
         source, captured = self.overload.source, self.session.captured
+        if not name.isidentifier():
+            raise Problem(f"`{name}` does not exist; adjoint[...] takes a parameter of the forward function")
         if name in source.local_names and not optional:
             return variables.read(self, name)
         if (source, name) not in captured:

@@ -96,6 +96,33 @@ class Region:
                 pending += region.ops[::-1]
 
 
+class Rules(Protocol):
+    """How a function is differentiated, where that is not by its body. Each member may compile code when read."""
+
+    @property
+    def is_constant(self) -> bool:
+        """Its results have no derivative."""
+
+    @property
+    def tangent(self) -> "Function | None":
+        """Maps its arguments, its results and the arguments' tangents to the results' tangents."""
+
+    @property
+    def has_gradient(self) -> bool: ...
+
+    @property
+    def gradient(self) -> "Function":
+        """Gives the cotangent of each float argument.
+
+        It takes the arguments, then for each pointer among them its shadow and whether it has one, then the
+        cotangents of the results.
+        """
+
+    @property
+    def replay(self) -> "Function | None":
+        """Gives the same results again, with no side effect."""
+
+
 @dataclass(eq=False)
 class Function:
     name: str
@@ -104,6 +131,7 @@ class Function:
     inline: bool | None = None  # None leaves it to the inliner
     views: tuple[int, ...] = ()  # the yields that are pointers to memory which the caller will not copy
     has_effects: bool = True  # False once pruning has shown that an unused call can go
+    rules: Rules | None = None
 
     def with_callees(self) -> list["Function"]:
         """This function and all that it reaches, each after its callees."""
@@ -123,11 +151,18 @@ class Function:
             yield from function.body.walk()
 
 
+class Zeroed(int):
+    """The attribute of a `local` whose bytes start as zeros."""
+
+    def __repr__(self) -> str:
+        return f"{int(self)} zeroed"
+
+
 @dataclass(frozen=True)
 class Atomic:
     """The attribute of `atomic`: how to combine, and the byte offset of each component."""
 
-    kind: str  # add, min, max, and, or, xor, exch or cas
+    kind: str  # add, min, max, and, or, xor, exch, cas, or take: an exch that orders no other access
     offsets: tuple[int, ...]
 
 

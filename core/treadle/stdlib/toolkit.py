@@ -12,6 +12,7 @@ from treadle.frontend import operators
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
 from treadle.frontend.function import builtin, helper, intrinsic, rare
+from treadle.frontend.gradients import derivative, nondifferentiable
 from treadle.frontend.literals import settle, truth, unify
 from treadle.frontend.patterns import Static
 from treadle.frontend.values import Typed, describe, is_composite_value
@@ -24,8 +25,8 @@ from treadle.types.scalars import Float, Int, Scalar
 __all__ = [
     "Float", "FloatMatrix", "FloatMatrix22", "FloatMatrix33", "FloatMatrix44", "FloatVector", "FloatVector2",
     "FloatVector3", "FloatVector6", "Int", "Matrix", "Quaternion", "Scalar", "Static", "Transformation", "Vector",
-    "Vector2", "Vector3", "Vector4", "builtin", "components", "elementwise", "fault_unless", "helper", "known",
-    "primitive", "rare", "ref", "scalar_type",
+    "Vector2", "Vector3", "Vector4", "builtin", "components", "constant_part", "derivative", "elementwise",
+    "fault_unless", "helper", "known", "nondifferentiable", "primitive", "rare", "ref", "scalar_type",
 ]  # fmt: skip
 
 Vector = Annotated[composites.Vector, vector(Any, Scalar)]
@@ -51,6 +52,12 @@ def primitive(ctx: Context, name: str, *operands: Any) -> Any:
     if not (unified := unify(ctx, operands)):
         raise Problem(f"the operands must have one type, not {describe(operands)}")
     return Typed(unified[0].type, (operators.primitive(ctx.builder, name, *(each.leaf for each in unified)),))
+
+
+@nondifferentiable
+def constant_part(value: Any) -> Any:
+    """`value` without its derivative."""
+    return value
 
 
 @intrinsic

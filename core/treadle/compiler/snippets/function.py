@@ -1,6 +1,5 @@
 """`@func_native`, and the IR of a call to a snippet."""
 
-import linecache
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,7 @@ from treadle.frontend.patterns import pattern_name
 from treadle.frontend.places import Address
 from treadle.frontend.source import undecorated
 from treadle.frontend.values import Typed, describe, leaves_of
-from treadle.ir.nodes import Extern, Location, Site
+from treadle.ir.nodes import Extern, Site
 from treadle.ir.scalars import Number
 from treadle.types.describe import is_generic
 
@@ -55,7 +54,7 @@ class NativeOverload(Overload):
         try:
             code, written = self._build(arguments)
         except Problem as problem:
-            problem.locations.append(self._location())
+            problem.locations.append(self.location)
             raise
         for path, positions in written:
             _require_writable(ctx, path, [leaves[k] for k in positions])
@@ -71,10 +70,6 @@ class NativeOverload(Overload):
         for argument, output in zip(updated, outputs[bool(self.returned) :], strict=True):
             assign_variable(ctx, argument.name, output)
         return outputs[0] if self.returned else None
-
-    def _location(self) -> Location:
-        file, line = self.func.__code__.co_filename, self.func.__code__.co_firstlineno
-        return Location(file, line, linecache.getline(file, line).strip(), f"function `{self.name}`")
 
     def _passed(self, ctx: Context, name: str, value: Any) -> Typed:
         """Memory with gaps, such as the column of a matrix, has no C++ type. It is copied in and out."""
