@@ -1,19 +1,20 @@
 """Factorisations of small matrices, by plane rotations.
 
 A matrix is held as a tuple of its columns or rows, so that a rotation mixes two vectors. The Jacobi iterations are
-run-time loops that end when a thread's matrix has converged.
+run-time loops that end when a thread's matrix has converged. Derivatives do not go through them: they follow from
+the factors, each orthogonal one of which changes by itself times an antisymmetric matrix, its *spin*.
 """
 
 from typing import Any
 
 from treadle.stdlib.constants import INF
-from treadle.stdlib.constructors import identity, matrix_from_cols, matrix_from_rows, vector
-from treadle.stdlib.floats import bits_of, format_of
+from treadle.stdlib.constructors import identity, matrix, matrix_from_cols, matrix_from_rows, vector
+from treadle.stdlib.floats import bits_of, format_of, row_for
 from treadle.stdlib.language import cast, where
-from treadle.stdlib.linalg import dot, get_diag
+from treadle.stdlib.linalg import dot, get_diag, transpose
 from treadle.stdlib.norms import length, length_sq
 from treadle.stdlib.precision import epsilon, narrow, wide
-from treadle.stdlib.scalar import abs, clamp, copysign, sqrt
+from treadle.stdlib.scalar import abs, clamp, copysign, max, sqrt
 from treadle.stdlib.toolkit import (
     FloatMatrix22,
     FloatMatrix33,
@@ -21,6 +22,7 @@ from treadle.stdlib.toolkit import (
     FloatVector3,
     builtin,
     components,
+    derivative,
     helper,
     ref,
     scalar_type,
@@ -28,6 +30,9 @@ from treadle.stdlib.toolkit import (
 
 # Convergence is quadratic, and five sweeps are enough in practice. This limit ends matrices that are not finite.
 _MAX_SWEEPS = 10
+# Values whose relative gap is below this count as repeated. Dividing by it would leave too few digits in a derivative.
+_REPEATED = (2.0**-14, 2.0**-30)
+_PAIRS = ((0, 1), (0, 2), (1, 2))
 
 
 @helper
@@ -72,7 +77,23 @@ def _givens_turn(a: Any, b: Any) -> Any:
 
 
 @helper
-def _qr3(m: Any) -> tuple[Any, Any]:
+def _spin(above: Any) -> Any:
+    """The antisymmetric 2x2 or 3x3 matrix with these entries above its diagonal."""
+    if len(above) == 1:
+        return matrix(0, above[0], -above[0], 0, shape=(2, 2))
+    xy, xz, yz = above
+    return matrix(0, xy, xz, -xy, 0, yz, -xz, -yz, 0, shape=(3, 3))
+
+
+@helper
+def _over_gap(a: Any, b: Any, values: Any) -> Any:
+    """`1 / (a - b)` for two of the `values`, or 0 if they are repeated: their axes are then free, and need not turn."""
+    noise = row_for(a, _REPEATED) * abs(a) + 4.0 * epsilon(a) * max(abs(values)) + format_of(a).smallest_normal
+    return where(abs(a - b) <= noise, 0.0, 1.0 / (a - b))
+
+
+@helper
+def _triangularised(m: Any) -> tuple[Any, Any]:
     r0, r1, r2 = m
     q0, q1, q2 = _identity_rows(m)
     turn = _givens_turn(r0.x, r1.x)
@@ -84,6 +105,27 @@ def _qr3(m: Any) -> tuple[Any, Any]:
     return matrix_from_cols(q0, q1, q2), matrix_from_rows(r0, vector(0, r1[1:]), vector(0, 0, r2.z))
 
 
+@helper
+def _qr3(given: Any) -> tuple[Any, Any]:
+    m, unit = _balanced(given)
+    rotation, triangle = _triangularised(m)
+    return rotation, triangle * unit
+
+
+@derivative(_qr3)
+def _(given: Any, result: Any, change: Any) -> Any:
+    """The spin is what keeps the triangle's lower part zero. A column that depends on those before it sets none."""
+    q, r = result
+    p = transpose(q) * change
+    tiny = format_of(r[0, 0]).smallest_normal
+    first = where(r[0, 0] <= tiny, 0.0, -1.0 / r[0, 0])
+    second = where(r[1, 1] <= 4.0 * epsilon(r) * abs(r[0, 1]) + tiny, 0.0, -1.0 / r[1, 1])
+    xy, xz = p[1, 0] * first, p[2, 0] * first
+    spin = _spin((xy, xz, (p[2, 1] + xz * r[0, 1]) * second))
+    rest = p - spin * r
+    return q * spin, matrix_from_rows(rest[0], vector(0, rest[1, 1:]), vector(0, 0, rest[2, 2]))
+
+
 @builtin
 def qr3(A: FloatMatrix33, Q: ref[FloatMatrix33 | None] = None, R: ref[FloatMatrix33 | None] = None) -> Any:
     """`(Q, R)` with `A == Q * R`; or, given variables for both, it sets them.
@@ -91,11 +133,10 @@ def qr3(A: FloatMatrix33, Q: ref[FloatMatrix33 | None] = None, R: ref[FloatMatri
     `Q` is a rotation. `R` is upper triangular, and only the last entry of its diagonal can be negative.
     """
     assert (Q is None) == (R is None), "needs both `Q` and `R`, or neither"
-    m, unit = _balanced(wide(A))
-    rotation, triangle = _qr3(m)
+    factors = [narrow(factor, A) for factor in _qr3(wide(A))]
     if Q is None:
-        return narrow(rotation, A), narrow(triangle * unit, A)
-    Q, R = narrow(rotation, A), narrow(triangle * unit, A)
+        return factors
+    Q, R = factors
     return None
 
 
@@ -138,6 +179,17 @@ def _no_larger(x: Any, limit: Any) -> Any:
 
 
 @helper
+def _svd_tangents(factors: Any, change: Any) -> Any:
+    """U and V turn together, which repeated values leave free, and apart, which is all that `U * transpose(V)` sees."""
+    u, sigma, v = factors
+    p = transpose(u) * (change * v)
+    pairs = _PAIRS[: 1 if len(sigma) == 2 else 3]
+    together = _spin([(p[i, j] + p[j, i]) * (0.5 * _over_gap(sigma[j], sigma[i], sigma)) for i, j in pairs])
+    apart = _spin([(p[i, j] - p[j, i]) * (0.5 * _over_gap(sigma[j], -sigma[i], sigma)) for i, j in pairs])
+    return u * (together + apart), get_diag(p), v * (together - apart)
+
+
+@helper
 def _svd2(given: Any) -> Any:
     m, unit = _balanced(given)
     a, b = _longer_first(*_orthogonalised(*_columns(m)))
@@ -146,6 +198,11 @@ def _svd2(given: Any) -> Any:
     first, second = dot(u0, a[0]), dot(u1, b[0])
     sigma = vector(first, abs(_no_larger(second, first)))
     return matrix_from_cols(u0, where(second < 0.0, -u1, u1)), sigma * unit, matrix_from_cols(a[1], b[1])
+
+
+@derivative(_svd2)
+def _(given: Any, result: Any, change: Any) -> Any:
+    return _svd_tangents(result, change)
 
 
 @builtin
@@ -181,9 +238,14 @@ def _svd3(given: Any) -> Any:
     a, c = _longer_first(a, c)
     b, c = _longer_first(b, c)
     # Normalising the columns would not give a rotation where some are zero.
-    u, r = _qr3(matrix_from_cols(a[0], b[0], c[0]))
+    u, r = _triangularised(matrix_from_cols(a[0], b[0], c[0]))
     second = _no_larger(r[1, 1], r[0, 0])
     return u, vector(r[0, 0], second, _no_larger(r[2, 2], second)) * unit, matrix_from_cols(a[1], b[1], c[1])
+
+
+@derivative(_svd3)
+def _(given: Any, result: Any, change: Any) -> Any:
+    return _svd_tangents(result, change)
 
 
 @builtin
@@ -217,7 +279,7 @@ def _decoupled(aa: Any, ab: Any, bb: Any, ac: Any, bc: Any, a: Any, b: Any) -> A
 def _eig3(given: Any) -> Any:
     m, unit = _balanced(given)
     aa, bb, cc = get_diag(m)
-    ab, ac, bc = [0.5 * (m[i, j] + m[j, i]) for i, j in ((0, 1), (0, 2), (1, 2))]
+    ab, ac, bc = [0.5 * (m[i, j] + m[j, i]) for i, j in _PAIRS]
     a, b, c = _identity_rows(m)
     sweeps = 0
     while (sweeps < _MAX_SWEEPS) & ~(abs(ab) + abs(ac) + abs(bc) <= 0.25 * epsilon(aa)):
@@ -226,6 +288,13 @@ def _eig3(given: Any) -> Any:
         bb, bc, cc, ab, ac, b, c = _decoupled(bb, bc, cc, ab, ac, b, c)
         sweeps += 1
     return matrix_from_cols(a, b, c), vector(aa, bb, cc) * unit
+
+
+@derivative(_eig3)
+def _(given: Any, result: Any, change: Any) -> Any:
+    q, d = result
+    p = transpose(q) * (change * q)
+    return q * _spin([(p[i, j] + p[j, i]) * (0.5 * _over_gap(d[j], d[i], d)) for i, j in _PAIRS]), get_diag(p)
 
 
 @builtin

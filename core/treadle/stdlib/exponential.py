@@ -17,9 +17,9 @@ from treadle.stdlib.floats import (
     split_exponent,
 )
 from treadle.stdlib.language import where
-from treadle.stdlib.precision import wide
+from treadle.stdlib.precision import chain, unrounded, wide
 from treadle.stdlib.scalar import abs, copysign
-from treadle.stdlib.toolkit import Float, builtin, helper
+from treadle.stdlib.toolkit import Float, builtin, derivative, helper
 
 _TANH_IS_ONE = 20.0  # from here on, even in float64
 
@@ -54,6 +54,11 @@ def exp(x: Float) -> Float:
     return type(x)(scaled(m, n))
 
 
+@derivative(exp)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(unrounded(result, exp, x), dx)
+
+
 @helper
 def _half_exp(size: Any) -> Any:
     """`exp(size) / 2`, which is finite for a little longer than `exp(size)`."""
@@ -76,13 +81,45 @@ def cosh(x: Float) -> Float:
     return type(x)(half + 0.25 / half)
 
 
+@derivative(sinh)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(cosh(wide(x)), dx)
+
+
+@derivative(cosh)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(sinh(wide(x)), dx)
+
+
+@helper
+def _expm1_of_twice(size: Any) -> Any:
+    n, rest = reduce_by_ln2(2.0 * at_most(size, _TANH_IS_ONE))
+    scale = power_of_two(n)
+    return fma(small_expm1(rest), scale, scale - 1.0)
+
+
 @builtin
 def tanh(x: Float) -> Float:
     """The hyperbolic tangent of `x`."""
-    n, rest = reduce_by_ln2(2.0 * at_most(abs(wide(x)), _TANH_IS_ONE))
-    scale = power_of_two(n)
-    expm1 = fma(small_expm1(rest), scale, scale - 1.0)
+    expm1 = _expm1_of_twice(abs(wide(x)))
     return copysign(type(x)(expm1 / (expm1 + 2.0)), x)
+
+
+@derivative(tanh)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(_tanh_slope(wide(x)), dx)
+
+
+@helper
+def _tanh_slope(x: Any) -> Any:
+    """`1 - tanh(x)**2`, which in that form loses all its digits as `tanh(x)` nears 1. It shares the work of `tanh`."""
+    expm1 = _expm1_of_twice(abs(x))
+    return where(abs(x) > _TANH_IS_ONE, 0.0, 4.0 * (expm1 + 1.0) / ((expm1 + 2.0) * (expm1 + 2.0)))
+
+
+@derivative(_tanh_slope)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return -2.0 * tanh(x) * result * dx
 
 
 @helper
@@ -103,11 +140,21 @@ def log(x: Float) -> Float:
     return type(x)(fma(n, LN2, rest))
 
 
+@derivative(log)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return dx / x
+
+
 @builtin
 def log2(x: Float) -> Float:
     """The logarithm of `x` to base 2, which is exact for powers of 2."""
     n, rest = _split_log(wide(x))
     return type(x)(fma(rest, LOG2E, n))
+
+
+@derivative(log2)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(LOG2E / wide(x), dx)
 
 
 @builtin
@@ -116,3 +163,8 @@ def log10(x: Float) -> Float:
     n, rest = _split_log(wide(x))
     high, low = row_for(n, LOG10_2_PARTS)
     return type(x)(fma(n, high, fma(n, low, rest * LOG10E)))
+
+
+@derivative(log10)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(LOG10E / wide(x), dx)

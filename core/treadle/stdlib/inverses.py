@@ -5,9 +5,9 @@ from typing import Any
 from treadle.stdlib.constructors import matrix_from_cols, vector
 from treadle.stdlib.language import where
 from treadle.stdlib.linalg import cross, dot
-from treadle.stdlib.precision import narrow, wide
+from treadle.stdlib.precision import narrow, unrounded, wide
 from treadle.stdlib.scalar import abs
-from treadle.stdlib.toolkit import FloatMatrix, builtin, helper
+from treadle.stdlib.toolkit import FloatMatrix, builtin, derivative, helper
 
 
 @helper
@@ -56,6 +56,12 @@ def inverse(a: FloatMatrix) -> Any:
     cofactors = _cofactors(m)
     volume = dot(m[0], cofactors[0])
     return narrow(where(abs(volume) > 0.0, matrix_from_cols(*cofactors) * (1.0 / volume), type(m)(0)), a)
+
+
+@derivative(inverse)
+def _(a: Any, result: Any, da: Any) -> Any:
+    m = unrounded(result, inverse, a)
+    return narrow(-(m * wide(da) * m), a)
 
 
 @builtin

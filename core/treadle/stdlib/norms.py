@@ -4,9 +4,9 @@ from typing import Any
 
 from treadle.stdlib.language import where
 from treadle.stdlib.linalg import dot, total
-from treadle.stdlib.precision import narrow, wide
+from treadle.stdlib.precision import narrow, unrounded, wide
 from treadle.stdlib.scalar import abs, copysign, sqrt
-from treadle.stdlib.toolkit import Float, FloatVector, Quaternion, Vector, builtin, known
+from treadle.stdlib.toolkit import Float, FloatVector, Quaternion, Vector, builtin, derivative, helper, known
 from treadle.types.predicates import type_is_quaternion
 
 
@@ -22,6 +22,16 @@ def length(a: FloatVector | Quaternion) -> Any:
     return narrow(sqrt(length_sq(wide(a))), a)
 
 
+@helper
+def _reciprocal_or_zero(size: Any) -> Any:
+    return where(size == 0.0, 0.0, 1.0 / size)
+
+
+@derivative(length)
+def _(a: Any, result: Any, da: Any) -> Any:
+    return narrow(dot(wide(a), wide(da)) * _reciprocal_or_zero(unrounded(result, length, a)), a)
+
+
 @builtin
 def normalize(a: FloatVector | Quaternion) -> Any:
     """`a` scaled to length 1. A zero vector stays zero, and a zero quaternion becomes the identity."""
@@ -29,6 +39,12 @@ def normalize(a: FloatVector | Quaternion) -> Any:
     size = length(x)
     fallback = type(x)(0, 0, 0, 1) if known(type_is_quaternion, a) else type(x)(0)
     return narrow(where(size > 0.0, x / size, fallback), a)
+
+
+@derivative(normalize)
+def _(a: Any, result: Any, da: Any) -> Any:
+    direction, step = unrounded(result, normalize, a), wide(da)
+    return narrow((step - direction * dot(direction, step)) * _reciprocal_or_zero(length(wide(a))), a)
 
 
 @builtin

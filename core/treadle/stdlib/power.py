@@ -4,6 +4,7 @@ from typing import Any
 
 from treadle.stdlib.coefficients import CBRT, EXP, LN2_PARTS, PRECISE_LOG, TWO_THIRDS_PARTS
 from treadle.stdlib.constants import INF, LOG2E, NAN
+from treadle.stdlib.exponential import log
 from treadle.stdlib.floats import (
     bits_of,
     exact_product,
@@ -19,9 +20,9 @@ from treadle.stdlib.floats import (
     split_exponent,
 )
 from treadle.stdlib.language import where
-from treadle.stdlib.precision import wide
+from treadle.stdlib.precision import chain, unrounded, wide
 from treadle.stdlib.scalar import abs, copysign, rint, sqrt, trunc
-from treadle.stdlib.toolkit import Float, builtin, helper, rare
+from treadle.stdlib.toolkit import Float, builtin, derivative, helper, rare
 
 
 @builtin
@@ -34,6 +35,20 @@ def pow(x: Float, y: Float) -> Float:
     if exponent in (-1.0, 0.5, 1.0, 2.0, 3.0, 4.0):
         return type(x)(_simple_power(base, exponent))
     return type(x)(_general_power(base, exponent))
+
+
+@derivative(pow)
+def _(x: Any, y: Any, result: Any, dx: Any, dy: Any) -> Any:
+    """Where `x` is not positive, the power is constant in `y` or exists only at whole `y`, so that slope is 0."""
+    base, exponent, power = wide(x), wide(y), unrounded(result, pow, x, y)
+    # Dividing saves a second power, unless that is plain arithmetic or the first has left the range of floats.
+    if exponent in (2.0, 3.0, 4.0) or not format_of(power).smallest_normal <= abs(power) < INF:
+        lowered = pow(base, exponent - 1.0)
+    else:
+        lowered = power / base
+    along_x = where((exponent == 0.0) & (abs(lowered) == INF), 0.0, exponent * lowered)
+    along_y = where(base <= 0.0, 0.0, power * log(base))
+    return type(x)(along_x * wide(dx) + along_y * wide(dy))
 
 
 @helper
@@ -107,6 +122,12 @@ def cbrt(x: Float) -> Float:
     return copysign(type(x)(where(abs(n) < INF, root, size)), x)
 
 
+@derivative(cbrt)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    root = unrounded(result, cbrt, x)
+    return chain((1.0 / 3.0) / (root * root), dx)
+
+
 @builtin
 def fmod(x: Float, y: Float) -> Float:
     """What is left of `x` after taking out `y` a whole number of times. It has the sign of `x`."""
@@ -115,6 +136,13 @@ def fmod(x: Float, y: Float) -> Float:
     if dividend / divisor >= 2.0 ** format_of(rest).fraction_bits:
         rest = _long_remainder(dividend, divisor)
     return copysign(type(x)(rest), x)
+
+
+@derivative(fmod)
+def _(x: Any, y: Any, result: Any, dx: Any, dy: Any) -> Any:
+    """The count comes from the result, since `x / y` can round up to the next whole number."""
+    count = rint((wide(x) - wide(result)) / wide(y))
+    return type(x)(wide(dx) - count * wide(dy))
 
 
 @helper

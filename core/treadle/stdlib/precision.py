@@ -1,5 +1,6 @@
 """Half floats go through a formula as float32, so that its result is rounded to few bits only once."""
 
+from collections.abc import Callable
 from typing import Any
 
 from treadle.stdlib.floats import format_of
@@ -17,6 +18,18 @@ def wide(x: Any) -> Any:
 def narrow(x: Any, like: Any) -> Any:
     """A scalar or composite with the scalar type of `like`."""
     return elementwise(scalar_type(like), x)
+
+
+@helper
+def chain(slope: Any, tangent: Any) -> Any:
+    """A wide `slope` times a scalar `tangent`, in the type of the tangent."""
+    return type(tangent)(slope * wide(tangent))
+
+
+@helper
+def unrounded(result: Any, function: Callable[..., Any], *args: Any) -> Any:
+    """The `result` of `function(*args)` as a wide value. One that was rounded to half floats is computed again."""
+    return function(*[wide(each) for each in args]) if scalar_type(result) in (float16, bfloat16) else result
 
 
 @helper

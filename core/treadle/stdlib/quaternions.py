@@ -7,7 +7,7 @@ from treadle.stdlib.language import where
 from treadle.stdlib.linalg import cross, dot
 from treadle.stdlib.norms import length, length_sq, normalize
 from treadle.stdlib.precision import epsilon, narrow, wide
-from treadle.stdlib.scalar import abs, sign
+from treadle.stdlib.scalar import abs, sign, sqrt
 from treadle.stdlib.toolkit import Float, FloatMatrix, FloatVector3, Quaternion, builtin, helper, ref
 from treadle.stdlib.trigonometry import atan2, cos, sin
 
@@ -90,12 +90,22 @@ def quat_from_matrix(mat: FloatMatrix) -> Any:
     return narrow(normalize(q), mat)
 
 
+@helper
+def _share_of_turn(q: Any, t: Any) -> Any:
+    axis, angle = quat_to_axis_angle(q)
+    # The axis has no derivative where the turn is nothing, but this series in the tangent of the half angle has.
+    slope = q[:3] / q.w
+    square = length_sq(slope)
+    series = quaternion(slope * (t * (1.0 - square * (2.0 + t * t) * (1.0 / 6.0))), 1.0 - 0.5 * t * t * square)
+    is_slight = square * (1.0 + t * t) < sqrt(epsilon(t))
+    return where(is_slight, series, quat_from_axis_angle(axis, angle * t))
+
+
 @builtin
 def quat_slerp(a: Quaternion, b: Quaternion, t: Float) -> Any:
     """The rotation at the share `t` of the shorter arc from `a` to `b`."""
     start = wide(a)
-    axis, angle = quat_to_axis_angle(quat_inverse(start) * wide(b))
-    return narrow(start * quat_from_axis_angle(axis, angle * wide(t)), a)
+    return narrow(start * _share_of_turn(quat_inverse(start) * wide(b), wide(t)), a)
 
 
 @helper

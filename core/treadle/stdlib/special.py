@@ -5,12 +5,12 @@ from typing import Any
 
 from treadle.stdlib.coefficients import ERF, ERFC, ERFINV_CENTRE, ERFINV_TAIL
 from treadle.stdlib.constants import INF
-from treadle.stdlib.exponential import log, reduce_by_ln2, small_expm1
+from treadle.stdlib.exponential import exp, log, reduce_by_ln2, small_expm1
 from treadle.stdlib.floats import at_most, exact_product, fma, format_of, polynomial, scaled
 from treadle.stdlib.language import where
-from treadle.stdlib.precision import wide
+from treadle.stdlib.precision import chain, unrounded, wide
 from treadle.stdlib.scalar import abs, copysign, sqrt
-from treadle.stdlib.toolkit import Float, builtin, helper
+from treadle.stdlib.toolkit import Float, builtin, derivative, helper
 
 _SLOPE_OF_INVERSE = math.sqrt(math.pi) / 2  # at zero
 
@@ -46,6 +46,21 @@ def erfc(x: Float) -> Float:
 
 
 @helper
+def _erf_slope(x: Any) -> Any:
+    return exp(-x * x) * (1.0 / _SLOPE_OF_INVERSE)
+
+
+@derivative(erf)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(_erf_slope(wide(x)), dx)
+
+
+@derivative(erfc)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(-_erf_slope(wide(x)), dx)
+
+
+@helper
 def _inverse(x: Any, gap: Any) -> Any:
     """`erfinv(x)`, given `1 - |x|` too, which has the digits that `x` lacks near -1 and 1."""
     is_central = gap > 0.01
@@ -69,3 +84,18 @@ def erfcinv(x: Float) -> Float:
     """The inverse of `erfc`: infinite at 0 and 2, and NaN beyond them."""
     value = wide(x)
     return type(x)(_inverse(1.0 - value, where(value < 1.0, value, 2.0 - value)))
+
+
+@helper
+def _inverse_slope(inverse: Any) -> Any:
+    return exp(inverse * inverse) * _SLOPE_OF_INVERSE
+
+
+@derivative(erfinv)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(_inverse_slope(unrounded(result, erfinv, x)), dx)
+
+
+@derivative(erfcinv)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(-_inverse_slope(unrounded(result, erfcinv, x)), dx)

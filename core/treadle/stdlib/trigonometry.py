@@ -18,9 +18,9 @@ from treadle.stdlib.floats import (
     row_for,
 )
 from treadle.stdlib.language import where
-from treadle.stdlib.precision import wide
-from treadle.stdlib.scalar import abs, copysign, rint, sqrt
-from treadle.stdlib.toolkit import Float, builtin, helper, rare
+from treadle.stdlib.precision import chain, unrounded, wide
+from treadle.stdlib.scalar import abs, copysign, max, rint, sqrt
+from treadle.stdlib.toolkit import Float, builtin, constant_part, derivative, helper, rare
 
 # Up to these angles, three floats hold enough of pi, and rounding finds a quarter turn that is near enough.
 _MODERATE = (2.0**17, 2.0**40)
@@ -79,11 +79,21 @@ def sin(x: Float) -> Float:
     return type(x)(_sine(quarters, rest, bits_of(angle)))
 
 
+@derivative(sin)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(cos(wide(x)), dx)
+
+
 @builtin
 def cos(x: Float) -> Float:
     """The cosine of the angle `x`, in radians."""
     quarters, rest = _reduce(abs(wide(x)))
     return type(x)(_sine(quarters + 1, rest, type(quarters)(0)))
+
+
+@derivative(cos)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(-sin(wide(x)), dx)
 
 
 @builtin
@@ -93,6 +103,12 @@ def tan(x: Float) -> Float:
     quarters, rest = _reduce(abs(angle))
     value = odd_series(rest, rest * rest, TAN)
     return type(x)(flip_sign(where((quarters & 1) == 0, value, -1.0 / value), bits_of(angle)))
+
+
+@derivative(tan)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    value = unrounded(result, tan, x)
+    return chain(1.0 + value * value, dx)
 
 
 @helper
@@ -129,6 +145,22 @@ def acos(x: Float) -> Float:
 
 
 @helper
+def _asin_slope(x: Any) -> Any:
+    """It is 0 beyond the bounds, and also at them, where the cosine of the angle between equal directions lands."""
+    return where(abs(x) >= 1.0, 0.0, 1.0 / sqrt(fma(-x, x, 1.0)))
+
+
+@derivative(asin)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(_asin_slope(wide(x)), dx)
+
+
+@derivative(acos)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(-_asin_slope(wide(x)), dx)
+
+
+@helper
 def _direction(y: Any, x: Any) -> Any:
     """The angle of a point, as a small angle from the nearest axis or diagonal."""
     is_steep = abs(y) > abs(x)
@@ -151,7 +183,22 @@ def atan(x: Float) -> Float:
     return type(x)(_direction(wide(x), 1.0))
 
 
+@derivative(atan)
+def _(x: Any, result: Any, dx: Any) -> Any:
+    return chain(1.0 / (1.0 + wide(x) * wide(x)), dx)
+
+
 @builtin
 def atan2(y: Float, x: Float) -> Float:
     """The angle from -pi to pi of the point (`x`, `y`), anticlockwise from the x axis."""
     return type(x)(_direction(wide(y), wide(x)))
+
+
+@derivative(atan2)
+def _(y: Any, x: Any, result: Any, dy: Any, dx: Any) -> Any:
+    """`(x dy - y dx) / (x**2 + y**2)`, or 0 at the origin. Any scale cancels; this one keeps the squares in range."""
+    size = max(abs(wide(x)), abs(wide(y)))
+    scale = constant_part(1.0 / max(size, format_of(size).smallest_normal))
+    u, v = wide(x) * scale, wide(y) * scale
+    weight = where(size == 0.0, 0.0, scale / (u * u + v * v))
+    return type(x)(u * weight * wide(dy) - v * weight * wide(dx))
