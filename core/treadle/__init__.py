@@ -13,6 +13,7 @@ from treadle.compiler.inspection import dump as dump
 from treadle.compiler.snippets.function import func_native as func_native
 from treadle.errors import CompileError as CompileError
 from treadle.errors import GradientError as GradientError
+from treadle.errors import HandleError as HandleError
 from treadle.errors import PluginError as PluginError
 from treadle.frontend.function import Function as Function
 from treadle.frontend.function import func as func

@@ -1,6 +1,6 @@
 """Treadle's own exceptions. Mistakes that Python has a name for raise the built-in type."""
 
-__all__ = ["CompileError", "GradientError", "PluginError"]
+__all__ = ["CompileError", "GradientError", "HandleError", "PluginError"]
 
 
 class CompileError(RuntimeError):
@@ -9,6 +9,10 @@ class CompileError(RuntimeError):
 
 class GradientError(RuntimeError):
     """A derivative would be wrong, so it is refused. The message says where, and what to do."""
+
+
+class HandleError(RuntimeError):
+    """A kernel was given an ID that is not that of a live object of the right kind on its device."""
 
 
 class PluginError(RuntimeError):

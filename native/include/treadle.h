@@ -27,6 +27,16 @@ typedef struct tr_grid {
     int64_t rank;      /* 1 to 4, after dropping trailing axes of extent 1 */
 } tr_grid;
 
+/* A slot of a device's handle table. After the last come TR_MAX_RECORD_BYTES of zeros, to read for a bad ID. */
+typedef struct tr_handle_entry {
+    uint32_t id;   /* whose low bits are the slot's number */
+    uint32_t kind; /* 0 in a free slot */
+    void* record;
+    void* tangents[3]; /* records for forward mode, or NULL */
+} tr_handle_entry;
+
+enum { TR_HANDLE_SLOTS = 262144, TR_MAX_RECORD_BYTES = 4096 };
+
 enum { TR_REPORT_FAULT = 0, TR_REPORT_PRINT = 1 };
 
 /* One thread's services to the kernel that it runs. */
@@ -38,6 +48,7 @@ typedef struct tr_worker {
                    int32_t count);
     /* Non-zero if no other worker runs this launch, so that atomics can be plain updates. */
     int32_t alone;
+    const tr_handle_entry* handles;
 } tr_worker;
 
 /* Machine code for one kernel, specialised on facts about its grid and arguments. */
@@ -50,6 +61,7 @@ typedef struct tr_variant {
     int32_t has_loops;  /* non-zero if `cost` is only a lower bound */
     double cost;        /* estimated nanoseconds per thread when alone */
     double atomic_cost; /* estimated extra nanoseconds per thread when not alone */
+    int32_t uses_handles;
 } tr_variant;
 
 /* A CUDA kernel has one parameter, passed by value: this header, then its arguments. It is launched on a
@@ -59,6 +71,7 @@ typedef struct tr_device_header {
     int64_t threads; /* the product of the extents */
     struct tr_device_log* log;
     uint64_t tag; /* copied into each report, so that the host can tell whose it is */
+    const tr_handle_entry* handles;
 } tr_device_header;
 
 /* A report is these words, then its values. The kernel writes LENGTH last, after a system-wide fence. */
@@ -263,6 +276,7 @@ typedef struct tr_device_kernel {
     void* function;
     int32_t device;
     int32_t max_block;
+    int32_t uses_handles; /* for the caller of `tr_load_ptx` to set */
 } tr_device_kernel;
 
 typedef struct tr_device_launch {
@@ -311,6 +325,18 @@ tr_status tr_limit_shared_blocks(int32_t device, void* consumer);
 void tr_block_free(tr_block* block, int32_t shared);
 /* Of the blocks on a CUDA device. */
 tr_memory_usage tr_device_memory_usage(int32_t device);
+
+/* ---- Handles ---- */
+
+/* The device's table. It starts as zeros, and never moves. */
+tr_status tr_handles_table(int32_t device, tr_handle_entry** table);
+/* Holds an opaque owner until the launches that use handles, and are now queued or running on the device, are done. It
+ * then offers it to `tr_collect`. If there are none, it leaves the owner alone. */
+tr_status tr_handles_hold(int32_t device, void* owner, int32_t* is_held);
+/* Writes host bytes to a device's memory before it returns. It waits for no stream, and is part of no capture. */
+tr_status tr_write_now(int32_t device, void* target, const void* source, size_t bytes);
+/* Memory of a CUDA device that any stream can use at once. Work on it must hold its owner. */
+tr_status tr_block_allocate_now(int32_t device, size_t bytes, tr_block** block);
 
 /* ---- Events ---- */
 

@@ -12,7 +12,7 @@ from treadle.ir.scalars import I32
 
 _GRID, _ARGUMENTS = pointer("%grid"), pointer("%arguments")
 _GRID_RANK = 32  # byte offset in `tr_grid`
-_POLL, _REPORT, _ALONE = 0, 8, 16  # byte offsets in `tr_worker`
+_POLL, _REPORT, _ALONE, _HANDLES = 0, 8, 16, 24  # byte offsets in `tr_worker`
 _DUPLICATION_LIMIT = 1500  # ops, past which a second copy without masks is not worth its compile time
 _WEIGHTS = {"index": 20, "atomic": 20}  # A check that is left usually comes with an access lane by lane.
 
@@ -63,6 +63,9 @@ class CpuUnit(Unit):
         poll = body.load("ptr", 0, body.advance(self.worker, _POLL))
         body.do(f"ret {body.compare('ne', body.value('i32', 0, f'call i32 {poll.name}({self.worker})'), i32(0))}")
         return body.text(f"internal preserve_mostcc i1 @poll_worker({self.worker}) cold noinline nounwind")
+
+    def handle_table(self, gang: Gang) -> Operand:
+        return gang.value("ptr", 0, f"load ptr, {gang.advance(self.worker, _HANDLES)}, align 8, !invariant.load !{{}}")
 
     def by_sharing(self, gang: Gang, emit: Callable[[bool], list[Operand]]) -> list[Operand]:
         alone = gang.compare("ne", gang.load("i32", 0, gang.advance(self.worker, _ALONE)), i32(0))

@@ -203,6 +203,7 @@ def _define(unit: Unit, lanes: Lanes, args: list[Operand], is_masked: bool) -> s
 _EMITTERS: dict[str, Callable[[Gang, Op], list[Operand]]] = {
     "tid": lambda gang, op: [gang.indices[op.attr]],
     "extent": lambda gang, op: [gang.extents[op.attr]],
+    "handles": lambda gang, op: [gang.unit.handle_table(gang)],
     "local": lambda gang, op: [gang.scrap(op.attr * gang.width, op)],
     "load": memory.emit_load,
     "store": memory.emit_store,

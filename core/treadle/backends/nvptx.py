@@ -21,7 +21,7 @@ _WARP = 32
 _WHOLE_WARP = i32(-1)
 _MAX_PARAMETER_BYTES = 4096
 # Positions of 64-bit words in `tr_device_header`, in `tr_device_log` and in a report.
-_GRID_WORDS, _THREADS, _LOG, _TAG, _HEADER_WORDS = 5, 5, 6, 7, 8
+_GRID_WORDS, _THREADS, _LOG, _TAG, _HANDLES, _HEADER_WORDS = 5, 5, 6, 7, 8, 9
 _STOP, _FAULTED, _HEAD, _TAIL, _DROPPED, _CLAIMED, _FAULT = range(7)
 _PRINTS, _PRINT_WORDS = _FAULT + 2048, 1 << 20
 _REPORT_VALUES = 9
@@ -95,6 +95,9 @@ class GpuUnit(Unit):
     def _log(self, body: Body, word: Operand | int) -> Operand:
         log = _as_global(body, body.convert("inttoptr", self.header(body, _LOG), "ptr"))
         return body.word(log, i64(word) if isinstance(word, int) else word)
+
+    def handle_table(self, gang: Gang) -> Operand:
+        return _as_global(gang, gang.convert("inttoptr", self.header(gang, _HANDLES), "ptr"))
 
     def _peek(self, body: Body, word: int) -> Operand:
         return body.value("i64", 0, f"load volatile i64, {self._log(body, word)}, align 8")

@@ -69,6 +69,9 @@ class Unit(ABC):
     def should_stop(self, gang: "Gang") -> Operand: ...
 
     @abstractmethod
+    def handle_table(self, gang: "Gang") -> Operand: ...
+
+    @abstractmethod
     def by_sharing(self, gang: "Gang", emit: Callable[[bool], list[Operand]]) -> list[Operand]:
         """Emit an update. Its argument says that no other thread is running, so the update need not be atomic."""
 

@@ -45,6 +45,7 @@ class Program:
         if (size := estimate.local_bytes(self._inlined)) > MAX_LOCAL_BYTES:
             raise CompileError(f"kernel `{self.name}` has {size} bytes of local arrays; the limit is {MAX_LOCAL_BYTES}")
         refuse_escapes(self._lowered)
+        self.uses_handles = any(op.name == "handles" for op in self._inlined.reachable_ops())
         roots = Provenance(self._inlined).written
         leaves = zip(self._inlined.body.params, self.signature.leaf_offsets, strict=True)
         self.written = frozenset(offset for param, offset in leaves if param in roots)

@@ -1,7 +1,7 @@
 """Lowers `for` and `while`: unrolled where the trips are few and known, else as IR loops with carried variables."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,12 +11,13 @@ from treadle.frontend.context import Context
 from treadle.frontend.control import block, flag, in_sequence
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.expressions import choose
+from treadle.frontend.iterators import Iteration, iteration_of
 from treadle.frontend.literals import boolean, provisional, settle, truth, unify
 from treadle.frontend.source import free_names, is_static_call
 from treadle.frontend.values import Range, Typed, constant_of, describe, is_array, leaves_of, with_leaves
 from treadle.frontend.variables import LIVE, LOOPING, RESULT, RETURNED, Conflict, Partial, unwrap, zero_like
 from treadle.ir.builder import Builder
-from treadle.ir.nodes import Site, Value, const
+from treadle.ir.nodes import TRUE, Site, Value, const
 from treadle.ir.scalars import UNSIGNED
 
 _STOPPED = "<stopped>"  # by a break or return, so that `else` is skipped
@@ -41,6 +42,8 @@ def for_loop(ctx: Context, node: ast.For) -> None:
         iterable = Range(iterable.start, iterable.stop, iterable.step)
     if is_array(iterable):
         raise Problem("an array cannot be iterated over; loop over range(a.shape[0])")
+    if isinstance(iterable, Typed) and (iteration := iteration_of(iterable.type)):
+        return _lower(ctx, node, partial(_iterator_loop, ctx, node, iterable, iteration))
     if isinstance(iterable, Range) and not _should_unroll(ctx, node, iterable):
         return _lower(ctx, node, partial(_counted_loop, ctx, node, iterable))
     items = access.items_of(ctx, iterable)
@@ -149,11 +152,37 @@ def _counted_loop(ctx: Context, node: ast.For, bounds: Range) -> None:
         block(ctx, node.body)
         return truth(ctx, ctx.variables[LOOPING])
 
+    _forget_target_unless(ctx, node, typed[0].type)
+    _run_time_loop(ctx, node, "for", count, trip)
+
+
+def _iterator_loop(ctx: Context, node: ast.For, state: Typed, iteration: Iteration) -> None:
+    """As in Python, an iterator in a variable is used up. `advance` is lowered once, at the top of the trip."""
+    hidden = f"<iterator {len(ctx.loops)}>"
+    is_variable = isinstance(node.iter, ast.Name) and node.iter.id in ctx.variables.keys() - ctx.memory.keys()
+    name = node.iter.id if is_variable and isinstance(node.iter, ast.Name) else hidden
+    ctx.variables[name] = state
+
+    def visit(item: Typed) -> None:
+        _bind_target(ctx, node.target, item)
+        block(ctx, node.body)
+
+    def trip(counter: Value | None) -> Value:
+        found, item = iteration.advance(ctx, name)
+        choose(ctx, found, partial(visit, item), lambda: None)
+        return ctx.builder.pure("and", found.leaf, truth(ctx, ctx.variables[LOOPING]))
+
+    _forget_target_unless(ctx, node, iteration.item_type)
+    _run_time_loop(ctx, node, "while", TRUE, trip, also_carried={name})
+    ctx.variables.pop(hidden, None)
+
+
+def _forget_target_unless(ctx: Context, node: ast.For, type_: Any) -> None:
+    """A loop may reuse the name of a variable of another type."""
     for name in _stored_names([node.target]):
         old = unwrap(ctx.variables.get(name))
-        if type(old) is not int and getattr(old, "type", None) is not typed[0].type:
+        if type(old) is not int and getattr(old, "type", None) is not type_:
             ctx.variables.pop(name, None)
-    _run_time_loop(ctx, node, "for", count, trip)
 
 
 def _trip_count(builder: Builder, start: Value, stop: Value, step: Value) -> Value:
@@ -183,7 +212,12 @@ def _stored_names(nodes: Sequence[ast.AST]) -> set[str]:
 
 
 def _run_time_loop(
-    ctx: Context, node: ast.For | ast.While, kind: str, control: Value, trip: Callable[[Value | None], Value]
+    ctx: Context,
+    node: ast.For | ast.While,
+    kind: str,
+    control: Value,
+    trip: Callable[[Value | None], Value],
+    also_carried: Collection[str] = (),
 ) -> None:
     builder, outer_loops = ctx.builder, ctx.loops
     ctx.node = node
@@ -193,7 +227,7 @@ def _run_time_loop(
         binding = ctx.variables.get(name, Partial(zero_like(_refreshed(ctx, sample)), outer_loops))
         ctx.variables[name] = binding
     before = dict(ctx.variables)
-    names = _stored_names([*node.body, getattr(node, "target", node)]) | learned.keys()
+    names = _stored_names([*node.body, getattr(node, "target", node)]) | {*learned, *also_carried}
     initial = {name: provisional(ctx, unwrap(before[name]), ctx.origin(name)) for name in before if name in names}
 
     variables.enter_region(ctx)

@@ -8,7 +8,7 @@ from treadle.ir import ops
 from treadle.ir.evaluate import EVALUABLE, evaluate
 from treadle.ir.identities import IDENTITIES, simplify_cast
 from treadle.ir.nodes import FALSE, TRUE, Location, Op, Region, Site, Value, const
-from treadle.ir.scalars import BOOL, I64, Type
+from treadle.ir.scalars import BOOL, I64, PTR, Type
 
 
 class Builder:
@@ -119,6 +119,8 @@ class Builder:
 def _result_type(name: str, args: Sequence[Value], attr: Any) -> Type:
     if name in ops.COMPARISONS:
         return BOOL
+    if name == "handles":
+        return PTR
     if name in ops.CASTS:
         return attr
     return args[name == "select"].type if args else I64

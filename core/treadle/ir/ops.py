@@ -18,6 +18,7 @@ A built-in such as `sin` is a `call` to a function of that name until inlining, 
 | cast bitcast | scalar | result type | See `Type.convert` |
 | offset | pointer, index, stride | | pointer + index * stride |
 | tid extent | | axis | The thread's index and the launch's size, as i64 |
+| handles | | | The device's handle table, whose layout is in `handle_table.py` |
 | local | | bytes | Uninitialised memory of this thread's own |
 | load | pointer | byte offsets | One result for each offset |
 | store | pointer, values | byte offsets | |
@@ -42,7 +43,7 @@ INTEGER = frozenset({"rem", "shl", "shr", "popcount", "clz"})
 FLOAT = frozenset({"abs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma"})
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 CASTS = frozenset({"cast", "bitcast"})
-PURE = ARITHMETIC | BITWISE | INTEGER | FLOAT | COMPARISONS | CASTS | {"select", "offset", "tid", "extent"}
+PURE = ARITHMETIC | BITWISE | INTEGER | FLOAT | COMPARISONS | CASTS | {"select", "offset", "tid", "extent", "handles"}
 
 REDUCTIONS = frozenset({"add", "min", "max", "and", "or", "xor"})  # kinds of atomic whose order does not matter
 WRITES = frozenset({"store", "stream", "atomic", "accumulate"})

@@ -45,6 +45,8 @@ def _is_well_typed(op: Op) -> bool:
     match op.name:
         case "tid" | "extent":
             return not args and results == [I64] and op.attr in range(4)
+        case "handles":
+            return not args and results == [PTR]
         case "local":
             return not args and results == [PTR] and op.attr > 0
         case "print":

@@ -64,14 +64,15 @@ class Plan(core.Plan):
         pointed_to = [PointedTo(each) for each in packed.arrays if is_struct_type(each.dtype)]
         return packed._replace(written=(*packed.written, *pointed_to))
 
-    def specialise(self, extent: tuple[int, ...], block: bytes) -> tuple[int, int, int, bool, float, float]:
+    def specialise(self, extent: tuple[int, ...], block: bytes) -> tuple[int, int, int, bool, float, float, bool]:
         variant = self.program.specialise(extent, block)
-        return variant.admits, variant.run, variant.lanes, variant.has_loops, variant.cost, variant.atomic_cost
+        costs = variant.has_loops, variant.cost, variant.atomic_cost
+        return variant.admits, variant.run, variant.lanes, *costs, self.program.uses_handles
 
-    def specialise_cuda(self, ordinal: int, extent: tuple[int, ...], block: bytes) -> tuple[int, int, int]:
+    def specialise_cuda(self, ordinal: int, extent: tuple[int, ...], block: bytes) -> tuple[int, int, int, bool]:
         device = device_at(ordinal)
         variant = self.program.specialise_cuda(extent, block, device.arch)
-        return variant.admits, *load_ptx(device, variant)
+        return variant.admits, *load_ptx(device, variant), self.program.uses_handles
 
     def tag(self) -> int:
         return reports.tag_of(self.program)

@@ -51,6 +51,8 @@ public:
     // These must be called without it.
     virtual bool wait(Deadline deadline) = 0;
     virtual bool cancel(Deadline deadline) = 0;
+    virtual tr_handle_entry* handle_table() = 0;
+    virtual void write_now(void* target, const void* source, size_t bytes) = 0;
 
     std::string alias() const { return ordinal == TR_CPU ? "cpu" : "cuda:" + std::to_string(ordinal); }
 
@@ -62,6 +64,7 @@ protected:
 
 Device& cpu_device();
 Device& cuda_device(int32_t ordinal);
+inline Device& device_at(int32_t ordinal) { return ordinal == TR_CPU ? cpu_device() : cuda_device(ordinal); }
 
 // Reports on their way to the caller, in the words of `tr_device_log`.
 struct Mail {
@@ -123,6 +126,7 @@ struct tr_graph : treadle::Exported<tr_graph> {
     std::vector<std::shared_ptr<tr_stream>> branches;  // joined the capture by waiting for one of its events
     void* owner = nullptr;
     bool is_external = false;
+    bool uses_handles = false;
 };
 
 struct tr_event : treadle::Exported<tr_event> {

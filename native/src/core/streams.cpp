@@ -9,8 +9,6 @@ using namespace treadle;
 
 namespace {
 
-Device& device_at(int32_t ordinal) { return ordinal == TR_CPU ? cpu_device() : cuda_device(ordinal); }
-
 Deadline in(double seconds) {
     return Deadline::clock::now() +
            std::chrono::duration_cast<Deadline::duration>(std::chrono::duration<double>(seconds));

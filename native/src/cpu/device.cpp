@@ -1,6 +1,9 @@
 // The CPU's streams, events and graphs.
 #include "core/device.h"
 
+#include <cstring>
+
+#include "core/handles.h"
 #include "cpu/queue.h"
 
 namespace treadle {
@@ -37,13 +40,19 @@ class CpuStream : public Stream {
 public:
     using Stream::Stream;
 
-    tr_status submit(Task task, tr_observer* observer = nullptr) {
+    tr_status submit(Task task, bool uses_handles, tr_observer* observer = nullptr) {
         if (open_captures > 0) {
             const StateLock lock;
             if (const auto graph = capture()) {
                 static_cast<CpuGraph&>(*graph).tasks->push_back(std::move(task));
+                graph->uses_handles |= uses_handles;
                 return TR_OK;
             }
+        }
+        if (uses_handles) {
+            task = [lease = std::make_shared<HandleLease>(TR_CPU), inner = std::move(task)](Runner& runner) {
+                return inner(runner);
+            };
         }
         return execute(std::move(task), observer);
     }
@@ -76,7 +85,7 @@ public:
 
     tr_status launch(Graph& graph, tr_observer* observer) override {
         return submit([tasks = static_cast<CpuGraph&>(graph).tasks](Runner& runner) { return replay(*tasks, runner); },
-                      observer);
+                      graph.uses_handles, observer);
     }
 
 protected:
@@ -162,6 +171,13 @@ public:
         return wait(deadline);
     }
 
+    tr_handle_entry* handle_table() override { return host_handle_table(); }
+
+    void write_now(void* target, const void* source, size_t bytes) override {
+        std::atomic_thread_fence(std::memory_order_release);
+        std::memcpy(target, source, bytes);
+    }
+
     const std::shared_ptr<Stream> stream = std::make_shared<DefaultStream>(*this);
 };
 
@@ -171,10 +187,10 @@ CpuDevice& the_cpu() {
 }
 
 template <class MakeTask>
-tr_status enqueue(tr_stream* stream, MakeTask make_task) {
+tr_status enqueue(tr_stream* stream, MakeTask make_task, bool uses_handles = false) {
     return guarded([&] {
         if (stream->device.ordinal != TR_CPU) throw Error("CPU work cannot run on " + stream->device.alias());
-        return static_cast<CpuStream*>(stream)->submit(make_task());
+        return static_cast<CpuStream*>(stream)->submit(make_task(), uses_handles);
     });
 }
 
@@ -191,7 +207,7 @@ int32_t tr_stream_is_immediate(const tr_stream* stream) {
 }
 
 tr_status tr_enqueue_launch(tr_stream* stream, const tr_launch* launch, size_t argument_bytes, uint64_t tag) {
-    return enqueue(stream, [&] { return launch_task(*launch, argument_bytes, tag); });
+    return enqueue(stream, [&] { return launch_task(*launch, argument_bytes, tag); }, launch->variant->uses_handles);
 }
 
 tr_status tr_enqueue_copy(tr_stream* stream, const tr_array* target, const tr_array* source, int32_t rank,

@@ -1,8 +1,10 @@
 // Runs a launch record: shares out its threads, serves its kernel, and keeps the observer informed.
 #include <algorithm>
 #include <atomic>
+#include <optional>
 #include <thread>
 
+#include "core/handles.h"
 #include "cpu/pool.h"
 #include "cpu/reports.h"
 #include "cpu/schedule.h"
@@ -41,7 +43,8 @@ public:
 
 private:
     struct Worker : tr_worker {
-        Worker(Run& run, bool is_caller) : tr_worker{on_poll, on_report, is_caller}, run(run), is_caller(is_caller) {}
+        Worker(Run& run, bool is_caller)
+            : tr_worker{on_poll, on_report, is_caller, host_handle_table()}, run(run), is_caller(is_caller) {}
 
         Run& run;
         const bool is_caller;
@@ -249,5 +252,11 @@ private:
 
 tr_status tr_run(const tr_launch* launch, tr_observer* observer) {
     if (treadle::thread_total(launch->grid) == 0) return TR_OK;
+    std::optional<treadle::HandleLease> lease;
+    try {
+        if (launch->variant->uses_handles) lease.emplace(TR_CPU);
+    } catch (const std::bad_alloc&) {
+        return TR_OUT_OF_MEMORY;
+    }
     return treadle::Run{*launch, observer}.execute();
 }

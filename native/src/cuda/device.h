@@ -55,6 +55,8 @@ public:
     void take_reports(bool with_fault, Mail& mail) override;
     bool wait(Deadline deadline) override;
     bool cancel(Deadline deadline) override;
+    tr_handle_entry* handle_table() override;
+    void write_now(void* target, const void* source, size_t bytes) override;
 
     // Streams that are never captured and never hold up another. Frees have their own, since they can wait for long.
     CudaStream& allocating_stream() { return private_stream(allocating_); }
@@ -95,6 +97,7 @@ private:
     std::atomic<CUcontext> context_{nullptr};
     std::shared_ptr<CudaStream> default_, allocating_, freeing_;
     tr_device_log *log_ = nullptr, *mapped_log_ = nullptr;
+    std::atomic<tr_handle_entry*> handles_{nullptr};
     uint64_t reported_drops_ = 0;
     std::string failure_;
 };
@@ -145,6 +148,9 @@ public:
             function();
         });
     }
+
+    // Like `submit`, for work that looks handles up.
+    void submit_with_lease(const std::function<void()>& function);
 
     bool is_idle();
     // Makes later work wait for what is now queued on `earlier`, which may be on another device.

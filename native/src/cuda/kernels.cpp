@@ -100,7 +100,7 @@ tr_status tr_load_ptx(int32_t device, const char* ptx, const char* entry, tr_dev
             int max_block;
             call(driver.cuModuleGetFunction, &function, module, entry);
             call(driver.cuFuncGetAttribute, &max_block, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function);
-            *kernel = {function, device, max_block};
+            *kernel = {function, device, max_block, false};
         });
     });
 }
@@ -117,14 +117,16 @@ tr_status tr_enqueue_device_launch(tr_stream* base, const tr_device_launch* laun
         } parameter;
         if (launch->kernel->device != stream.gpu.ordinal) throw Error("the kernel was loaded on another device");
         if (launch->argument_bytes > sizeof parameter.arguments) throw Error("the kernel's arguments exceed 4 KB");
-        parameter.header = {launch->grid, threads, stream.gpu.mapped_log(), launch->tag};
+        const tr_handle_entry* handles = launch->kernel->uses_handles ? stream.gpu.handle_table() : nullptr;
+        parameter.header = {launch->grid, threads, stream.gpu.mapped_log(), launch->tag, handles};
         std::memcpy(parameter.arguments, launch->arguments, launch->argument_bytes);
 
         const Shape shape = shape_of(*launch, threads, stream.gpu.properties);
         void* parameters[] = {&parameter};
-        stream.submit([&] {
+        const auto start = [&] {
             call(driver.cuLaunchKernel, static_cast<CUfunction>(launch->kernel->function), shape.blocks, 1, 1,
                  shape.block, 1, 1, 0, stream.stream, parameters, nullptr);
-        });
+        };
+        handles ? stream.submit_with_lease(start) : stream.submit(start);
     });
 }

@@ -187,8 +187,11 @@ tr_status CudaStream::launch(Graph& base, tr_observer*) {
         }
         for (const auto& event : events) wait_for(*event, false);
     }
-    const std::lock_guard turn{graph.launching};
-    gpu.within([&] { call(driver.cuGraphLaunch, graph.executable, stream); });
+    const auto start = [&] {
+        const std::lock_guard turn{graph.launching};
+        call(driver.cuGraphLaunch, graph.executable, stream);
+    };
+    graph.uses_handles ? submit_with_lease(start) : gpu.within(start);
     return TR_OK;
 }
 

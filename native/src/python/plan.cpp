@@ -205,6 +205,7 @@ private:
         for_each_array(packed_written, [&](PyObject* array) {  // a launch that failed may have written too
             if (!notify_written(array)) error.keep();
         });
+        if (variant->code.uses_handles) release_finished();  // what died during the launch
         return error.raise_if_any();
     }
 
@@ -322,8 +323,8 @@ private:
         if (!fields) return nullptr;
         tr_variant code;
         unsigned long long admits, run;
-        const bool parsed = PyArg_ParseTuple(fields, "KKipdd", &admits, &run, &code.lanes, &code.has_loops, &code.cost,
-                                             &code.atomic_cost);
+        const bool parsed = PyArg_ParseTuple(fields, "KKipddp", &admits, &run, &code.lanes, &code.has_loops, &code.cost,
+                                             &code.atomic_cost, &code.uses_handles);
         Py_DECREF(fields);
         if (!parsed) return nullptr;
         code.admits = reinterpret_cast<decltype(code.admits)>(admits);
@@ -344,12 +345,12 @@ private:
                                                PyBytes_FromStringAndSize(block_.data, layout_.block_size));
         if (!fields) return nullptr;
         unsigned long long admits, function;
-        int max_block;
-        const bool parsed = PyArg_ParseTuple(fields, "KKi", &admits, &function, &max_block);
+        int max_block, uses_handles;
+        const bool parsed = PyArg_ParseTuple(fields, "KKip", &admits, &function, &max_block, &uses_handles);
         Py_DECREF(fields);
         if (!parsed) return nullptr;
         const DeviceVariant variant{reinterpret_cast<decltype(tr_variant::admits)>(admits),
-                                    {reinterpret_cast<void*>(function), device, max_block}};
+                                    {reinterpret_cast<void*>(function), device, max_block, uses_handles}};
         if (!variant.admits(&grid_, block_.data)) return broken_promise("specialise_cuda"), nullptr;
         try {
             return &layout_.device_variants.emplace_back(variant);

@@ -352,12 +352,24 @@ PyObject* current_stream_from_python(PyObject*, PyObject* arguments) {
     return PyArg_ParseTuple(arguments, "i", &device) ? current_stream(device) : nullptr;
 }
 
+PyObject* outlive_lookups(PyObject*, PyObject* arguments) {
+    int device;
+    PyObject* owner;
+    if (!PyArg_ParseTuple(arguments, "iO", &device, &owner)) return nullptr;
+    int32_t is_held;
+    // After a failure it is leaked, since nothing can say when the launches have ended.
+    if (!check(tr_handles_hold(device, Py_NewRef(owner), &is_held))) return nullptr;
+    if (!is_held) Py_DECREF(owner);
+    Py_RETURN_NONE;
+}
+
 PyObject* release_from_python(PyObject*, PyObject*) { return release_finished(), Py_NewRef(Py_None); }
 PyObject* in_use_from_python(PyObject*, PyObject*) { return PyBool_FromLong(streams_in_use); }
 
 PyMethodDef functions[] = {
     {"configure_streams", configure_streams, METH_VARARGS, nullptr},
     {"current_stream", current_stream_from_python, METH_VARARGS, nullptr},
+    {"outlive_lookups", outlive_lookups, METH_VARARGS, nullptr},
     {"release_finished", release_from_python, METH_NOARGS, nullptr},
     {"streams_in_use", in_use_from_python, METH_NOARGS, nullptr},
     {},

@@ -1,0 +1,1 @@
+"""Objects that kernels reach through IDs, each with its queries."""
