@@ -1,0 +1,1 @@
+"""Parallel primitives, written as kernels. `treadle.utils` has their public names."""

@@ -1,0 +1,126 @@
+"""Derivatives of operations that are linear in each operand, and temporaries that gradients pass through.
+
+The adjoint that the compiler derives from a parallel sum or product is right but scatters with atomics. A linear
+operation needs none of that: its tangent is itself, and its adjoint is its transpose, which is as cheap.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from treadle.algorithms.operands import as_line, overlap, scratch
+from treadle.frontend.kernel import kernel
+from treadle.runtime.array import array
+from treadle.runtime.copying import copy
+from treadle.runtime.launch import launch
+from treadle.runtime.recording import Derivatives, current_tape, paused
+from treadle.stdlib.language import tid
+from treadle.types import scalars
+
+
+def apply_multilinear(
+    name: str,
+    forward: Callable[..., None],
+    adjoints: Sequence[Callable[..., None]],
+    out: array,
+    operands: Sequence[array],
+    constants: Sequence[array] = (),
+    keep: float = 0.0,
+    works_in_place: bool = False,
+) -> None:
+    """Set `out` to `f(*operands) + keep * out`, where `f` is linear in each operand. The operands may overlap `out`.
+
+    `forward(out, keep, *operands, *constants)` does that, for operands that are apart from `out` or, if it
+    `works_in_place`, the same. `adjoints[k](grad, out_grad, *operands, *constants)` adds to the gradient of operand
+    `k`, whose own values it must not read.
+    """
+    tape = current_tape() if has_floats(out) else None
+    if tape or not works_in_place:
+        operands = [duplicate(each) if overlap(each, out) else each for each in operands]
+    if tape and keep not in (0, 1):
+        scale(out, keep)
+        keep = 1.0
+    with paused():
+        forward(out, keep, *operands, *constants)
+    if not tape:
+        return
+    needed_operands = operands if len(operands) > 1 else ()
+
+    def backward(grad_of: Derivatives, *needed: array) -> None:
+        arguments = needed if needed_operands else (*operands, *needed)
+        for operand, adjoint in zip(operands, adjoints, strict=True):
+            if (grad := grad_of(operand)) is not None:
+                adjoint(grad, grad_of(out), *arguments)
+
+    def tangent(tangent_of: Derivatives) -> None:
+        for k, operand in enumerate(operands):
+            varied = [*operands[:k], tangent_of(operand), *operands[k + 1 :]]
+            apply_multilinear(name, forward, adjoints, tangent_of(out), varied, constants, 1.0 if k else keep)
+
+    tape.record_operation(
+        name,
+        reads=operands,
+        writes=[] if keep else [out],
+        accumulates=[out] if keep else [],
+        needs=[*needed_operands, *constants],
+        backward=backward,
+        tangent=tangent,
+    )
+
+
+def has_floats(a: array) -> bool:
+    return a.dtype._scalar_ in scalars.FLOATS
+
+
+def result_of(shape: int | tuple[int, ...], dtype: Any, *sources: array) -> array:
+    """An uninitialised array, which has a gradient if it will be computed from one that has."""
+    result = scratch(shape, dtype, sources[0].device)
+    result.requires_grad = has_floats(result) and any(source.requires_grad for source in sources)
+    return result
+
+
+def duplicate(a: array) -> array:
+    """A contiguous copy that lasts for one operation, and so needs a gradient only while a tape records."""
+    result = result_of(a.shape, a.dtype, a) if current_tape() else scratch(a.shape, a.dtype, a.device)
+    copy(result, a)
+    return result
+
+
+def line_of(a: array) -> array:
+    """The elements in row-major order, along one axis: a view if the strides allow one, and otherwise a copy."""
+    line = as_line(a)
+    return duplicate(a).flatten() if line is None else line
+
+
+@contextlib.contextmanager
+def written_as_line(target: array, is_read: bool = False) -> Iterator[array]:
+    """Like `line_of`, for an output. A copy is written back afterwards."""
+    if (line := as_line(target)) is not None:
+        yield line
+        return
+    dense = duplicate(target) if is_read else result_of(target.shape, target.dtype, target)
+    yield dense.flatten()
+    copy(target, dense)
+
+
+def scale(line: array, factor: float) -> None:
+    """Multiply in place. Zero clears, whatever was there."""
+    if factor == 0:
+        line.zero_()
+    elif factor != 1:
+        launch(_scale, len(line), [line, line.dtype._scalar_(factor)])
+
+
+def gather(target: array, source: array, order: array) -> None:
+    """`target[i] = source[order[i]]`, differentiably."""
+    launch(_gather, len(target), [target, duplicate(source) if overlap(source, target) else source, order])
+
+
+@kernel
+def _scale(line: array[Any], factor: Any) -> None:
+    line[tid()] = line[tid()] * factor
+
+
+@kernel
+def _gather(target: array[Any], source: array[Any], order: array[int]) -> None:
+    target[tid()] = source[order[tid()]]

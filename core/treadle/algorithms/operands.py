@@ -1,0 +1,144 @@
+"""Checks and views of the arrays that an algorithm is given. Every check runs before anything is written."""
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from treadle.runtime import layout
+from treadle.runtime.arguments import MAX_EXTENT
+from treadle.runtime.array import array
+from treadle.runtime.device import Device
+from treadle.runtime.streams import get_stream, synchronize_stream
+from treadle.runtime.tensors import as_array
+from treadle.types import scalars
+from treadle.types.arrays import ArrayType
+from treadle.types.composites import vector
+from treadle.types.describe import type_name
+
+NUMBERS = (*scalars.INTEGERS, *scalars.FLOATS)
+
+Axis = tuple[int, int]  # size and stride
+
+
+class Operands:
+    """The arguments of one call. Its arrays must all be on one device."""
+
+    def __init__(self, function: str) -> None:
+        self.function = function
+        self._first: tuple[str, Device] | None = None
+
+    def what(self, name: str) -> str:
+        return f"`{name}` of {self.function}"
+
+    def array(self, name: str, value: Any, dtype: Any = Any, ndim: Any = Any, written: bool = False) -> array:
+        """`value`, which may be any framework's tensor, without a copy."""
+        result = as_array(value, ArrayType(dtype, ndim), written, self.what(name))
+        self.place(name, result.device)
+        if written and not result.is_contiguous and layout.may_overlap(result.shape, result.strides, result.dtype._size_):
+            raise ValueError(f"{self.what(name)} would be written, but its elements overlap in memory")
+        if result.size > MAX_EXTENT:
+            raise ValueError(f"{self.what(name)} has {result.size} elements, and the limit is {MAX_EXTENT}")
+        return result
+
+    def numbers(self, name: str, value: Any) -> Any:
+        """An array of numbers, or of vectors or matrices of them."""
+        result = self.array(name, value)
+        if result.dtype._scalar_ not in NUMBERS:
+            raise TypeError(f"{self.what(name)} must hold numbers, vectors or matrices, not {type_name(result.dtype)}")
+        return result
+
+    def place(self, name: str, device: Device) -> None:
+        first, home = self._first = self._first or (name, device)
+        if device is not home:
+            raise RuntimeError(f"{self.what(name)} is on {device}, but `{first}` is on {home}")
+
+    def check_dtype(self, name: str, value: Any, allowed: Collection[Any]) -> None:
+        if value.dtype not in allowed:
+            names = ", ".join(map(type_name, allowed))
+            raise TypeError(f"{self.what(name)} must have one of the dtypes {names}, not {type_name(value.dtype)}")
+
+    def check_room(self, name: str, value: Any, needed: int, reason: str) -> None:
+        if value.size < needed:
+            raise ValueError(f"{self.what(name)} has {value.size} elements, but needs {needed}: {reason}")
+
+    def check_apart(self, **arrays: Any) -> None:
+        named = [*arrays.items()]
+        for k, (name, value) in enumerate(named):
+            for other, earlier in named[:k]:
+                if overlap(value, earlier):
+                    raise ValueError(f"{self.what(name)} overlaps `{other}` in memory")
+
+    def integer(self, name: str, value: Any) -> int:
+        if isinstance(value, bool) or not hasattr(value, "__index__"):
+            raise TypeError(f"{self.what(name)} must be an integer, not {type(value).__name__}")
+        return operator.index(value)
+
+    def count(self, name: str, value: Any, most: int = MAX_EXTENT) -> int:
+        if not 0 <= (number := self.integer(name, value)) <= most:
+            raise ValueError(f"{self.what(name)} must be from 0 to {most}, not {number}")
+        return number
+
+    def refuse_capture(self, device: Device, name: str) -> None:
+        if device.is_capturing:
+            raise RuntimeError(f"{self.function} cannot return a number while a graph is captured; pass `{name}`")
+
+
+def overlap(first: array, second: array) -> bool:
+    """Whether two arrays may share a byte. Columns of one table do not."""
+    (low, high), (other_low, other_high) = (
+        [a._address + end for end in layout.byte_range(a.shape, a.strides, a.dtype._size_)] for a in (first, second)
+    )
+    if not (first.size and second.size and low < other_high and other_low < high):
+        return False
+    if first.ndim == 1 and first.strides == second.strides and (period := abs(first.strides[0])):
+        return not first.dtype._size_ <= (second._address - first._address) % period <= period - second.dtype._size_
+    return True
+
+
+def merged(shape: Sequence[int], strides: Sequence[int]) -> Axis | None:
+    """One axis that visits the same elements in row-major order, if there is one."""
+    size, stride = 1, 0
+    for extent, step in zip(shape[::-1], strides[::-1], strict=True):
+        if size == 1:
+            stride = step
+        elif extent != 1 and step != size * stride and 0 not in shape:
+            return None
+        size *= extent
+    return size, stride
+
+
+def strided(a: array, *axes: Axis, offset: int = 0, dtype: Any = None) -> array:
+    """A view with any axes, `offset` bytes on."""
+    dtype = dtype or a.dtype
+    # The stride of a lone element is arbitrary, and a kernel is compiled again for one that looks like a gap.
+    strides = tuple([dtype._size_ if size <= 1 else stride for size, stride in axes])
+    return a._view(dtype, tuple([size for size, _ in axes]), strides, offset)
+
+
+def as_line(a: array) -> array | None:
+    """A one-dimensional view in row-major order, if the strides allow one."""
+    axis = merged(a.shape, a.strides)
+    return strided(a, axis) if axis else None
+
+
+def plain(dtype: Any) -> Any:
+    """A scalar or vector with the components of `dtype`, so that types of one size share their kernels."""
+    return vector(dtype._length_, dtype._scalar_) if dtype._shape_ else dtype
+
+
+def wide(dtype: Any) -> Any:
+    """The type in which sums of a scalar or vector are kept."""
+    if dtype._scalar_ not in (scalars.float16, scalars.bfloat16):
+        return dtype
+    return vector(dtype._length_, scalars.float32) if dtype._shape_ else scalars.float32
+
+
+def scratch(shape: int | tuple[int, ...], dtype: Any, device: Device) -> array:
+    """An uninitialised array."""
+    return array._new(dtype, shape if isinstance(shape, tuple) else (shape,), None, device, False, zeroed=False)
+
+
+def raise_faults(device: Device) -> None:
+    """Raise what a checking kernel has found. In a graph that happens later, so what follows must guard its writes."""
+    if not (stream := get_stream(device)).is_capturing:
+        synchronize_stream(stream)
