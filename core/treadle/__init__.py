@@ -1,6 +1,7 @@
 """Python kernels, compiled to SIMD on all cores, that run on any framework's tensors."""
 
 import builtins as _builtins
+import importlib as _importlib
 import inspect as _inspect
 import logging as _logging
 import typing as _typing
@@ -372,8 +373,10 @@ from treadle.types.scalars import Int as Int
 from treadle.types.scalars import Scalar as Scalar
 from treadle.types.structs import struct as struct
 
-if _typing.TYPE_CHECKING:  # An array's rank is not part of its Python type.
-    array1d = array
+if _typing.TYPE_CHECKING:
+    from treadle import utils as utils
+
+    array1d = array  # An array's rank is not part of its Python type.
     array2d = array
     array3d = array
     array4d = array
@@ -393,13 +396,17 @@ __all__ = [
     if not _name.startswith("_") and not _inspect.ismodule(_value) and not hasattr(_builtins, _name)
 ]
 
+_LAZY_MODULES = ("utils",)  # which few programs need, and so are not part of every start
+
 
 def __getattr__(name: str) -> _typing.Any:
     """A plugin named x provides `from_x`, `to_x` and the like. It is loaded when one is first asked for."""
+    if name in _LAZY_MODULES:
+        return _importlib.import_module(f"{__name__}.{name}")
     if reason := _unsupported_feature(name):
         raise AttributeError(reason)
     return _discovery.provide(name, globals())
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_discovery.function_names()})
+    return sorted({*globals(), *_LAZY_MODULES, *_discovery.function_names()})

@@ -56,7 +56,9 @@ def convert(target: array, source: array) -> None:
 
 def _scalars(line: array) -> array:
     scalar = line.dtype._scalar_
-    return strided(line, (len(line), line.strides[0]), (line.dtype._size_ // scalar._size_, scalar._size_), dtype=scalar)
+    return strided(
+        line, (len(line), line.strides[0]), (line.dtype._size_ // scalar._size_, scalar._size_), dtype=scalar
+    )
 
 
 @kernel

@@ -34,7 +34,11 @@ class Operands:
         """`value`, which may be any framework's tensor, without a copy."""
         result = as_array(value, ArrayType(dtype, ndim), written, self.what(name))
         self.place(name, result.device)
-        if written and not result.is_contiguous and layout.may_overlap(result.shape, result.strides, result.dtype._size_):
+        if (
+            written
+            and not result.is_contiguous
+            and layout.may_overlap(result.shape, result.strides, result.dtype._size_)
+        ):
             raise ValueError(f"{self.what(name)} would be written, but its elements overlap in memory")
         if result.size > MAX_EXTENT:
             raise ValueError(f"{self.what(name)} has {result.size} elements, and the limit is {MAX_EXTENT}")
