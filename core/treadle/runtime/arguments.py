@@ -15,7 +15,7 @@ from treadle.runtime.tensors import as_array
 from treadle.types.arrays import MAX_RANK, ArrayType
 from treadle.types.composites import Composite
 from treadle.types.describe import is_generic
-from treadle.types.packing import held_arrays, pack
+from treadle.types.packing import held_arrays, held_objects, pack
 from treadle.types.scalars import DataType
 from treadle.types.structs import is_struct_type
 
@@ -40,13 +40,14 @@ class PointedTo(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """An argument as the kernel reads it. plan.cpp reads `data`, `arrays` and `written` by position."""
+    """An argument as the kernel reads it. plan.cpp reads `data`, `arrays`, `written` and `objects` by position."""
 
     data: bytes
     original: Any
     arrays: tuple[array, ...] = ()  # keep the memory that `data` points to valid
     written: tuple[array | PointedTo, ...] = ()
     fields: tuple[str, ...] = ()  # the names of `arrays` in a struct
+    objects: tuple[Any, ...] = ()  # the meshes and the like that were passed in place of their IDs
 
 
 def describe_argument(kernel: Kernel, index: int) -> str:
@@ -132,12 +133,14 @@ def pack_argument(type_: Any, value: Any, what: str, offset: int, written_offset
         view = as_array(value, type_, is_written, what)
         return Packed(view.__treadle_descriptor__(), value, (view,), (view,) if is_written else ())
 
-    data = pack(type_, value, what)
+    data, objects = pack(type_, value, what), tuple(held_objects(value))
     if not is_struct_type(type_):
-        return Packed(data, value)
+        return Packed(data, value, objects=objects)
     fields = held_arrays(value)
     for at, name, view in fields:
         if offset + at in written_offsets and not view.writable:
             raise ValueError(f"field `{name}` of {what} is read-only, but the kernel writes to it")
     written = tuple(view for at, _, view in fields if offset + at in written_offsets)
-    return Packed(data, value, tuple(view for _, _, view in fields), written, tuple(name for _, name, _ in fields))
+    return Packed(
+        data, value, tuple(view for _, _, view in fields), written, tuple(name for _, name, _ in fields), objects
+    )

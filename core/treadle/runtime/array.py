@@ -128,8 +128,18 @@ class array(core.ArrayBase, _InKernels[_Element, _Rank]):
         """The arrays that struct elements in this memory may point to."""
         return [*vars(self._root).get("_pointed_to", {}).values()]
 
-    def _hold(self, arrays: builtins.list["array"]) -> None:
-        if arrays:
+    def _objects(self) -> builtins.list[Any]:
+        """The meshes and the like that were stored in this memory in place of their IDs."""
+        return [*vars(self._root).get("_identified", {}).values()]
+
+    def _hold(self, kept: builtins.list[Any], is_overwritten: bool = False) -> None:
+        """Keep arrays and objects alive. If all of the memory `is_overwritten`, new objects replace the old."""
+        if not kept:
+            return
+        if objects := {id(each): each for each in kept if isinstance(each, scalars.Identified)}:
+            earlier = {} if is_overwritten and self._root is self else vars(self._root).get("_identified", {})
+            vars(self._root)["_identified"] = earlier | objects
+        if arrays := [each for each in kept if id(each) not in objects]:
             buffers = [*arrays, *(held.grad for held in arrays if held.grad is not None)]
             vars(self._root).setdefault("_pointed_to", {}).update({id(held): held for held in buffers})
 
@@ -291,10 +301,10 @@ class array(core.ArrayBase, _InKernels[_Element, _Rank]):
 
     def fill_(self, value: Any) -> None:
         """Set every element to `value`. A number sets every component of a vector or matrix."""
-        element, held = host_values.element_bytes(self.dtype, value), host_values.arrays_in([value])
+        element, held = host_values.element_bytes(self.dtype, value), host_values.held_by([value])
         check_reachable(held, self.device)
         transfer.fill(self, element)
-        self._hold(held)
+        self._hold(held, is_overwritten=True)
 
     def zero_(self) -> None:
         """Set every element to zero."""
@@ -382,6 +392,8 @@ class array(core.ArrayBase, _InKernels[_Element, _Rank]):
     def __reduce__(self) -> tuple[Any, ...]:
         if self._held():
             raise TypeError("an array of structs that point to other arrays cannot be pickled or deep-copied")
+        if self._objects():
+            raise TypeError("an array of objects such as meshes cannot be pickled or deep-copied; `clone` shares them")
         grad = None if self.grad is None else self.grad.numpy()
         # Most vector and matrix types have no name to be pickled by, but their instances say how to rebuild them.
         dtype = self.dtype() if is_composite(self.dtype) else self.dtype

@@ -7,6 +7,7 @@ from treadle.runtime import host_values, layout, transfer
 from treadle.runtime.device import Device
 from treadle.runtime.streams import Stream
 from treadle.types.describe import type_name
+from treadle.types.scalars import ID_TYPES, Identified
 
 if TYPE_CHECKING:
     from treadle.runtime.array import array
@@ -35,7 +36,7 @@ def copy(
     for name, side, offset in (("src", src, src_offset), ("dest", dest, dest_offset)):
         if offset + count > side.size:
             raise ValueError(f"cannot copy {count} elements at offset {offset} of `{name}`, which has {side.size}")
-    held = src._held() if src.dtype._scalar_ is None else []
+    held = src._held() + src._objects() if src.dtype._scalar_ in (None, *ID_TYPES) else []
     check_reachable(held, dest.device)
 
     if dest.shape == src.shape and count == src.size:
@@ -46,10 +47,10 @@ def copy(
         source = src if src.ndim == 1 or src.is_contiguous else transfer.gathered(src, stream, dest.device)
         target = dest.flatten()[dest_offset : dest_offset + count]
         transfer.copy(target, source.flatten()[src_offset : src_offset + count], stream)
-    dest._hold(held)
+    dest._hold(held, is_overwritten=count == dest.size)
 
 
 def check_reachable(held: list["array"], device: Device) -> None:
     for field in held:
-        if field.device is not device:
+        if field.device is not device and not isinstance(field, Identified):
             raise ValueError(f"a struct that points to an array on {field.device} cannot be stored on {device}")

@@ -24,6 +24,7 @@ from treadle.runtime.construction import on_host
 from treadle.runtime.copying import check_reachable, copy
 from treadle.runtime.device import CPU, Device
 from treadle.runtime.host_values import arrays_in, convert
+from treadle.runtime.recording import paused
 from treadle.runtime.status import check
 from treadle.types import scalars
 from treadle.types.structs import Struct
@@ -31,14 +32,13 @@ from treadle.types.structs import Struct
 _live: dict[int, "weakref.ref[Handle]"] = {}
 
 
-class Handle:
+class Handle(scalars.Identified):
     """An object that kernels reach through `id`.
 
     A subclass sets `device` and calls `_publish`, last in its constructor and again whenever the record changes. The
     record's class is named after the object, as `MeshRecord` is, which is how errors name it.
     """
 
-    id: int
     device: Device
     _record: array  # one element, at one address for life
 
@@ -84,7 +84,8 @@ class Handle:
         device, stream, type_ = self.device, self.device.stream, self._record.dtype
         earlier = self._record._held()
         source = on_host(array, convert([record], type_)[0], type_, (1,), [])
-        copy(self._record, source)
+        with paused():
+            copy(self._record, source)
         vars(self._record).pop("_pointed_to", None)
         self._record._hold(arrays)
         if stream.is_capturing:  # The record is as it was until the graph runs, and may become like this at any time.

@@ -25,7 +25,7 @@ from treadle.types.composites import Composite
 from treadle.types.describe import type_of
 from treadle.types.host import Host
 from treadle.types.packing import held_arrays, unpack_plain
-from treadle.types.scalars import DataType, ScalarValue
+from treadle.types.scalars import DataType, Identified, ScalarValue
 from treadle.types.structs import is_struct_type
 
 _TYPED_NUMBERS = tuple(dtype.type for dtype in scalars.OF_NUMPY)
@@ -93,7 +93,7 @@ def _argument(source: Any, args: tuple[Any, ...], keywords: dict[str, Any], defa
 
 
 def _normalised(value: Any) -> Any:
-    if type(value) in (int, float, bool) or isinstance(value, (DataType, array, type, *_TYPED_NUMBERS)):
+    if type(value) in (int, float, bool) or isinstance(value, (DataType, Identified, array, type, *_TYPED_NUMBERS)):
         return value
     if type(value) in (tuple, list):
         return tuple(map(_normalised, value))
@@ -108,7 +108,9 @@ def _kind(value: Any, keeps_integers: bool) -> Any:
         return tuple([_kind(item, keeps_integers) for item in value])
     if isinstance(value, array):
         return value.__treadle_type__
-    if isinstance(value, (DataType, int, float, *_TYPED_NUMBERS)) and not (keeps_integers and _is_integer(value)):
+    if isinstance(value, (DataType, Identified, int, float, *_TYPED_NUMBERS)) and not (
+        keeps_integers and _is_integer(value)
+    ):
         return type(value)
     return (type(value), value, "known")
 
@@ -120,7 +122,7 @@ def _is_integer(value: Any) -> bool:
 def _sample(value: Any, trusts_numpy: bool) -> Any:
     if type(value) is tuple:
         return tuple(_sample(item, trusts_numpy) for item in value)
-    if isinstance(value, array) or (isinstance(value, DataType) and held_arrays(value)):
+    if isinstance(value, array | Identified) or (isinstance(value, DataType) and held_arrays(value)):
         return zero(type_of(value))
     try:
         return adopt(type_of(value)(value) if trusts_numpy and isinstance(value, np.generic) else value, "the argument")

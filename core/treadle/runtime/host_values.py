@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from treadle.runtime.layout import Shape
 from treadle.types import scalars
 from treadle.types.composites import MAX_COMPONENTS, matrix, vector
 from treadle.types.describe import as_type, is_composite, is_generic, type_name, type_of
-from treadle.types.packing import held_arrays, pack
+from treadle.types.packing import held_arrays, held_objects, pack
+from treadle.types.scalars import Identified
 from treadle.types.structs import Struct, is_struct_type
 
 
@@ -80,6 +82,11 @@ def arrays_in(instances: Any) -> list[Any]:
     return [held for instance in instances if isinstance(instance, Struct) for _, _, held in held_arrays(instance)]
 
 
+def held_by(values: Iterable[Any]) -> list[Any]:
+    """What an array of these values must keep alive: the arrays in structs, and objects such as meshes."""
+    return [each for value in values for each in (*arrays_in([value]), *held_objects(value))]
+
+
 def folded_shape(shape: Shape, dtype: Any) -> Shape:
     """The shape in elements of a block of scalars. Its last axis may hold several whole vectors or matrices."""
     inner = dtype._shape_
@@ -107,15 +114,18 @@ def same_scalars(first: Any, second: Any) -> bool:
 
 
 def convert(data: Any, dtype: Any) -> tuple[np.ndarray, Any, list[Any]]:
-    """`data` in the NumPy form of `dtype` (None infers it), that dtype, and the arrays that its structs point to."""
+    """`data` in the NumPy form of `dtype` (None infers it), that dtype, and what it must keep alive."""
     try:
         values = np.asarray(data)
     except ValueError as error:
         raise ValueError(f"the data is not a rectangular block of values: {error}") from None
-    if dtype is None and values.dtype == object and values.size and isinstance(values.flat[0], Struct):
+    if dtype is None and values.dtype == object and values.size and isinstance(values.flat[0], Struct | Identified):
         dtype = type_of(values.flat[0])
     if is_struct_type(dtype):
-        return _records(values, dtype), dtype, arrays_in(values.flat) if values.dtype == object else []
+        return _records(values, dtype), dtype, held_by(values.flat) if values.dtype == object else []
+    if dtype in scalars.ID_TYPES and values.dtype == object:
+        ids = [value.id if isinstance(value, Identified) else value for value in values.flat]
+        return _cast(np.array(ids, object).reshape(values.shape), dtype), dtype, held_by(values.flat)
     if dtype is None:
         dtype = dtype_from_numpy(values.dtype.newbyteorder("="))
     elif values.dtype.kind == "f" and dtype._numpy_.kind in "iu" and isinstance(data, list | tuple):

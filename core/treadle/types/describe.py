@@ -58,6 +58,8 @@ def type_of(value: Any) -> Any:
                 return scalars.OF_PYTHON[python_type]
         if isinstance(value, DataType | np.generic):
             return as_type(type(value))
+        if isinstance(value, scalars.Identified):
+            return scalars.handle
         if isinstance(described := getattr(value, "__treadle_type__", None), ArrayType):
             return described
     raise TypeError(f"a value of type {type(value).__name__} cannot be used in a kernel")

@@ -8,12 +8,14 @@ import numpy as np
 from treadle.types import scalars
 from treadle.types.composites import Composite
 from treadle.types.describe import accepts, as_type, is_composite, type_name
-from treadle.types.scalars import DataType, ScalarValue, as_number, fit
+from treadle.types.scalars import DataType, Identified, ScalarValue, as_number, fit
 
 
 def pack(dtype: Any, value: Any, what: str) -> bytes:
     """The memory of `value` as a `dtype`. Errors begin with `what`."""
     if issubclass(dtype, ScalarValue):
+        if isinstance(value, Identified) and dtype in scalars.ID_TYPES:
+            value = value.id
         if (number := as_number(value)) is not None:
             return dtype._ir_.to_bytes(fit(dtype, number, what))
     elif isinstance(value, DataType) and not isinstance(value, ScalarValue):
@@ -45,3 +47,10 @@ def unpack_plain(dtype: Any, data: bytes | bytearray) -> Any:
 def held_arrays(instance: Any) -> list[tuple[int, str, Any]]:
     """The byte offset, dotted name and array of each array field, at any depth, that is not None."""
     return [] if isinstance(instance, ScalarValue | Composite) else instance._held_arrays()
+
+
+def held_objects(value: Any) -> list[Identified]:
+    """The value if it is an object such as a mesh, or those that were assigned to a struct's fields at any depth."""
+    if isinstance(value, Identified):
+        return [value]
+    return value._held_objects() if hasattr(value, "_held_objects") else []

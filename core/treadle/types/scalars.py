@@ -141,6 +141,13 @@ class handle(_Integer, stored_as=ir.U64, numpy=np.uint64):
     """The 64-bit ID of an object. It is interchangeable with `uint64`."""
 
 
+class Identified:
+    """An object, such as a mesh, that stands for its `id` wherever a `handle` or a `uint64` is wanted."""
+
+    id: int
+
+
+ID_TYPES: tuple[Any, ...] = (handle, uint64)
 INTEGERS: tuple[Any, ...] = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
 FLOATS: tuple[Any, ...] = (float16, bfloat16, float32, float64)
 SCALARS: tuple[Any, ...] = (bool, *INTEGERS, *FLOATS, handle)

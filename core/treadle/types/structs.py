@@ -12,9 +12,10 @@ from treadle.types.annotations import annotations_of
 from treadle.types.arrays import ArrayType, FixedArrayType
 from treadle.types.describe import accepts, as_type, is_composite, is_generic, type_name
 from treadle.types.packing import pack, unpack_plain
-from treadle.types.scalars import DataType
+from treadle.types.scalars import DataType, Identified
 
 _Class = TypeVar("_Class", bound=type)
+_OBJECTS = "<objects>"  # in an instance's dict: by field, the objects whose IDs it holds. Copies share it.
 
 # An array field in a NumPy view of structs.
 _DESCRIPTOR = np.dtype(
@@ -92,6 +93,10 @@ class Struct(DataType):
                 held.append((field.offset, name, value))
         return held
 
+    def _held_objects(self) -> list[Identified]:
+        inner = [held for value in vars(self).values() if isinstance(value, Struct) for held in value._held_objects()]
+        return [*vars(self).get(_OBJECTS, {}).values(), *inner]
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self._fields_:
             raise AttributeError(f"struct `{type(self).__name__}` has no field `{name}`")
@@ -104,7 +109,10 @@ class Struct(DataType):
             if not isinstance(value, Struct) or value._canonical_ is not wanted:
                 raise TypeError(f"{what} must be {wanted.__name__}, not {type(value).__name__}")
         else:
-            value = unpack_plain(wanted, pack(wanted, value, what))
+            given, value = value, unpack_plain(wanted, pack(wanted, value, what))
+            if isinstance(given, Identified) or name in vars(self).get(_OBJECTS, ()):
+                others = {field: held for field, held in vars(self).get(_OBJECTS, {}).items() if field != name}
+                vars(self)[_OBJECTS] = others | {name: given} if isinstance(given, Identified) else others
         vars(self)[name] = value
 
     def __ctype__(self) -> Self:

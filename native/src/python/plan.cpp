@@ -34,7 +34,7 @@ struct Slot {
 };
 
 // Places in `Packed`, the named tuple that holds an argument that Python has converted.
-constexpr Py_ssize_t packed_data = 0, packed_arrays = 2, packed_written = 3;
+constexpr Py_ssize_t packed_data = 0, packed_arrays = 2, packed_written = 3, packed_objects = 5;
 
 struct Variant {
     tr_variant code;
@@ -213,7 +213,7 @@ private:
         tr_stream* native = native_stream(stream);
         const int32_t device = tr_stream_device(native);
         const auto size = static_cast<size_t>(layout_.block_size);
-        if (!find_tag()) return false;
+        if (!find_tag() || (tr_capture_owner(native) && !keep_objects(stream))) return false;
         if (device == TR_CPU) {
             Variant* variant = find_variant();
             if (!variant) return false;
@@ -227,6 +227,13 @@ private:
         // The driver waits when its own queue is full.
         return submit(stream, nullptr,
                       [&] { return without_gil([&] { return tr_enqueue_device_launch(native, &launch); }); });
+    }
+
+    // For a graph. Queued work needs no more than its lease on the handle table.
+    bool keep_objects(PyObject* stream) {
+        bool kept = true;
+        for_each_array(packed_objects, [&](PyObject* object) { kept = kept && keep_alive(stream, &object, 1); });
+        return kept;
     }
 
     // The work needs `owner`, if there is one, besides its arrays.
@@ -247,7 +254,7 @@ private:
 
     // ---- The arguments ----
 
-    // `which` is `packed_arrays` for all of them, or `packed_written`.
+    // `which` is `packed_arrays` for all of them, `packed_written`, or `packed_objects`.
     template <class Visit>
     void for_each_array(Py_ssize_t which, Visit visit) {
         for (Py_ssize_t index = 0; index < count_; ++index) {
@@ -256,7 +263,8 @@ private:
             if (is_packed(value)) {
                 const Items arrays{PyTuple_GetItem(value, which)};
                 for (Py_ssize_t i = 0; i < arrays.size(); ++i) visit(arrays[i]);
-            } else if (slot.kind == array && value != Py_None && (slot.written || which == packed_arrays)) {
+            } else if (slot.kind == array && value != Py_None &&
+                       (which == packed_arrays || (which == packed_written && slot.written))) {
                 visit(value);
             }
         }

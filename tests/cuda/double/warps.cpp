@@ -36,11 +36,31 @@ struct Warp {
     Thread lanes[warp_size];
 };
 
+// Exact while there are few, so that work on neighbouring elements, as in the handle table, is no race.
+struct Ranges {
+    struct Range {
+        uint64_t begin, end;
+        void include(Range other) { *this = {std::min(begin, other.begin), std::max(end, other.end)}; }
+    };
+
+    void add(Range added) {
+        for (Range& range : all) {
+            if (added.begin <= range.end && range.begin <= added.end) return range.include(added);
+        }
+        if (all.size() == 16) {
+            for (Range range : std::exchange(all, {})) added.include(range);
+        }
+        all.push_back(added);
+    }
+
+    std::vector<Range> all;
+};
+
 // The part of one allocation that the kernel has used in each way.
 struct Footprint {
     shared_ptr<Allocation> allocation;
     shared_ptr<char> bytes;
-    uint64_t begin[3] = {UINT64_MAX, UINT64_MAX, UINT64_MAX}, end[3] = {};
+    Ranges ranges[3] = {};
 };
 
 struct Run {
@@ -233,8 +253,9 @@ void run_kernel(Operation& operation, const CUfunc_st& function, unsigned blocks
     model.counts["last_atomics"] = run.atomics;
     for (Footprint& footprint : run.footprints) {
         for (Use use : {Use::read, Use::write, Use::atomic}) {
-            const uint64_t begin = footprint.begin[int(use)], end = footprint.end[int(use)];
-            if (begin < end) note_access(operation, *footprint.allocation, begin, end, use);
+            for (const auto& [begin, end] : footprint.ranges[int(use)].all) {
+                note_access(operation, *footprint.allocation, begin, end, use);
+            }
         }
     }
     if (run.fault) throw *run.fault;
@@ -251,8 +272,7 @@ EXPORT char* double_access(char* pointer, uint64_t count, uint64_t alignment, Us
     if (!footprint && use == Use::read && is_constant(pointer)) return kernel->fault.reset(), pointer;
     if (!footprint) yield();
     const uint64_t offset = address - footprint->allocation->address;
-    footprint->begin[int(use)] = std::min(footprint->begin[int(use)], offset);
-    footprint->end[int(use)] = std::max(footprint->end[int(use)], offset + count);
+    footprint->ranges[int(use)].add({offset, offset + count});
     kernel->atomics += use == Use::atomic && footprint->allocation->kind != Kind::pinned;
     return footprint->bytes.get() + offset;
 }
