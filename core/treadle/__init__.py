@@ -29,6 +29,11 @@ from treadle.frontend.module import Module as Module
 from treadle.frontend.module import get_module as get_module
 from treadle.frontend.module import get_module_options as get_module_options
 from treadle.frontend.module import set_module_options as set_module_options
+from treadle.geometry.grid_queries import HashGridQuery as HashGridQuery
+from treadle.geometry.grid_queries import hash_grid_point_id as hash_grid_point_id
+from treadle.geometry.grid_queries import hash_grid_query as hash_grid_query
+from treadle.geometry.grid_queries import hash_grid_query_next as hash_grid_query_next
+from treadle.geometry.hash_grid import HashGrid as HashGrid
 from treadle.interop import discovery as _discovery
 from treadle.runtime import host_calls as _host_calls
 from treadle.runtime.array import array as array

@@ -65,7 +65,7 @@ class CpuUnit(Unit):
         return body.text(f"internal preserve_mostcc i1 @poll_worker({self.worker}) cold noinline nounwind")
 
     def handle_table(self, gang: Gang) -> Operand:
-        return gang.value("ptr", 0, f"load ptr, {gang.advance(self.worker, _HANDLES)}, align 8, !invariant.load !{{}}")
+        return gang.load("ptr", 0, gang.advance(self.worker, _HANDLES), is_fixed=True)
 
     def by_sharing(self, gang: Gang, emit: Callable[[bool], list[Operand]]) -> list[Operand]:
         alone = gang.compare("ne", gang.load("i32", 0, gang.advance(self.worker, _ALONE)), i32(0))

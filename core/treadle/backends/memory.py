@@ -8,6 +8,7 @@ from treadle.backends.gang import Gang
 from treadle.backends.text import Operand, constant, constant_vector, i32, i64, scalar_type
 from treadle.ir.nodes import Op, Value
 from treadle.ir.scalars import BOOL, I64, PTR, Type
+from treadle.passes.lookups import is_lookup
 from treadle.passes.provenance import offset_chain
 
 _MAX_INTERLEAVE = 16  # scalars from one lane's element to the next, past which shuffling costs more than gathering
@@ -75,7 +76,10 @@ def emit_load(gang: Gang, op: Op) -> list[Operand]:
     address, types = address_of(gang, op.args[0]), [result.type for result in op.results]
     if is_uniform(address):
         fields = zip(types, op.attr, strict=True)
-        loaded = [gang.load(stored_type(t), 0, gang.advance(address.base, offset), t.size) for t, offset in fields]
+        loaded = [
+            gang.load(stored_type(t), 0, gang.advance(address.base, offset), t.size, is_lookup(op))
+            for t, offset in fields
+        ]
     else:
         loaded = _access(gang, _Access(gang, types, op.attr, None), address)
     return [from_stored(gang, value, type_) for value, type_ in zip(loaded, types, strict=True)]

@@ -182,8 +182,12 @@ class Body:
         self.allocas += [f"  {name} = alloca {initial.type}", f"  store {initial}, ptr {name}"]
         return pointer(name)
 
-    def load(self, element: str, count: int, address: Operand, align: int | None = None) -> Operand:
-        return self.value(element, count, f"load {type_text(element, count)}, {address}" + _alignment(align))
+    def load(
+        self, element: str, count: int, address: Operand, align: int | None = None, is_fixed: bool = False
+    ) -> Operand:
+        """`is_fixed` promises that the memory does not change."""
+        hints = _alignment(align) + ", !invariant.load !{}" * is_fixed
+        return self.value(element, count, f"load {type_text(element, count)}, {address}{hints}")
 
     def store(self, value: Operand, address: Operand, align: int | None = None) -> None:
         self.do(f"store {value}, {address}" + _alignment(align))

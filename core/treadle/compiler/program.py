@@ -24,6 +24,7 @@ from treadle.passes.facts import Facts
 from treadle.passes.finite import check_finite
 from treadle.passes.halves import expand_halves
 from treadle.passes.inline import inline
+from treadle.passes.lookups import hoist_lookups
 from treadle.passes.provenance import Provenance, is_local
 from treadle.passes.specialise import specialise
 from treadle.passes.width import choose_width
@@ -76,6 +77,8 @@ class Program:
         arrays, facts = list(self.signature.arrays.values()), Facts(kernel, extent, arguments)
         kernel = specialise(kernel, arrays, facts)
         kernel = cheapen_writes(kernel, arrays, facts, target.is_gpu or config.simd_width != 1, target.is_x86)
+        if self.uses_handles:
+            kernel = hoist_lookups(kernel)
         width = choose_width(kernel, facts, target.lanes, config.simd_width)
         kernel = expand_halves(kernel, target.converts_float16)
         guard = expand_halves(facts.guard(), converts_float16=False)

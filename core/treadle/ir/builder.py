@@ -94,6 +94,14 @@ class Builder:
             self._available[key] = condition
             self.emit("require", (condition, *reported), (), site)
 
+    def fixed_load(self, pointer: Value, types: Sequence[Type], offsets: Sequence[int]) -> list[Value]:
+        """A load from memory that never changes, so that fields which were read before are not read again."""
+        keys = [("load", pointer, type, offset) for type, offset in zip(types, offsets, strict=True)]
+        if new := [key for key in keys if key not in self._available]:
+            loaded = self.emit("load", (pointer,), [key[2] for key in new], tuple(key[3] for key in new))
+            self._available.update(zip(new, loaded, strict=True))
+        return [self._available[key] for key in keys]
+
     def branch(self, condition: Value, then: Region, otherwise: Region) -> list[Value]:
         """Append an `if`, and give the value of each pair of yields."""
         if condition.const is not None:

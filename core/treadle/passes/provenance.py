@@ -34,6 +34,10 @@ class Provenance:
             for result, yielded in zip(op.results, op.attr.body.yields, strict=True):
                 yield result, [given.get(root, root) for root in callee.roots([yielded])]
 
+    def of(self, function: Function) -> "Provenance":
+        """That of this function or of one that it reaches."""
+        return self if function is self.function else self.callees[function]
+
     def roots(self, pointers: Sequence[Value]) -> set[Value]:
         seen, pending = set(), list(pointers)
         while pending:
@@ -59,6 +63,16 @@ class Provenance:
 
 def is_local(root: Value) -> bool:
     return root.op is not None and root.op.name == "local"
+
+
+def behind_handles(flows: Provenance) -> set[Value]:
+    """The roots, in the function and its callees, that are the handle table or were read from memory behind it."""
+    found: set[Value] = set()
+    for function in flows.function.with_callees():
+        for op in function.body.walk():
+            if op.name == "handles" or (op.name == "load" and found >= flows.of(function).roots(op.args)):
+                found.update(result for result in op.results if result.type is PTR)
+    return found
 
 
 def offset_chain(pointer: Value) -> tuple[Value, list[tuple[Value, Value]]]:

@@ -5,7 +5,7 @@ updates one element. Large outputs that are never read bypass the cache.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from treadle.ir import ops
 from treadle.ir.builder import Builder
@@ -13,7 +13,7 @@ from treadle.ir.nodes import Function, Op, Value, const
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import F32, I64, PTR, UNSIGNED
 from treadle.passes.facts import ArrayParameter, Facts
-from treadle.passes.provenance import Provenance, is_local, offset_chain
+from treadle.passes.provenance import Provenance, behind_handles, is_local, offset_chain
 from treadle.passes.prune import prune, used_values
 
 _STREAMING_BYTES = 16 << 20  # More than this would not stay in the cache for the next launch anyway.
@@ -56,10 +56,29 @@ class _Planner:
             pointers = op.args if op.name in ("call", "extern") else op.args[: op.name in (*ops.WRITES, "load")]
             for root in self.provenance.roots([arg for arg in pointers if arg.type is PTR]):
                 self.accesses[root].append(op)
-        callees = kernel.with_callees()[:-1]
-        self.sees_all_memory = all(root in self.arrays or is_local(root) for root in self.accesses) and not any(
-            op.name in ops.WRITES or op.name == "load" for callee in callees for op in callee.body.walk()
-        )
+        self.sees_all_memory = not any(self._hidden_accesses())
+
+    def _hidden_accesses(self) -> Iterator[Op]:
+        """Those that may reach an array argument under another name, or that a callee makes to one.
+
+        Reads through handles do not count: a launch that changes what it queries has no defined result anyway.
+        """
+        queried = behind_handles(self.provenance)
+        for function in self.kernel.with_callees():
+            flows, params = self.provenance.of(function), set(function.body.params)
+            for op in function.body.walk():
+                if op.name == "load":
+                    known = params | queried
+                elif op.name in ops.WRITES or op.name == "extern":
+                    known = params if function is self.kernel else set()
+                else:
+                    continue
+                pointers = [arg for arg in (op.args if op.name == "extern" else op.args[:1]) if arg.type is PTR]
+                if not all(root in known or is_local(root) for root in flows.roots(pointers)):
+                    yield op
+        for root, accesses in self.accesses.items():  # what callees are handed
+            if root not in self.arrays and root not in queried and not is_local(root):
+                yield from accesses
 
     def plan(self, stream: bool) -> dict[Op, str]:
         plan = {}

@@ -1,0 +1,151 @@
+"""Neighbour queries on a `HashGrid`."""
+
+from typing import Any
+
+from treadle.frontend.iterators import iterates
+from treadle.runtime.array import array
+from treadle.runtime.handles import record_of
+from treadle.stdlib.language import where
+from treadle.stdlib.scalar import floor
+from treadle.stdlib.toolkit import Float, FloatVector3, builtin, fault_unless, helper, known, ref, scalar_type
+from treadle.types import scalars
+from treadle.types.aliases import vec3ui
+from treadle.types.numbers import float64, int64, uint32, uint64
+from treadle.types.structs import struct
+
+_FARTHEST_CELL = 2.0**61  # Those beyond count as this one, so that differences fit in an int64.
+_WRONG_PRECISION = "the HashGrid holds float%d points, but the query is in float%d"
+_NO_SUCH_POINT = "hash_grid_point_id() got the index %d, but the grid has %d points"
+
+
+@struct
+class HashGridRecord:
+    """Cells are numbered with x fastest, so the points of a row of cells are one run of `order`."""
+
+    order: array[int]  # the indices of the points, sorted by cell, then by group, then by index
+    starts: array[uint32]  # where each cell begins in `order`, and then where the points with a NaN do
+    groups: array[int]  # that of each point in `order`, or None
+    dim: vec3ui
+    count: int
+    bits: int  # of a coordinate
+    inverse_width: float64
+
+
+@struct
+class HashGridQuery:
+    """The state of a loop over the points in a box of cells. `hash_grid_query` makes one."""
+
+    # Only integers, so that a loop over it can be run again for its derivative, and it can dangle from nothing.
+    _grid: uint64
+    _position: uint32  # in `order`, in the present run
+    _end: uint32
+    _first: vec3ui  # the box's lowest cell
+    _span: vec3ui
+    _done: vec3ui  # where the next run begins in the box
+    _group: int
+    _is_grouped: bool
+
+
+def bits_of(scalar: Any) -> int:
+    return 8 * scalar._size_
+
+
+def working_type(scalar: Any) -> Any:
+    return scalars.float64 if scalar is scalars.float64 else scalars.float32
+
+
+@helper
+def cell_along(x: Any, inverse_width: Any) -> int64:
+    """It never decreases as `x` grows, however that rounds, so the cells between two bounds hold all between them."""
+    cell = floor(x * type(x)(inverse_width))
+    return int64(max(min(cell, _FARTHEST_CELL), -_FARTHEST_CELL))
+
+
+@helper
+def wrapped(cell: int64, dim: uint32) -> uint32:
+    rest = cell % int64(dim)
+    return uint32(where(rest < 0, rest + int64(dim), rest))
+
+
+@helper
+def first_at_least(values: Any, begin: uint32, end: uint32, wanted: int64) -> uint32:
+    """Where `wanted` belongs in a sorted range."""
+    while begin < end:
+        middle = (begin + end) >> 1
+        is_below = int64(values[middle]) < wanted
+        begin, end = where(is_below, middle + 1, begin), where(is_below, end, middle)
+    return begin
+
+
+@builtin
+def hash_grid_query(id: uint64, point: FloatVector3, max_dist: Float, group: Any = None) -> HashGridQuery:
+    """The candidates for neighbours of `point`, for a `for` loop or for `hash_grid_query_next`.
+
+    They are the indices of the points in every cell that the box `point ± max_dist` touches, each once. Some are
+    farther than `max_dist`, so test the distance. If the grid was built with groups, an int32 `group` leaves out the
+    points of all others. A NaN in the arguments gives no candidates. `point` must have the precision of the grid.
+    """
+    grid = record_of(id, HashGridRecord)
+    bits = known(bits_of, scalar_type(point))
+    fault_unless(grid.bits == bits, TypeError, _WRONG_PRECISION, grid.bits, bits)
+    real = known(working_type, scalar_type(point))
+    query = HashGridQuery(id)
+    has_candidates = grid.count > 0
+    for axis in range(3):
+        low, high = real(point[axis]) - real(max_dist), real(point[axis]) + real(max_dist)
+        has_candidates = has_candidates and low <= high
+        first, last = cell_along(low, grid.inverse_width), cell_along(high, grid.inverse_width)
+        query._first[axis] = wrapped(first, grid.dim[axis])
+        query._span[axis] = uint32(min(last - first + 1, int64(grid.dim[axis])))  # Once around visits no cell twice.
+    query._span[2] = where(has_candidates, query._span[2], 0)
+    if group is not None:
+        query._group, query._is_grouped = group, len(grid.groups) > 0
+    return query
+
+
+@helper
+def _start_run(query: ref[HashGridQuery]) -> None:
+    """Move on to the rest of a row of cells, as far as the grid's edge. For a group, that is to one cell."""
+    grid = record_of(query._grid, HashGridRecord)
+    unwrapped = query._first + query._done
+    x, y, z = [min(unwrapped[axis], unwrapped[axis] - grid.dim[axis]) for axis in range(3)]
+    length = where(query._is_grouped, 1, min(query._span[0] - query._done[0], grid.dim[0] - x))
+    cell = (z * grid.dim[1] + y) * grid.dim[0] + x
+    begin, end = grid.starts[cell], grid.starts[cell + length]
+    if query._is_grouped:
+        begin = first_at_least(grid.groups, begin, end, int64(query._group))
+        end = first_at_least(grid.groups, begin, end, int64(query._group) + 1)
+    query._position, query._end = begin, end
+
+    query._done[0] += length
+    for axis in range(2):
+        carries = query._done[axis] >= query._span[axis]
+        query._done[axis] = where(carries, 0, query._done[axis])
+        query._done[axis + 1] += uint32(carries)
+
+
+@iterates(HashGridQuery)
+@builtin
+def hash_grid_query_next(query: ref[HashGridQuery], index: ref[int]) -> bool:
+    """Set `index` to the query's next candidate. When there is none, it returns False and leaves `index` alone."""
+    while query._position >= query._end and query._done[2] < query._span[2]:
+        _start_run(query)
+    is_found = query._position < query._end
+    if is_found:
+        grid = record_of(query._grid, HashGridRecord)
+        index = grid.order[query._position]  # noqa: F841
+        query._position += 1
+    return is_found
+
+
+@builtin
+def hash_grid_point_id(id: uint64, index: int) -> int:
+    """The index of the point that comes at `index` when they are sorted by cell, or -1 if the grid has no points.
+
+    Threads that take their points in this order share their neighbours, which is faster.
+    """
+    grid = record_of(id, HashGridRecord)
+    if grid.count == 0:
+        return -1
+    fault_unless(uint32(index) < uint32(grid.count), IndexError, _NO_SUCH_POINT, index, grid.count)
+    return grid.order[uint32(index)]
