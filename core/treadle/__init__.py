@@ -35,6 +35,7 @@ from treadle.geometry.grid_queries import hash_grid_query as hash_grid_query
 from treadle.geometry.grid_queries import hash_grid_query_next as hash_grid_query_next
 from treadle.geometry.hash_grid import HashGrid as HashGrid
 from treadle.interop import discovery as _discovery
+from treadle.interop.ops.op import op as op
 from treadle.runtime import host_calls as _host_calls
 from treadle.runtime.array import array as array
 from treadle.runtime.command import Launch as Launch

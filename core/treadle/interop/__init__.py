@@ -2,12 +2,16 @@
 
 from treadle.interop.discovery import PluginState, plugin_states
 from treadle.interop.hooks import AutogradAdapter, Converter, StreamBridge, hookimpl, report_writes
+from treadle.interop.ops.operator import Operator
+from treadle.interop.ops.specs import TensorSpec
 
 __all__ = [
     "AutogradAdapter",
     "Converter",
+    "Operator",
     "PluginState",
     "StreamBridge",
+    "TensorSpec",
     "hookimpl",
     "plugin_states",
     "report_writes",

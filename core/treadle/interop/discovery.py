@@ -198,6 +198,12 @@ def provide(name: str, namespace: dict[str, Any]) -> Callable[..., Any]:
         return retry
 
 
+def owner_of(tensor_type: type) -> Plugin | None:
+    """The plugin that serves ops for a type. One that has an autograd adapter comes before others."""
+    owners = [plugin for plugin in _plugins().values() if plugin.owns(tensor_type)]
+    return max(owners, key=lambda plugin: plugin.answer("treadle_autograd_adapter") is not None, default=None)
+
+
 def _find_rules(tensor_type: type) -> list[TensorRules]:
     # If an owner is broken this raises, since its tensors cannot be shared safely without its rules.
     return [

@@ -3,14 +3,18 @@
 A plugin implements any of the hooks. Treadle keeps their answers, so no launch or conversion goes through pluggy.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
 
 from treadle.runtime.array import array
 from treadle.runtime.device import Device
+
+if TYPE_CHECKING:
+    from treadle.interop.ops.operator import Operator
+    from treadle.interop.ops.specs import TensorSpec
 
 PROJECT = "treadle"  # also the entry-point group
 
@@ -72,8 +76,11 @@ class StreamBridge(Protocol):
 class AutogradAdapter(Protocol):
     """Makes a library's differentiation aware of kernels."""
 
-    def wrap(self, operator: Any) -> Callable[..., Any]:
-        """A function on the library's tensors that runs `operator`, and that the library can differentiate."""
+    def wrap(self, operator: "Operator") -> Callable[..., Sequence[Any]]:
+        """A function from the operands of `operator` to its results that the library can differentiate."""
+
+    def allocator(self, spec: "TensorSpec", device: Device) -> Callable[[], Any]:
+        """A function that makes uninitialised, contiguous tensors for `Operator.run`. Without one, `to_tensor` does."""
 
 
 def report_writes(a: array, tensor: Any, *, while_alive: Any = None) -> None:

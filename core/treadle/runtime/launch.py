@@ -11,6 +11,7 @@ from treadle.runtime.command import Launch, refuse_adjoint
 from treadle.runtime.device import CPU, KNOWN_DEVICES, DeviceLike, get_device
 from treadle.runtime.plan import Plan, instance_for, plan_of
 from treadle.runtime.streams import Stream, stream_on
+from treadle.runtime.tensor_values import TensorValue, with_tensor_values
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -68,7 +69,9 @@ def launch(
     limits = (0, 0) if max_blocks == 0 and block_dim is None else block_limits(kernel, max_blocks, block_dim)
 
     values = with_defaults(kernel, listed(kernel, "inputs", inputs) + listed(kernel, "outputs", outputs))
-    if kernel.is_generic:
+    if TensorValue in map(type, values):
+        kernel, values = with_tensor_values(kernel, values)
+    elif kernel.is_generic:
         kernel, values = instance_for(kernel, values)
     if not record_cmd:
         return plan_of(kernel).launch(dim, values, ordinal, stream, *limits)

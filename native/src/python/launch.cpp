@@ -16,6 +16,7 @@ constexpr long long max_block_dim = 1024;
 PyObject* parameter_names[parameter_total];
 PyObject *launch_state_name, *ordinal_name, *general_launch, *kernel_type, *plan_type, *cpu_device;
 PyObject* known_devices;  // a dict from alias to Device
+PyObject* tensor_value_type;
 
 bool is_a(PyObject* object, PyObject* type) { return reinterpret_cast<PyObject*>(Py_TYPE(object)) == type; }
 
@@ -70,6 +71,13 @@ bool read_placement(PyObject* const* bound, Placement& placement) {
     return read_count(bound[block_dim], placement.block_dim) && placement.block_dim <= max_block_dim;
 }
 
+bool has_tensor_value(Items values) {
+    for (Py_ssize_t i = 0; i < values.size(); ++i) {
+        if (is_a(values[i], tensor_value_type)) return true;
+    }
+    return false;
+}
+
 // Vectorcall joins the limited API only in Python 3.12.
 PyObject* call_general(PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
     PyObject *positional = PyTuple_New(count), *named = PyDict_New();
@@ -98,7 +106,10 @@ PyObject* launch(PyObject*, PyObject* const* arguments, Py_ssize_t count, PyObje
     PyObject* result =
         ready ? launch_plan(plan, bound[dim], first, second, placement) : call_general(arguments, count, keywords);
     Py_DECREF(plan);
-    return result;
+    // The plan refuses these, which need another kernel. Looking only now costs plain launches nothing.
+    if (result || !ready || !(has_tensor_value(first) || has_tensor_value(second))) return result;
+    PyErr_Clear();
+    return call_general(arguments, count, keywords);
 }
 
 PyMethodDef launch_definition{"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(launch)),
@@ -115,7 +126,13 @@ PyObject* make_launch(PyObject* module, PyObject* arguments) {
     return launch_definition.ml_doc ? PyCFunction_NewEx(&launch_definition, module, package) : nullptr;
 }
 
+PyObject* set_tensor_value_type(PyObject*, PyObject* type) {
+    tensor_value_type = Py_NewRef(type);
+    Py_RETURN_NONE;
+}
+
 PyMethodDef functions[] = {
+    {"set_tensor_value_type", set_tensor_value_type, METH_O, nullptr},
     {"make_launch", make_launch, METH_VARARGS,
      "make_launch(general, doc, package, kernel_type, plan_type, cpu, devices, /)\n--\n\nPut the fast path before "
      "`general`."},

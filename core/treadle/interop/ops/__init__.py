@@ -1,0 +1,1 @@
+"""The half of `op` that knows no framework."""

@@ -1,0 +1,24 @@
+"""The few kernels that operators add to their own."""
+
+from typing import Any
+
+from treadle.frontend.kernel import kernel
+from treadle.stdlib.language import tid
+from treadle.types.arrays import ArrayType
+from treadle.types.scalars import int32, uint64
+
+_Values: Any = ArrayType(Any)
+_ShortIds: Any = ArrayType(int32)
+_Ids: Any = ArrayType(uint64)
+
+
+@kernel
+def widen_ids(ids: _ShortIds, wide: _Ids) -> None:
+    i = tid()
+    wide[i] = uint64(ids[i])
+
+
+@kernel
+def add_to(total: _Values, part: _Values) -> None:
+    i = tid()
+    total[i] = total[i] + part[i]

@@ -1,0 +1,105 @@
+"""`op`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.frontend.kernel import Kernel
+from treadle.interop.ops.declaration import Declaration
+from treadle.interop.ops.frameworks import Framework, common_framework
+from treadle.interop.ops.primal import Primal
+from treadle.runtime.tensor_rules import is_tensor
+
+_Route = Callable[..., Sequence[Any]]
+
+
+class Op:
+    """A kernel or function as a function on tensors. `op` makes one."""
+
+    def __init__(self, declaration: Declaration) -> None:
+        functools.update_wrapper(self, declaration.body, ("__module__", "__name__", "__qualname__", "__doc__"), ())
+        del self.__wrapped__  # type: ignore[attr-defined]
+        self._declaration = declaration
+        self._names = declaration.inputs
+        self._defaults = {
+            name: default
+            for name in self._names
+            if (default := declaration.parameters[name].default) is not inspect.Parameter.empty
+        }
+        self._count, self._is_single = len(self._names), len(declaration.results) == 1
+        self._operator = Primal(declaration)
+        self._wrapped: dict[Framework, _Route] = {}
+        self._routes: dict[tuple[type, ...], _Route] = {}  # by the types of the arguments
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        return inspect.Signature(
+            [inspect.Parameter(name, kind, default=self._defaults.get(name, empty)) for name in self._names]
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != self._count:
+            args = self._bound(args, kwargs)
+        results = (self._routes.get(tuple(map(type, args))) or self._route(args))(*args)
+        return results[0] if self._is_single else tuple(results)
+
+    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        rest, named = self._names[len(args) :], {**self._defaults, **kwargs}
+        unexpected = [name for name in kwargs if name not in rest]
+        missing = [name for name in rest if name not in named]
+        if len(args) <= self._count and not unexpected and not missing:
+            return (*args, *[named[name] for name in rest])
+        if unexpected:
+            problem = f"got {'a second' if unexpected[0] in self._names else 'an unexpected'} `{unexpected[0]}`"
+        else:
+            problem = f"lacks `{'`, `'.join(missing)}`" if missing else f"got {len(args)} arguments"
+        raise TypeError(f"op `{self._declaration.name}` takes ({', '.join(self._names)}), but {problem}")
+
+    def _route(self, args: tuple[Any, ...]) -> _Route:
+        """Everything that the types of the arguments decide."""
+        declaration, operator = self._declaration, self._operator
+        # As in a launch, NumPy can spell out a number or a vector beside any framework's tensors.
+        spelled = [
+            k for k, name in enumerate(self._names) if type(args[k]) is np.ndarray and declaration.takes_value(name)
+        ]
+        tensors = [(operator.describe(k), each) for k, each in enumerate(args) if k not in spelled and is_tensor(each)]
+        framework = common_framework(declaration.name, tensors)
+        if framework not in self._wrapped:
+            self._wrapped[framework] = framework.adapter.wrap(operator) if framework.adapter else operator.run
+        route = self._wrapped[framework]
+        route = functools.partial(_with_lists, route, spelled) if spelled else route
+        return self._routes.setdefault(tuple(map(type, args)), route)
+
+    def __repr__(self) -> str:
+        return f"<treadle op {self._declaration.name}{self.__signature__} -> {', '.join(self._declaration.results)}>"
+
+
+def _with_lists(route: _Route, positions: list[int], *args: Any) -> Sequence[Any]:
+    return route(*[each.tolist() if k in positions else each for k, each in enumerate(args)])
+
+
+def op(
+    body: Kernel | Callable[..., None],
+    /,
+    outputs: Mapping[str, Any] | None = None,
+    *,
+    dim: Any = None,
+    inout: Iterable[str] = (),
+) -> Op:
+    """Make a kernel a differentiable function on the tensors of any framework.
+
+    The function takes the parameters that are not in `outputs`. It returns one tensor or a tuple, of the kind that it
+    was given, and changes no input.
+
+    Args:
+        body: A kernel, or a Python function with annotated parameters that launches kernels.
+        outputs: The shape of each array that starts at zero and is returned. A shape is the name of an input, an
+            integer, a tuple, or a function whose parameters are named after inputs. It counts elements.
+        dim: The threads of a kernel's launch, as a shape. It defaults to the shape of the first result.
+        inout: Inputs of which an updated copy is returned, after the outputs.
+    """
+    return Op(Declaration(body, {} if outputs is None else outputs, dim, inout))

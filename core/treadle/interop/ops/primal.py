@@ -1,0 +1,94 @@
+"""The operator that a declaration describes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.compiler.program import program_of
+from treadle.frontend.kernel import Kernel
+from treadle.interop.ops import dtypes
+from treadle.interop.ops.declaration import Declaration, Resolution
+from treadle.interop.ops.operator import Operator
+from treadle.interop.ops.specs import TensorSpec, read_only, size_of, viewed
+from treadle.runtime.array import array
+from treadle.runtime.copying import copy
+from treadle.runtime.creation import empty
+from treadle.runtime.device import Device
+from treadle.runtime.launch import launch
+from treadle.runtime.tensor_values import TensorValue
+from treadle.types import scalars
+from treadle.types.describe import is_generic
+
+
+class Primal(Operator):
+    def __init__(self, declaration: Declaration) -> None:
+        super().__init__(declaration.name, len(declaration.inputs), len(declaration.results), self)
+        self.declaration = declaration
+
+    def describe(self, position: int) -> str:
+        """An operand of this or of any derived operator."""
+        names = self.declaration.inputs
+        return f"`{names[position]}`" if position < len(names) else "a tangent or gradient"
+
+    def kernel_for(self, resolution: Resolution) -> Kernel:
+        declaration = self.declaration
+        kernel = declaration.body.instantiate([resolution.types[name] for name in declaration.parameters])
+        program = program_of(kernel)
+        for name, place in program.signature.arrays.items():
+            is_input = name.partition(".")[0] not in declaration.results
+            if is_input and program.signature.leaf_offsets[place.data] in program.written:
+                remedy = "pass it as a parameter of its own" if "." in name else "name it in `outputs` or `inout`"
+                raise ValueError(f"kernel `{self.name}` writes to `{name}`, but an op never changes an input: {remedy}")
+        return kernel
+
+    def _results(self, specs: Sequence[Any]) -> Sequence[TensorSpec]:
+        declaration = self.declaration
+        arrays, given = declaration.resolve(specs).arrays, dict(zip(declaration.inputs, specs, strict=False))
+        updated = [
+            arrays[name] if _needs_widening(given[name], arrays[name]) else given[name] for name in declaration.inout
+        ]
+        return [*(arrays[name] for name in declaration.outputs), *updated]
+
+    def _execute(self, specs: Sequence[Any], operands: Sequence[Any], results: Sequence[array], device: Device) -> None:
+        declaration = self.declaration
+        resolution = declaration.resolve(specs)
+        values = {
+            name: self._argument(name, spec, operand, resolution)
+            for name, spec, operand in zip(declaration.inputs, specs, operands, strict=False)
+        }
+        for name, result in zip(declaration.results, results, strict=True):
+            shape, dtype = resolution.arrays[name]
+            target = viewed(result, TensorSpec(shape or (1,) * resolution.types[name].ndim, dtype))
+            if name in values:
+                copy(target, values[name])
+            values[name] = target
+        if declaration.is_kernel:
+            arguments = [values[name] for name in declaration.parameters]
+            launch(self.kernel_for(resolution), resolution.dim, arguments, device=device)
+        elif declaration.body(**values) is not None:
+            raise TypeError(f"the function of op `{self.name}` must write to its outputs, and return nothing")
+
+    def _argument(self, name: str, spec: Any, operand: Any, resolution: Resolution) -> Any:
+        declaration, type_ = self.declaration, resolution.types[name]
+        if name in resolution.stored:
+            return TensorValue(name, viewed(operand, TensorSpec((1,), resolution.stored[name])), type_)
+        if name in resolution.arrays:
+            elements = resolution.arrays[name]
+            view = viewed(_widened(operand, spec) if _needs_widening(spec, elements) else operand, elements)
+            return view if declaration.is_kernel else read_only(view)
+        follows = (
+            not declaration.is_kernel and type_ in scalars.SCALARS and is_generic(declaration.parameters[name].type)
+        )
+        return type_(operand) if follows and type_ is not scalars.OF_PYTHON.get(type(operand)) else operand
+
+
+def _needs_widening(spec: TensorSpec, elements: TensorSpec) -> bool:
+    return spec.dtype in dtypes.SHORT_IDS and elements.dtype._scalar_ in dtypes.IDS
+
+
+def _widened(ids: array, spec: TensorSpec) -> array:
+    from treadle.interop.ops.kernels import widen_ids
+
+    count = size_of(spec)
+    wide = empty(count, scalars.uint64, ids.device)
+    launch(widen_ids, count, [viewed(ids, TensorSpec((count,), scalars.int32)), wide])
+    return wide
