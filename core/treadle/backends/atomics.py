@@ -45,14 +45,14 @@ def _update(
             olds.append(gang.load(scalar_type(type_), 0, field))
             gang.store(combined(gang, kind, type_, olds[-1], own[0]), field)
         else:
-            olds.append(_modify(gang, kind, type_, field, own[0], is_observed or kind == "exch"))
+            olds.append(_modify(gang, kind, type_, field, own[0], kind == "exch" or (is_observed and kind != "take")))
     return olds
 
 
 def _modify(gang: Gang, kind: str, type_: Type, pointer: Operand, operand: Operand, orders_memory: bool) -> Operand:
     """An atomic whose result is used may be part of a lock, so it also orders other memory accesses."""
     prefix = "f" if type_.is_float else "u" * (kind in ("min", "max") and not type_.is_signed)
-    instruction = f"atomicrmw {'xchg' if kind == 'exch' else prefix + kind} {pointer}, {operand}"
+    instruction = f"atomicrmw {'xchg' if kind in ('exch', 'take') else prefix + kind} {pointer}, {operand}"
     return gang.unit.atomically(
         gang, orders_memory, lambda order: gang.value(operand.element, 0, f"{instruction} {order}")
     )
@@ -65,6 +65,8 @@ def _compare_and_swap(gang: Gang, type_: Type, pointer: Operand, expected: Opera
 
 
 def combined(gang: Gang, kind: str, type_: Type, old: Operand, operand: Operand) -> Operand:
+    if kind == "take":
+        return operand
     if kind not in ("min", "max"):
         return gang.binary("f" * type_.is_float + kind, old, operand)
     return gang.intrinsic(kind + "num" if type_.is_float else "su"[not type_.is_signed] + kind, old, operand)

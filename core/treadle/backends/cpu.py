@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from treadle.backends import atomics
+from treadle.backends import atomics, stack
 from treadle.backends.emitter import emit_region, enter_kernel, recompute
 from treadle.backends.gang import STOP, Gang
 from treadle.backends.target import Target
@@ -96,6 +96,7 @@ def _emit_run(unit: Unit, specialised: Specialised) -> Gang:
     for status in (0, 1):
         if status:
             gang.start(STOP)
+        stack.release_heap(gang)
         if gang.has_streamed:
             gang.call(None, "llvm.x86.sse.sfence")
         gang.do(f"ret i32 {status}")

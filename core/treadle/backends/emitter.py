@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from treadle.backends import arithmetic, atomics, memory, services
+from treadle.backends import arithmetic, atomics, memory, services, stack
 from treadle.backends.gang import STOP, Gang
 from treadle.backends.text import Operand, i32, i64
 from treadle.backends.unit import ATTRIBUTES, Unit
@@ -204,7 +204,8 @@ _EMITTERS: dict[str, Callable[[Gang, Op], list[Operand]]] = {
     "tid": lambda gang, op: [gang.indices[op.attr]],
     "extent": lambda gang, op: [gang.extents[op.attr]],
     "handles": lambda gang, op: [gang.unit.handle_table(gang)],
-    "local": lambda gang, op: [gang.scrap(op.attr * gang.width, op)],
+    "local": stack.emit_local,
+    "heap": stack.emit_heap,
     "load": memory.emit_load,
     "store": memory.emit_store,
     "stream": memory.emit_store,

@@ -1,6 +1,7 @@
 """The state of emitting one function for a gang of threads."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from treadle.backends.masks import MaskBody
 from treadle.backends.text import Operand, constant, constant_vector, i32, i64, scalar_type
@@ -35,6 +36,7 @@ class Gang(MaskBody):
         self.fuel = self.variable(i32(0))
         self.sums: dict[Op, list[Operand]] = {}
         self.has_streamed = False
+        self.heap: Any = None  # the `stack.Block`, once the function has used it
 
     def is_uniform(self, value: Value) -> bool:
         return self.lanes[value] == UNIFORM

@@ -5,7 +5,7 @@
 
 from collections.abc import Callable
 
-from treadle.backends import atomics
+from treadle.backends import atomics, stack
 from treadle.backends.emitter import emit_region, enter_kernel, recompute
 from treadle.backends.gang import STOP, Gang
 from treadle.backends.target import Target
@@ -75,6 +75,7 @@ def _emit_kernel(unit: "GpuUnit") -> Gang:
         atomics.flush_sums(gang, op, recompute(gang, op.args[0]))
     gang.jump(STOP)
     gang.start(STOP)
+    stack.release_heap(gang)
     gang.do("ret void")
     return gang
 

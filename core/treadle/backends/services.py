@@ -14,7 +14,7 @@ FULL_TANK = 1 << 22  # ops between polls: a millisecond or so
 
 def emit_require(gang: Gang, op: Op) -> list[Operand]:
     reported = [(gang.whole(arg), arg.type) for arg in op.args[1:]]
-    _fault_if(gang, op, gang.invert(gang.whole(op.args[0])), reported)
+    fault_if(gang, op, gang.invert(gang.whole(op.args[0])), reported)
     return []
 
 
@@ -26,11 +26,11 @@ def emit_index(gang: Gang, op: Op) -> list[Operand]:
     if index_type.is_signed:
         is_negative = gang.binary("ashr", index, index.filled(common.bits - 1))
         index = gang.binary("add", index, gang.binary("and", is_negative, limit))
-    _fault_if(gang, op, gang.compare("uge", index, limit), [(given, index_type), (gang.whole(op.args[1]), size_type)])
+    fault_if(gang, op, gang.compare("uge", index, limit), [(given, index_type), (gang.whole(op.args[1]), size_type)])
     return [arithmetic.cast(gang, index, common, size_type)]
 
 
-def _fault_if(gang: Gang, op: Op, fails: Operand, reported: Sequence[tuple[Operand, Type]]) -> None:
+def fault_if(gang: Gang, op: Op, fails: Operand, reported: Sequence[tuple[Operand, Type]]) -> None:
     culprits = gang.among_active(fails) if fails.count else gang.active()
     fault, after = gang.fresh("fault"), gang.fresh("after")
     gang.branch(gang.any(culprits) if fails.count else fails, fault, after, rare=True)

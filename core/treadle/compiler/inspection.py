@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from treadle.backends import cpu, jit, nvptx
 from treadle.backends.target import gpu_target, host_target
+from treadle.compiler.derivatives import INDIRECT, adjoint_of
 from treadle.compiler.lock import compiling
 from treadle.compiler.program import Program, program_of
 from treadle.compiler.variants import with_native_code
@@ -21,10 +22,13 @@ def _typical_launch(program: Program) -> tuple[Sequence[int], Sequence[Any]]:
     return extent, program.signature.typical_arguments(extent)
 
 
-def dump(kernel: Kernel, stage: Literal["ir", "llvm", "asm", "ptx"] = "ir", arch: int | None = None) -> str:
+def dump(
+    kernel: Kernel, stage: Literal["ir", "llvm", "asm", "ptx"] = "ir", arch: int | None = None, *, adjoint: bool = False
+) -> str:
     """The text of a kernel at one stage of compilation, for a launch on contiguous arrays that are large enough.
 
     `arch`, such as 90, asks for the code of a GPU, which need not be present. "ptx" alone takes the oldest, 75.
+    `adjoint` gives the backward kernel, for arrays that all have gradients and do not overlap.
     """
     if not isinstance(kernel, Kernel):
         raise TypeError(f"dump() takes a kernel, not {type(kernel).__name__}")
@@ -33,6 +37,10 @@ def dump(kernel: Kernel, stage: Literal["ir", "llvm", "asm", "ptx"] = "ir", arch
     if kernel.is_generic:
         raise TypeError(f"kernel `{kernel.key}` is generic; dump one of the forms that overload() gives")
     arch = 75 if arch is None and stage == "ptx" else arch
+    if adjoint:
+        types = program_of(kernel).signature.array_types
+        floats = [name for name in types if any(leaf.is_float for leaf, _ in types[name].dtype._leaves_)]
+        kernel = adjoint_of(kernel, frozenset({*floats, INDIRECT}))
     with compiling():
         program, target = program_of(kernel), host_target() if arch is None else gpu_target(arch)
         specialised = program.prepare(*_typical_launch(program), target)

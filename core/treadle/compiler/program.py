@@ -12,7 +12,7 @@ from treadle.compiler.sites import Sites
 from treadle.compiler.variants import DeviceVariant, Variant, build_for_cpu, build_for_gpu
 from treadle.errors import CompileError
 from treadle.frontend.diagnostics import describe_fault
-from treadle.frontend.kernel import Kernel
+from treadle.frontend.kernel import DerivedKernel, Kernel
 from treadle.frontend.limits import MAX_LOCAL_BYTES
 from treadle.ir import evaluate
 from treadle.ir.nodes import Function
@@ -36,19 +36,21 @@ _MAX_VARIANTS = 12  # Launches of yet other kinds share code that assumes nothin
 class Program:
     def __init__(self, kernel: Kernel) -> None:
         self.name = kernel.key
-        self.signature = Signature(kernel.parameters)
+        self.signature = Signature(kernel.parameters, kernel.layouts if isinstance(kernel, DerivedKernel) else None)
         self.offsets, self.size = self.signature.offsets, self.signature.size
-        self._lowered = kernel.lower()
-        self._inlined = inline(self._lowered)
-        self.rank = 1 + max((op.attr for op in self._lowered.body.walk() if op.name == "tid"), default=0)
+        self.lowered = kernel.lower()
+        self.inlined = inline(self.lowered)
+        self.rank = 1 + max((op.attr for op in self.lowered.body.walk() if op.name == "tid"), default=0)
         self._sites = Sites()
         self._variants: dict[tuple[Any, ...], list[tuple[Function, Any]]] = {}
-        if (size := estimate.local_bytes(self._inlined)) > MAX_LOCAL_BYTES:
+        if (size := estimate.local_bytes(self.inlined)) > MAX_LOCAL_BYTES:
             raise CompileError(f"kernel `{self.name}` has {size} bytes of local arrays; the limit is {MAX_LOCAL_BYTES}")
-        refuse_escapes(self._lowered)
-        self.uses_handles = any(op.name == "handles" for op in self._inlined.reachable_ops())
-        roots = Provenance(self._inlined).written
-        leaves = zip(self._inlined.body.params, self.signature.leaf_offsets, strict=True)
+        if not isinstance(kernel, DerivedKernel):
+            refuse_escapes(self.lowered)
+        self.derived: dict[object, Any] = {}  # what derivatives.py has worked out
+        self.uses_handles = any(op.name == "handles" for op in self.inlined.reachable_ops())
+        roots = Provenance(self.inlined).written
+        leaves = zip(self.inlined.body.params, self.signature.leaf_offsets, strict=True)
         self.written = frozenset(offset for param, offset in leaves if param in roots)
         # Through a pointer that was read from memory, as the array fields in an array of structs are.
         self.writes_indirectly = any(root.op is not None and not is_local(root) for root in roots)
@@ -73,8 +75,8 @@ class Program:
 
     def prepare(self, extent: Sequence[int], arguments: Sequence[Number] | None, target: Target) -> Specialised:
         """Run the passes for a launch like this one."""
-        kernel = inline(check_finite(self._lowered)) if config.verify_fp else self._inlined
-        arrays, facts = list(self.signature.arrays.values()), Facts(kernel, extent, arguments)
+        kernel = inline(check_finite(self.lowered)) if config.verify_fp else self.inlined
+        arrays, facts = self.signature.as_addressed, Facts(kernel, extent, arguments)
         kernel = specialise(kernel, arrays, facts)
         kernel = cheapen_writes(kernel, arrays, facts, target.is_gpu or config.simd_width != 1, target.is_x86)
         if self.uses_handles:

@@ -1,6 +1,7 @@
 """Where a kernel's parameters are in its argument block, and among its IR parameters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from treadle.frontend.function import Parameter
@@ -11,14 +12,21 @@ from treadle.types.structs import is_struct_type, lay_out
 
 
 class Signature:
-    def __init__(self, parameters: Sequence[Parameter]) -> None:
+    def __init__(self, parameters: Sequence[Parameter], layouts: Mapping[str, str] | None = None) -> None:
+        """`layouts` maps each array that is addressed with another's shape and strides to that other."""
         self.offsets, self.size, _ = lay_out(parameter.type for parameter in parameters)
         self.leaves: list[tuple[Any, int]] = []
         self.arrays: dict[str, ArrayParameter] = {}  # by dotted name, fields of structs included
+        self.array_types: dict[str, ArrayType] = {}
         for parameter, offset in zip(parameters, self.offsets, strict=True):
-            self.arrays.update(_arrays_in(parameter.type, parameter.name, len(self.leaves)))
+            for name, type_, array in _arrays_in(parameter.type, parameter.name, len(self.leaves)):
+                self.arrays[name], self.array_types[name] = array, type_
             self.leaves += [(scalar, offset + at) for scalar, at in parameter.type._leaves_]
         self.leaf_offsets = [offset for _, offset in self.leaves]
+        addressed = dict(self.arrays)
+        for name, model in (layouts or {}).items():
+            addressed[name] = replace(addressed[model], data=addressed[name].data)
+        self.as_addressed = list(addressed.values())
 
     def decode(self, block: bytes) -> list[Number]:
         return [scalar.from_bytes(block, offset) for scalar, offset in self.leaves]
@@ -38,10 +46,14 @@ class Signature:
         return arguments
 
 
-def _arrays_in(type_: Any, name: str, first_leaf: int) -> Iterator[tuple[str, ArrayParameter]]:
+def _arrays_in(type_: Any, name: str, first_leaf: int) -> Iterator[tuple[str, ArrayType, ArrayParameter]]:
     if isinstance(type_, ArrayType):
         shape = range(first_leaf + 2, first_leaf + 2 + type_.ndim)
-        yield name, ArrayParameter(first_leaf, shape, range(shape.stop, shape.stop + type_.ndim), type_.dtype._size_)
+        yield (
+            name,
+            type_,
+            ArrayParameter(first_leaf, shape, range(shape.stop, shape.stop + type_.ndim), type_.dtype._size_),
+        )
     elif is_struct_type(type_):
         for field_name, field in type_._fields_.items():
             yield from _arrays_in(field.type, f"{name}.{field_name}", first_leaf + field.leaves.start)

@@ -123,6 +123,26 @@ class Kernel:
         return f"<treadle kernel {self.key}({', '.join(f'{p.name}: {type_name(p.type)}' for p in self.parameters)})>"
 
 
+class DerivedKernel(Kernel):
+    """A concrete kernel whose IR is made from another's. `layouts` is as `Signature` takes it."""
+
+    def __init__(
+        self,
+        primal: Kernel,
+        parameters: Sequence[Parameter],
+        lower: Callable[[], nodes.Function],
+        layouts: Mapping[str, str] | None = None,
+    ) -> None:
+        vars(self).update({name: getattr(primal, name) for name in ("__name__", "func", "key", "module", "options")})
+        self.primal, self.parameters, self._lower = primal, tuple(parameters), lower
+        self.layouts: dict[str, str] = {**getattr(primal, "layouts", {}), **(layouts or {})}
+        self.is_generic, self.overloads = False, {}
+        self.launch_state = self.compiled = None
+
+    def lower(self) -> nodes.Function:
+        return self._lower()
+
+
 def _is_same_kind(declared: Any, default: Any) -> bool:
     return declared in scalars.FLOATS or (declared in scalars.INTEGERS and default is scalars.int32)
 

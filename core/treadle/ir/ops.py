@@ -19,7 +19,8 @@ A built-in such as `sin` is a `call` to a function of that name until inlining, 
 | offset | pointer, index, stride | | pointer + index * stride |
 | tid extent | | axis | The thread's index and the launch's size, as i64 |
 | handles | | | The device's handle table, whose layout is in `handle_table.py` |
-| local | | bytes | Uninitialised memory of this thread's own |
+| local | | bytes | Uninitialised memory of this thread's own, or `Zeroed` |
+| heap | bytes | `Site` | The thread's one block that can grow, now at least this large. It may have moved. |
 | load | pointer | byte offsets | One result for each offset |
 | store | pointer, values | byte offsets | |
 | stream | pointer, values | byte offsets | A store that may bypass the cache |
@@ -51,7 +52,7 @@ CHECKS = frozenset({"index", "require"})
 LOOPS = frozenset({"for", "while"})
 # Kept even when nothing uses their results.
 EFFECTS = WRITES | CHECKS | {"print", "extern"}
-ALL = PURE | EFFECTS | LOOPS | {"local", "load", "call", "if"}
+ALL = PURE | EFFECTS | LOOPS | {"local", "heap", "load", "call", "if"}
 
 
 def carried_params(loop: Op) -> list[Value]:

@@ -49,6 +49,8 @@ def _is_well_typed(op: Op) -> bool:
             return not args and results == [PTR]
         case "local":
             return not args and results == [PTR] and op.attr > 0
+        case "heap":
+            return args == [I64] and results == [PTR]
         case "print":
             return not results and PTR not in args
         case "extern":

@@ -99,6 +99,8 @@ def may_wait_for_a_thread(kernel: Function) -> bool:
         def observes(op: Op, used: set = used) -> bool:
             if op.name == "call":
                 return looks[op.attr]
+            if op.name == "atomic" and op.attr.kind == "take":
+                return False
             return op.name in ("atomic", "extern") and not used.isdisjoint(op.results)
 
         body = list(function.body.walk())

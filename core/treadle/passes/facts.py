@@ -49,6 +49,8 @@ class Facts:
 
     def _lift_op(self, value: Value) -> Value | None:
         op = value.op
+        if op and op.name == "extent":
+            return self.extent(op.attr)
         if op is None or op.name not in evaluate.EVALUABLE:
             return None
         args = []

@@ -52,7 +52,7 @@ class _Expander(Rewriter):
             return self.builder.emit("call", args, [result.type for result in op.results], self.expanded[op.attr])
         if op.name == "cast":
             return (self._cast(args[0], op.attr),)
-        if op.name == "atomic" and op.results[0].type.is_half and op.attr.kind not in ("exch", "cas"):
+        if op.name == "atomic" and op.results[0].type.is_half and op.attr.kind not in ("exch", "take", "cas"):
             return [self._atomic(op.attr.kind, args[0], *pair) for pair in zip(op.attr.offsets, args[1:], strict=True)]
         if op.name in ("require", "print"):
             args = [self._cast(arg, F32) if arg.type.is_half else arg for arg in args]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Region, Value
-from treadle.passes.provenance import offset_chain
+from treadle.passes.provenance import offset_chain, private_locals
 
 
 class Spread(NamedTuple):
@@ -49,7 +49,8 @@ class Lanes:
         self.function, self.width, self.axis = function, width, axis
         self.memo = {} if memo is None else memo
         self.spreads: dict[Value, Spread] = dict(zip(function.body.params, params, strict=True))
-        self.interleaved = _interleavable_locals(function) if width > 1 else set()
+        # The lanes of these can alternate in memory, so that one index is one vector.
+        self.interleaved = private_locals(function) if width > 1 else set()
         if width > 1:
             self._region(function.body)
 
@@ -85,6 +86,8 @@ class Lanes:
             return [callee[value] for value in op.attr.body.yields]
         if op.name == "tid":
             return [Spread(int(op.attr == self.axis), True)]
+        if op.name == "heap":
+            return [UNIFORM]
         if op.name == "local":
             return [UNIFORM if op.results[0] in self.interleaved else Spread(op.attr, True)]
         if op.name in ("atomic", "extern") or (op.name == "load" and offset_chain(op.args[0])[0] in self.interleaved):
@@ -137,15 +140,3 @@ def _arithmetic(op: Op, args: list[Spread]) -> Spread:
     if abs(stride) >= 2**31:
         return VARYING
     return Spread(stride, True) if exact else _likely(stride)
-
-
-def _interleavable_locals(function: Function) -> set[Value]:
-    """Local arrays that are only ever indexed. Their lanes can alternate in memory, so one index is one vector."""
-    found = {op.results[0] for op in function.body.walk() if op.name == "local"}
-    if found:
-        escaping = list(function.body.yields)
-        for op in function.body.walk():
-            escaping += op.args[op.name in ("offset", "load", "store") :]
-            escaping += [value for region in op.regions for value in region.yields]
-        found -= {offset_chain(value)[0] for value in escaping}
-    return found

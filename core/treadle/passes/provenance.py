@@ -19,6 +19,19 @@ class Provenance:
             if op.name == "call" and op.attr not in self.callees:
                 self.callees[op.attr] = Provenance(op.attr, self.callees)
             self.sources.update((value, flows) for value, flows in self._flows(op) if value.type is PTR)
+        self._follow_local_memory()
+
+    def _follow_local_memory(self) -> None:
+        """A pointer that is read from a local array is one that was stored there, if nothing else can reach that."""
+        stored: dict[Value, list[Value]] = {}
+        accesses = [op for op in self.function.body.walk() if op.name in ("load", "store")]
+        for op in accesses:
+            if (pointers := [arg for arg in op.args[1:] if arg.type is PTR]) and is_local(offset_chain(op.args[0])[0]):
+                stored.setdefault(offset_chain(op.args[0])[0], []).extend(pointers)
+        private = private_locals(self.function) if stored else ()
+        for op in accesses:
+            if stored and (root := offset_chain(op.args[0])[0]) in private and root in stored:
+                self.sources.update((result, stored[root]) for result in op.results if result.type is PTR)
 
     def _flows(self, op: Op) -> Iterator[tuple[Value, list[Value]]]:
         if op.name in ("offset", "select"):
@@ -62,7 +75,7 @@ class Provenance:
 
 
 def is_local(root: Value) -> bool:
-    return root.op is not None and root.op.name == "local"
+    return root.op is not None and root.op.name in ("local", "heap")
 
 
 def behind_handles(flows: Provenance) -> set[Value]:
@@ -72,6 +85,18 @@ def behind_handles(flows: Provenance) -> set[Value]:
         for op in function.body.walk():
             if op.name == "handles" or (op.name == "load" and found >= flows.of(function).roots(op.args)):
                 found.update(result for result in op.results if result.type is PTR)
+    return found
+
+
+def private_locals(function: Function) -> set[Value]:
+    """Local arrays that are only ever indexed, loaded from and stored to."""
+    found = {op.results[0] for op in function.body.walk() if op.name in ("local", "heap")}
+    if found:
+        escaping = list(function.body.yields)
+        for op in function.body.walk():
+            escaping += op.args[op.name in ("offset", "load", "store") :]
+            escaping += [value for region in op.regions for value in region.yields]
+        found -= {offset_chain(value)[0] for value in escaping}
     return found
 
 

@@ -1,6 +1,6 @@
 """Removes ops, results and carried values that nothing observable depends on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 
 from treadle.ir import ops
@@ -16,25 +16,35 @@ def _is_observable(op: Op) -> bool:
 
 def prune(function: Function) -> Function:
     """Changes `function` in place, so it must be a pass's own copy. Its callees must have been pruned."""
-    liveness = _Liveness(function)
-    liveness.sweep(function.body)
+    Liveness(function, _is_observable).sweep(function.body)
     function.has_effects = any(map(_is_observable, function.body.walk()))
     return function
 
 
-class _Liveness:
-    def __init__(self, function: Function) -> None:
+class Liveness:
+    """An op that `is_guard` stays only if the region around it does."""
+
+    def __init__(
+        self, function: Function, is_observable: Callable[[Op], bool], is_guard: Callable[[Op], bool] | None = None
+    ) -> None:
         self.parents: dict[Op, Op] = {}
         self.carried: dict[Value, tuple[Op, int]] = {}
         self.ops: set[Op] = set()
         self.values: set[Value] = set()
+        self.guards: dict[Op, list[Op]] = {}
         self.pending = list(function.body.yields)
         for op in function.body.walk():
             self.parents.update({inner: op for region in op.regions for inner in region.ops})
             if op.name in ops.LOOPS:
                 self.carried.update({param: (op, k) for k, param in enumerate(ops.carried_params(op))})
-            if _is_observable(op):
+            if is_observable(op):
                 self._keep(op)
+            elif is_guard and is_guard(op):
+                parent = self.parents.get(op)
+                if parent is None or parent in self.ops:
+                    self._keep(op)
+                else:
+                    self.guards.setdefault(parent, []).append(op)
         while self.pending:
             if (value := self.pending.pop()) not in self.values:
                 self._need(value)
@@ -45,6 +55,8 @@ class _Liveness:
             self.pending += op.args[:1] if op.regions else op.args
             if op.name in ops.LOOPS:
                 self.pending.append(op.regions[0].yields[0])
+            for guard in self.guards.pop(op, ()):
+                self._keep(guard)
             op = self.parents.get(op)
 
     def _need(self, value: Value) -> None:

@@ -51,8 +51,8 @@ class _Specialiser(Rewriter):
 
     def copy_op(self, op: Op, args: list[Value]) -> Sequence[Value]:
         facts = self.facts
-        if op.name == "tid" and op.attr >= facts.rank:
-            return (const(I64, 0),)
+        if op.name in ("tid", "extent") and op.attr >= facts.rank:
+            return (const(I64, int(op.name == "extent")),)
         if op.name == "require" and (condition := facts.lift(op.args[0])) and facts.holds(condition):
             return ()
         if op.name == "if" and all(map(is_cheap, op.regions)):

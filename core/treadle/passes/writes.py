@@ -30,7 +30,7 @@ def cheapen_writes(
 
 def combine(builder: Builder, kind: str, old: Value, operands: Sequence[Value]) -> Value:
     """What an atomic of this kind leaves in memory."""
-    if kind == "exch":
+    if kind in ("exch", "take"):
         return operands[0]
     if kind == "cas":
         bits = [builder.pure("bitcast", value, attr=UNSIGNED[old.type.size]) for value in (old, operands[0])]

@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from treadle.compiler.snippets.code import Code
@@ -10,7 +11,8 @@ from treadle.compiler.snippets.source import Argument, Source, Target, Wrapper, 
 from treadle.frontend.assignments import assign_variable
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
-from treadle.frontend.function import Function, Overload, P, R, define
+from treadle.frontend.function import Function, Overload, P, Parameter, R, define
+from treadle.frontend.gradients import adjoint_name
 from treadle.frontend.patterns import pattern_name
 from treadle.frontend.places import Address
 from treadle.frontend.source import undecorated
@@ -34,12 +36,10 @@ class _SnippetSite(Site):
 
 
 class NativeOverload(Overload):
-    def __init__(
-        self, stub: Callable[..., Any], snippet: str, adj_snippet: str | None, replay_snippet: str | None
-    ) -> None:
+    def __init__(self, stub: Callable[..., Any], snippet: str) -> None:
         # Inlining gives its faults the line of the call.
         super().__init__(stub, expand=self._emit, inline=True)
-        self.snippet, self.adj_snippet, self.replay_snippet = snippet, adj_snippet, replay_snippet
+        self.snippet = snippet
         self.returned = None if self.result is Any else self.result
         if self.returned and (is_generic(self.returned) or holds_arrays(self.returned)):
             raise TypeError(
@@ -50,6 +50,7 @@ class NativeOverload(Overload):
     def _emit(self, ctx: Context, given: dict[str, Any]) -> Typed | None:
         values = {name: self._passed(ctx, name, value) for name, value in given.items()}
         arguments = [self._argument(ctx, name, value, given[name]) for name, value in values.items()]
+        names = dict(zip(arguments, values, strict=True))
         leaves = leaves_of(tuple(values.values()))
         try:
             code, written = self._build(arguments)
@@ -68,7 +69,7 @@ class NativeOverload(Overload):
         )
         outputs = [Typed(each, [next(results) for _ in each._leaves_]) for each in types]
         for argument, output in zip(updated, outputs[bool(self.returned) :], strict=True):
-            assign_variable(ctx, argument.name, output)
+            assign_variable(ctx, names[argument], output)
         return outputs[0] if self.returned else None
 
     def _passed(self, ctx: Context, name: str, value: Any) -> Typed:
@@ -101,6 +102,33 @@ class NativeOverload(Overload):
         return code, [(path, leaves) for target, path, leaves in memories if target in written]
 
 
+class _AdjointSnippet(NativeOverload):
+    """Sees `adjoint[x]` as `adj_x`, and the gradient of the result as `adj_ret`."""
+
+    def __init__(self, stub: Callable[..., Any], snippet: str) -> None:
+        super().__init__(stub, snippet)
+        self._spellings = {adjoint_name(each.name): f"adj_{each.name}" for each in self.parameters}
+        if self.returned:
+            self.parameters += (Parameter("adj_ret", self.returned),)
+        self.returned = None
+        taken = [*(each.name for each in self.parameters), *self._spellings.values()]
+        for name in {name for name in taken if taken.count(name) > 1}:
+            raise TypeError(
+                f"in the adj_snippet of `{self.name}`, `{name}` would have two meanings; rename a parameter"
+            )
+
+    def _emit(self, ctx: Context, given: dict[str, Any]) -> Typed | None:
+        words = set(re.findall(r"\w+", self.snippet))
+        return super()._emit(ctx, {name: given[name] for name in given if self._spellings.get(name, name) in words})
+
+    def _argument(self, ctx: Context, name: str, value: Typed, given: Typed) -> Argument:
+        if name not in self._spellings:
+            return super()._argument(ctx, name, value, given)
+        if holds_arrays(value.type) and not any(leaf.type.is_float for leaf in value.leaves):
+            return Argument(self._spellings[name], value.type)
+        return replace(super()._argument(ctx, name, value, given), name=self._spellings[name])
+
+
 def _memories(arguments: list[Argument]) -> Iterator[tuple[Target, str, range]]:
     """Like `arrays_in`, for all the arguments, and for addresses too."""
     position = 0
@@ -128,8 +156,8 @@ def func_native(
     """Make a function whose body is the C++ in `snippet`. The decorated `def` gives its parameters and result.
 
     It is compiled with the kernel that calls it: for the CPU by `$CXX` or the C++ compiler on PATH, and for a GPU by
-    NVRTC. `adj_snippet` and `replay_snippet` describe its backward pass. They are kept with the function, and a forward
-    launch ignores them.
+    NVRTC. `adj_snippet` is its reverse derivative, which adds to `adj_x` for each parameter `x`, given `adj_ret`.
+    `replay_snippet` runs in its place when the backward pass needs its result again.
     """
     if callable(snippet):
         raise TypeError('func_native needs the C++ text: write @func_native("...")')
@@ -138,6 +166,12 @@ def func_native(
             raise TypeError(f"`{name}` must be a string of C++, not {type(text).__name__}")
 
     def decorate(stub: Callable[P, R]) -> Any:
-        return define(NativeOverload(undecorated(stub), snippet, adj_snippet, replay_snippet))
+        body = undecorated(stub)
+        overload = NativeOverload(body, snippet)
+        if adj_snippet is not None:
+            overload.gradients = [_AdjointSnippet(body, adj_snippet)]
+        if replay_snippet is not None:
+            overload.replays = [NativeOverload(body, replay_snippet)]
+        return define(overload)
 
     return decorate

@@ -1,0 +1,42 @@
+"""The ops that exist only inside autodiff. A *shadow* is the memory that holds an array's gradient or tangent.
+
+| Op | Arguments | Attribute | Meaning |
+|---|---|---|---|
+| attach | value, source | | The first's value with the second's derivative |
+| shadow_load | shadow | byte offsets | Zeros, with the derivative of the elements |
+| shadow_store | shadow, values | byte offsets | The elements get the derivative of the values |
+| shadow_add | shadow, values | byte offsets | They gain it |
+| contest | pointer, shadow, values | `Atomic` | An atomic `min` or `max`, whose winner gives the derivative |
+| opaque | scalars | `Opaque` | Zeros, whose derivative is given by a function, or refused |
+| recall | those of another op | `Recall` | That op, if its results turn out to be needed |
+
+Ordinary memory ops and calls carry no derivative.
+"""
+
+from dataclasses import dataclass
+
+from treadle.errors import GradientError
+from treadle.ir.nodes import Function, Location, Op
+
+SHADOW_WRITES = frozenset({"shadow_store", "shadow_add"})
+SHADOW_ACCESSES = SHADOW_WRITES | {"shadow_load"}
+
+
+@dataclass(frozen=True)
+class Opaque:
+    sources: tuple[int, ...]  # positions of the shadows that derivatives may come from
+    sinks: tuple[int, ...]  # and of those that they may go to
+    gradient: Function | None = None  # takes the op's arguments, then the cotangents of its results
+    refusal: str = ""
+
+
+@dataclass(frozen=True)
+class Recall:
+    origin: Op
+    is_recording: bool  # It runs in the sweep that replays stores, and not in the pure one.
+    is_effect: bool = False
+
+
+def refusal(message: str, location: Location | None) -> GradientError:
+    where = f"\n  in {location.function}, at {location.file}:{location.line}\n      {location.text}" if location else ""
+    return GradientError(message + where)
