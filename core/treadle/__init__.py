@@ -66,6 +66,10 @@ from treadle.runtime.device import is_cuda_driver_initialized as is_cuda_driver_
 from treadle.runtime.device import is_device_available as is_device_available
 from treadle.runtime.device import is_mempool_supported as is_mempool_supported
 from treadle.runtime.device import set_device as set_device
+from treadle.runtime.fabric import fabricarray as fabricarray
+from treadle.runtime.fabric import fabricarrayarray as fabricarrayarray
+from treadle.runtime.fabric import indexedfabricarray as indexedfabricarray
+from treadle.runtime.fabric import indexedfabricarrayarray as indexedfabricarrayarray
 from treadle.runtime.graphs import Graph as Graph
 from treadle.runtime.graphs import ScopedCapture as ScopedCapture
 from treadle.runtime.graphs import capture_begin as capture_begin
@@ -73,9 +77,15 @@ from treadle.runtime.graphs import capture_end as capture_end
 from treadle.runtime.graphs import capture_launch as capture_launch
 from treadle.runtime.host_values import dtype_from_numpy as dtype_from_numpy
 from treadle.runtime.host_values import dtype_to_numpy as dtype_to_numpy
+from treadle.runtime.indexed import indexedarray as indexedarray
+from treadle.runtime.indexed import indexedarray1d as indexedarray1d
+from treadle.runtime.indexed import indexedarray2d as indexedarray2d
+from treadle.runtime.indexed import indexedarray3d as indexedarray3d
+from treadle.runtime.indexed import indexedarray4d as indexedarray4d
 from treadle.runtime.launch import launch as launch
 from treadle.runtime.loading import force_load as force_load
 from treadle.runtime.loading import load_module as load_module
+from treadle.runtime.mapping import map as map
 from treadle.runtime.peers import is_peer_access_enabled as is_peer_access_enabled
 from treadle.runtime.peers import is_peer_access_supported as is_peer_access_supported
 from treadle.runtime.peers import set_peer_access_enabled as set_peer_access_enabled

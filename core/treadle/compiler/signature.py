@@ -8,6 +8,7 @@ from treadle.frontend.function import Parameter
 from treadle.ir.scalars import Number
 from treadle.passes.facts import ArrayParameter
 from treadle.types.arrays import ArrayType
+from treadle.types.indirect import Indexed
 from treadle.types.structs import is_struct_type, lay_out
 
 
@@ -46,14 +47,14 @@ class Signature:
         return arguments
 
 
-def _arrays_in(type_: Any, name: str, first_leaf: int) -> Iterator[tuple[str, ArrayType, ArrayParameter]]:
+def _arrays_in(
+    type_: Any, name: str, first_leaf: int, is_index_list: bool = False
+) -> Iterator[tuple[str, ArrayType, ArrayParameter]]:
     if isinstance(type_, ArrayType):
         shape = range(first_leaf + 2, first_leaf + 2 + type_.ndim)
-        yield (
-            name,
-            type_,
-            ArrayParameter(first_leaf, shape, range(shape.stop, shape.stop + type_.ndim), type_.dtype._size_),
-        )
+        strides = range(shape.stop, shape.stop + type_.ndim)
+        yield name, type_, ArrayParameter(first_leaf, shape, strides, type_.dtype._size_, is_index_list)
     elif is_struct_type(type_):
         for field_name, field in type_._fields_.items():
-            yield from _arrays_in(field.type, f"{name}.{field_name}", first_leaf + field.leaves.start)
+            picks = issubclass(type_, Indexed) and field_name != "data"
+            yield from _arrays_in(field.type, f"{name}.{field_name}", first_leaf + field.leaves.start, picks)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from treadle.frontend import arrays, limits
+from treadle.frontend import arrays, indirect, limits
 from treadle.frontend.arrays import Array, Shape, checked_index
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
@@ -16,7 +16,7 @@ from treadle.ir.nodes import Site, Value, const, verbatim
 from treadle.ir.scalars import I32, I64
 from treadle.types import composites, scalars
 from treadle.types.arrays import MAX_RANK, ArrayType
-from treadle.types.describe import is_composite
+from treadle.types.describe import is_composite, is_indirect
 from treadle.types.structs import is_struct_type
 
 
@@ -31,6 +31,8 @@ def subscript(ctx: Context, base: Any, keys: Sequence[Any], name: str) -> Any:
         if isinstance(base.type, ArrayType):
             view = arrays.select(ctx, Array.of(base.read(ctx), name), keys)
             return view.value() if view.shape else Memory.element(view)
+        if is_indirect(base.type):
+            return indirect.subscript(ctx, base.read(ctx), keys, name)
         if is_composite(base.type):
             return _component(ctx, base, keys, name)
         base = base.read(ctx)
@@ -132,6 +134,8 @@ def attribute(ctx: Context, base: Any, field: str, name: str) -> Any:
         if field == "size":
             return Size(scalars.int32, array.count(ctx.builder), f"the size of `{name}`")
         return arrays.attribute(ctx, array, field)
+    if is_indirect(type_):
+        return _indirect_attribute(ctx, base.read(ctx), field, name)
     if is_struct_type(type_):
         if field not in type_._fields_:
             raise Problem(f"struct `{type_.__name__}` has no field `{field}`; it has {', '.join(type_._fields_)}")
@@ -145,6 +149,18 @@ def attribute(ctx: Context, base: Any, field: str, name: str) -> Any:
             part, positions = composites.subscript(type_, [type_._named_[field]])
         return base.part(composites.quaternion(type_._scalar_) if field == "q" else part, positions)
     raise Problem(f"`{name}` is {type_.__name__}, which has no attribute `{field}`")
+
+
+def _indirect_attribute(ctx: Context, value: Typed, field: str, name: str) -> Any:
+    if field in ("dtype", "ndim"):
+        return getattr(value.type, field)
+    outline = indirect.outline_of(ctx, value, name)
+    if field == "size":
+        return Size(scalars.int32, outline.count(ctx.builder), f"the size of `{name}`")
+    if field == "shape":
+        return Shape(outline)
+    kind = value.type._kind_.__name__
+    raise Problem(f"{kind} has no attribute `{field}` in a kernel; it has shape, size, ndim and dtype")
 
 
 def _size_attribute(type_: Any, field: str) -> Any:

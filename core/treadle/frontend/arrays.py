@@ -109,6 +109,18 @@ def select(ctx: Context, array: Array, keys: Sequence[Any]) -> Array:
     )
 
 
+def at(builder: Builder, array: Array, positions: Sequence[Value]) -> Array:
+    """`select` for positions along the leading axes that are known to be in range."""
+    data, grad, count = array.data, array.grad, len(positions)
+    for position, stride in zip(positions, array.strides, strict=False):
+        data = builder.pure("offset", data, position, stride)
+        if count < len(array.shape):
+            grad = builder.pure("offset", grad, position, stride)
+    if grad is not array.grad:
+        grad = builder.pure("select", builder.pure("eq", array.grad, _NULL), _NULL, grad)
+    return replace(array, data=data, grad=grad, shape=array.shape[count:], strides=array.strides[count:])
+
+
 def _slice_bounds(builder: Builder, key: slice, size: Value) -> tuple[Value, Value, Value]:
     """The first index, length and step of a slice, with Python's clamping."""
     pure = builder.pure

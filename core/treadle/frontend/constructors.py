@@ -8,9 +8,8 @@ from treadle.frontend.literals import can_become, cast, coerce
 from treadle.frontend.values import Typed, adopt, describe, is_composite_value, is_literal, is_scalar, zero
 from treadle.ir.nodes import Value
 from treadle.types import scalars
-from treadle.types.arrays import ArrayType
 from treadle.types.composites import arrange, composite, constructor_arguments
-from treadle.types.describe import is_composite, is_generic
+from treadle.types.describe import is_array_type, is_composite, is_generic
 from treadle.types.structs import field_arguments, is_struct_type
 
 
@@ -94,9 +93,9 @@ def _struct(ctx: Context, type_: Any, args: tuple[Any, ...], keywords: dict[str,
     leaves: list[Any] = []
     for name, field in type_._fields_.items():
         value = given.get(name)
-        if name not in given and is_struct_type(field.type):
+        if name not in given and is_struct_type(field.type) and not is_array_type(field.type):
             value = _struct(ctx, field.type, (), {})
-        elif name not in given or (value is None and isinstance(field.type, ArrayType)):
+        elif name not in given or (value is None and is_array_type(field.type)):
             value = zero(field.type)
         elif value is type_._defaults_.get(name):
             value = adopt(value, name)

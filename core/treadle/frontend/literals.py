@@ -5,7 +5,7 @@ from typing import Any
 
 from treadle.frontend.context import Context, Retry
 from treadle.frontend.diagnostics import DoesNotFit, Problem
-from treadle.frontend.values import Typed, describe, is_array, is_literal, is_scalar
+from treadle.frontend.values import Typed, describe, is_array, is_indirect_array, is_literal, is_scalar, presence
 from treadle.ir.nodes import Value, const
 from treadle.ir.scalars import BOOL
 from treadle.types import scalars
@@ -108,8 +108,8 @@ def cast(ctx: Context, value: Any, scalar: Any) -> Typed:
 
 def truth(ctx: Context, value: Any) -> Value:
     """A scalar is true unless it is zero, and an array unless it is None."""
-    if is_array(value):
-        return value.leaves[-1]
+    if is_array(value) or is_indirect_array(value):
+        return presence(value)
     if is_scalar(value):
         return cast(ctx, value, scalars.bool).leaf
     if value is None or isinstance(value, str):

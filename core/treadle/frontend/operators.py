@@ -11,7 +11,15 @@ from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import is_user_function
 from treadle.frontend.literals import boolean, can_become, provisional, settle, truth, try_coerce, unify
 from treadle.frontend.overloads import has_overload
-from treadle.frontend.values import Typed, describe, is_array, is_composite_value, is_literal, is_scalar
+from treadle.frontend.values import (
+    Typed,
+    describe,
+    is_array,
+    is_composite_value,
+    is_indirect_array,
+    is_literal,
+    is_scalar,
+)
 from treadle.ir import evaluate
 from treadle.ir.builder import Builder
 from treadle.ir.nodes import Site, Value, const
@@ -201,7 +209,7 @@ def compare(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
         return found
     if symbol in ("is", "==") and (a is None or b is None):
         other = b if a is None else a
-        return unary(ctx, "not", other) if is_array(other) else other is None
+        return unary(ctx, "not", other) if is_array(other) or is_indirect_array(other) else other is None
     if is_literal(a) and is_literal(b) and symbol in _ON_LITERALS:
         return _ON_LITERALS[symbol](a, b)
     if is_scalar(a) and is_scalar(b) and symbol in _ON_LITERALS:

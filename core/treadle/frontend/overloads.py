@@ -14,7 +14,7 @@ from treadle.frontend.values import Typed, adopt, describe, is_literal, python_v
 from treadle.types import scalars
 from treadle.types.annotations import Reference
 from treadle.types.arrays import ArrayType
-from treadle.types.describe import is_generic
+from treadle.types.describe import is_array_type, is_generic, is_indirect
 
 
 @dataclass
@@ -100,7 +100,7 @@ def _can_adapt(pattern: Any, value: Any) -> bool:
         pairs = zip(pattern, value, strict=False) if type(value) is tuple and len(value) == len(pattern) else None
         return pairs is not None and all(matches(*pair) or _can_adapt(*pair) for pair in pairs)
     if value is None:
-        return type(pattern) is ArrayType and not is_generic(pattern)
+        return (type(pattern) is ArrayType or is_indirect(pattern)) and not is_generic(pattern)
     return any(can_become(value, scalar) for scalar in _options(pattern))
 
 
@@ -114,7 +114,7 @@ def conform(ctx: Context, pattern: Any, value: Any, what: str, preferred: Any = 
         return python_value(value) if isinstance(value, Typed) else value
     if isinstance(pattern, tuple):
         return tuple(conform(ctx, *pair, what, preferred) for pair in zip(pattern, value, strict=True))
-    if value is None and isinstance(pattern, ArrayType):
+    if value is None and is_array_type(pattern):
         return zero(pattern)
     if is_literal(value) or (isinstance(value, Typed) and value.origins):
         options = [scalar for scalar in _options(pattern) if can_become(value, scalar)]
@@ -167,7 +167,7 @@ def _shared_scalar(overload: Overload, group: list[Any], values: list[Any]) -> A
     first = None
     for parameter, value in zip(group, values, strict=True):
         if isinstance(value, Typed) and not value.origins:
-            scalar = (value.type.dtype if isinstance(value.type, ArrayType) else value.type)._scalar_
+            scalar = (value.type.dtype if is_array_type(value.type) else value.type)._scalar_
             first = first or scalar
             if parameter.type is not Any:
                 found.setdefault(scalar, f"`{parameter.name}` is {describe(value)}")

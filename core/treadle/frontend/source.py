@@ -18,10 +18,14 @@ MISSING: Any = object()
 class Source:
     """The text is taken when the function is defined, so that editing its file later changes nothing."""
 
+    takes_lambdas = False
+
     def __init__(self, func: Any, text: str | None = None, transformers: Sequence[ast.NodeTransformer] = ()) -> None:
         self.func = func
         self.file = func.__code__.co_filename
         self.transformers = transformers
+        if func.__code__.co_name == "<lambda>" and not (text or self.takes_lambdas):
+            raise CompileError(f"a lambda cannot be compiled; use `def` at {self.file}:{func.__code__.co_firstlineno}")
         self.lines, self.first_line = (text.splitlines(keepends=True), 1) if text else _find_lines(func)
         self.static_values: dict[ast.AST, Any] = {}
         self.static_names: dict[str, Any] = {}
@@ -109,8 +113,6 @@ def _nested_code(code: CodeType) -> Iterator[CodeType]:
 
 def _find_lines(func: Any) -> tuple[list[str], int]:
     code = func.__code__
-    if code.co_name == "<lambda>":
-        raise CompileError(f"a lambda cannot be compiled; use `def` at {code.co_filename}:{code.co_firstlineno}")
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename, func.__globals__)
     if code.co_filename == "<string>":
@@ -131,7 +133,7 @@ def _find_lines(func: Any) -> tuple[list[str], int]:
 def _command_lines(code: CodeType) -> list[str]:
     """The text after `python -c`, if `code` came from there and not from `exec`, which has the same file name."""
     for argument in sys.orig_argv[1:]:
-        if f"def {code.co_name}" in argument:
+        if ("lambda" if code.co_name == "<lambda>" else f"def {code.co_name}") in argument:
             try:
                 command = compile(argument, "<string>", "exec", dont_inherit=True)
             except (SyntaxError, ValueError):

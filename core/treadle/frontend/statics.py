@@ -7,7 +7,7 @@ from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.source import MISSING, Source, evaluate_python, free_names
 from treadle.frontend.values import Typed, adopt, python_value
-from treadle.types.arrays import ArrayType
+from treadle.types.describe import is_array_type
 
 
 class _RunTimeValue:
@@ -15,13 +15,13 @@ class _RunTimeValue:
 
     def __init__(self, name: str, type_: Any) -> None:
         self.name, self.type = name, type_
-        self.dtype = type_.dtype if isinstance(type_, ArrayType) else type_._scalar_
+        self.dtype = type_.dtype if is_array_type(type_) else type_._scalar_
 
     def __len__(self) -> int:
         return self.type._shape_[0] if self.type._shape_ else self.refuse()
 
     def __getattr__(self, name: str) -> Any:
-        if name == "ndim" and isinstance(self.type, ArrayType):
+        if name == "ndim" and is_array_type(self.type):
             return self.type.ndim
         field = getattr(self.type, "_fields_", {}).get(name)
         return _RunTimeValue(f"{self.name}.{name}", field.type) if field else self.refuse()

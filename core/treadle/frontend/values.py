@@ -12,7 +12,7 @@ from treadle.ir.nodes import Value, const
 from treadle.ir.scalars import PTR
 from treadle.types import scalars
 from treadle.types.arrays import ArrayType
-from treadle.types.describe import as_type, is_composite, type_name
+from treadle.types.describe import as_type, is_composite, is_indirect, type_name
 from treadle.types.packing import held_arrays, pack, unpack_plain
 from treadle.types.scalars import DataType
 
@@ -73,6 +73,18 @@ def is_composite_value(value: Any) -> bool:
 
 def is_array(value: Any) -> bool:
     return isinstance(value, Typed) and isinstance(value.type, ArrayType)
+
+
+def is_indirect_array(value: Any) -> bool:
+    return isinstance(value, Typed) and is_indirect(value.type)
+
+
+def presence(array: Typed) -> Value:
+    """Whether an array of any kind is not None. An indirect one goes by the first array among its fields."""
+    type_ = array.type
+    while is_indirect(type_):
+        type_ = next(iter(type_._fields_.values())).type
+    return array.leaves[len(type_._leaves_) - 1]
 
 
 def constant_of(value: Any) -> Any:

@@ -20,6 +20,7 @@ class ArrayParameter:
     shape: range
     strides: range
     item_size: int
+    is_index_list: bool = False  # of an indexed array, where None stands for a whole axis
 
 
 class Facts:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from treadle.ir.nodes import Function, Op, Value, const
+from treadle.ir.nodes import FALSE, TRUE, Function, Op, Value, const
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I32, I64
 from treadle.passes.estimate import is_cheap
@@ -24,6 +24,11 @@ def specialise(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts)
         for position in array.strides:
             if kernel.body.params[position] in used and (stride := _known_stride(array, position, facts)):
                 arguments[position] = stride
+        if array.is_index_list and kernel.body.params[present := array.strides.stop + 1] in used:
+            if facts.holds(facts.params[present]):
+                arguments[present] = TRUE
+            elif facts.holds(facts.builder.pure("not", facts.params[present])):
+                arguments[present] = FALSE
     specialiser.splice(kernel.body, arguments)
     return prune(replace(kernel, body=builder.current))
 

@@ -14,7 +14,7 @@ from treadle.runtime.tensor_rules import is_tensor
 from treadle.runtime.tensors import as_array
 from treadle.types.arrays import MAX_RANK, ArrayType
 from treadle.types.composites import Composite
-from treadle.types.describe import is_generic
+from treadle.types.describe import is_generic, is_indirect
 from treadle.types.packing import held_arrays, held_objects, pack
 from treadle.types.scalars import DataType
 from treadle.types.structs import is_struct_type
@@ -133,6 +133,8 @@ def pack_argument(type_: Any, value: Any, what: str, offset: int, written_offset
         view = as_array(value, type_, is_written, what)
         return Packed(view.__treadle_descriptor__(), value, (view,), (view,) if is_written else ())
 
+    if value is None and is_indirect(type_):
+        return Packed(bytes(type_._size_), None)
     data, objects = pack(type_, value, what), tuple(held_objects(value))
     if not is_struct_type(type_):
         return Packed(data, value, objects=objects)

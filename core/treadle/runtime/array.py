@@ -10,12 +10,13 @@ import numpy as np
 
 from treadle._native import core
 from treadle.runtime import construction, exports, host_values, layout, transfer
+from treadle.runtime.arithmetic import Arithmetic
 from treadle.runtime.copying import check_reachable, copy
 from treadle.runtime.device import CPU, Device, DeviceLike, get_device
 from treadle.runtime.layout import Shape
 from treadle.types import scalars
-from treadle.types.arrays import MAX_RANK, ArrayType
-from treadle.types.describe import as_type, is_composite, is_generic, type_name
+from treadle.types.arrays import MAX_RANK, ArrayType, IndirectArray
+from treadle.types.describe import as_type, is_array_type, is_composite, is_generic, type_name
 from treadle.types.packing import unpack
 from treadle.types.structs import Struct
 
@@ -35,7 +36,7 @@ else:
             return object
 
 
-class array(core.ArrayBase, _InKernels[_Element, _Rank]):
+class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
     """A strided block of up to four dimensions whose elements are scalars, vectors, matrices or structs.
 
     There are four ways to make one:
@@ -242,11 +243,18 @@ class array(core.ArrayBase, _InKernels[_Element, _Rank]):
         return self._view(dtype, shape, layout.dense_strides(shape, dtype._size_))
 
     def __getitem__(self, key: Any) -> Any:
-        """A view. In a kernel, one index for each axis gives the element."""
+        """A view, which is an `indexedarray` if `key` has arrays of indices. In a kernel, integers give the element."""
+        for part in (parts := key if type(key) is tuple else (key,)):
+            if getattr(part, "ndim", 0):
+                from treadle.runtime.indexed import picked  # which needs this module
+
+                return picked(self, parts)
         return self._view(self.dtype, *layout.sliced(self.shape, self.strides, key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """Only a kernel can assign to an element."""
+        """Only a kernel can assign to an element. `a[key] += b` ends here, when it has already changed the view."""
+        if isinstance(value, array | IndirectArray) and _descriptor(value) == _descriptor(self[key]):
+            return
         raise TypeError(
             "outside a kernel, an array's elements cannot be assigned by index; use `a[i : i + 1].fill_(value)`, "
             "`a[...].assign(data)`, or `a.numpy()[i] = value` on the CPU"
@@ -312,12 +320,13 @@ class array(core.ArrayBase, _InKernels[_Element, _Rank]):
 
     def assign(self, src: Any) -> None:
         """Copy in another array, or data that `array(src, dtype=self.dtype)` accepts, in row-major order."""
-        if self.ndim and isinstance(src, int | float | np.generic | scalars.ScalarValue | Struct):
+        is_array = isinstance(src, array | IndirectArray)
+        if self.ndim and not is_array and isinstance(src, int | float | np.generic | scalars.ScalarValue | Struct):
             raise TypeError(f"assign takes an array or a sequence, not {src!r}; `fill_` gives every element one value")
         if isinstance(src, list | tuple | np.ndarray):
             values, dtype, held = host_values.convert(src, self.dtype)
             src = construction.on_host(array, values, dtype, host_values.shape_for(values.shape, dtype, None), held)
-        copy(self, src if isinstance(src, array) else array(src, dtype=self.dtype, device=self.device))
+        copy(self, src if isinstance(src, array | IndirectArray) else array(src, dtype=self.dtype, device=self.device))
 
     def _clone(self, device: Device | None = None) -> "array":
         pinned = self.pinned and device is None
@@ -427,10 +436,14 @@ class _Memory:
         self.__array_interface__ = interface
 
 
+def _descriptor(view: Any) -> bytes:
+    return view.__treadle_descriptor__() if isinstance(view, array) else view._bytes
+
+
 def _array_type(dtype: Any, ndim: Any) -> ArrayType:
     if ndim is not Any and (type(ndim) is not int or not 0 <= ndim <= MAX_RANK):
         raise ValueError(f"ndim must be Any or an integer from 0 to {MAX_RANK}, not {ndim!r}")
-    if isinstance(element := as_type(dtype), ArrayType):
+    if is_array_type(element := as_type(dtype)):
         raise TypeError("the elements of an array cannot be arrays; put them in a struct")
     return ArrayType(element, ndim)
 

@@ -1,6 +1,7 @@
 """`copy`: its checks, and the runs of elements that it hands to `transfer`."""
 
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from treadle._native import core
 from treadle.runtime import host_values, layout, transfer
@@ -14,15 +15,17 @@ if TYPE_CHECKING:
 
 
 def copy(
-    dest: "array", src: "array", dest_offset: int = 0, src_offset: int = 0, count: int = 0, stream: Stream | None = None
+    dest: Any, src: Any, dest_offset: int = 0, src_offset: int = 0, count: int = 0, stream: Stream | None = None
 ) -> None:
     """Copy `count` elements, or all the rest of `src` for 0. Offsets count elements in row-major order.
 
-    The two may overlap. They need the same shape only if `dest` has several dimensions and is not contiguous.
+    Each side is an array of any kind or a tensor, and the two may overlap. Without offsets or a count, a `dest` of
+    several dimensions that is not contiguous needs a `src` of its own shape.
     `stream` defaults to the current one of `dest`'s device, or of `src`'s if only that is a CUDA device.
     """
-    if not isinstance(dest, core.ArrayBase) or not isinstance(src, core.ArrayBase):
-        raise TypeError(f"copy takes two Treadle arrays, not {type(dest).__name__} and {type(src).__name__}")
+    if not (are_plain := isinstance(dest, core.ArrayBase) and isinstance(src, core.ArrayBase)):
+        dest, src = _mixed_copies().as_arrays(dest, src)
+        are_plain = isinstance(dest, core.ArrayBase) and isinstance(src, core.ArrayBase)
     if stream is not None and not isinstance(stream, Stream):
         raise TypeError(f"`stream` must be a treadle.Stream or None, not {type(stream).__name__}")
     if dest.dtype._size_ != src.dtype._size_ or not host_values.same_scalars(src.dtype, dest.dtype):
@@ -32,6 +35,7 @@ def copy(
         )
     if min(layout.integers((dest_offset, src_offset, count), "offsets and count")) < 0:
         raise ValueError(f"dest_offset={dest_offset}, src_offset={src_offset} and count={count} must not be negative")
+    has_range = dest_offset or src_offset or count
     count = count or max(src.size - src_offset, 0)
     for name, side, offset in (("src", src, src_offset), ("dest", dest, dest_offset)):
         if offset + count > side.size:
@@ -39,15 +43,29 @@ def copy(
     held = src._held() + src._objects() if src.dtype._scalar_ in (None, *ID_TYPES) else []
     check_reachable(held, dest.device)
 
-    if dest.shape == src.shape and count == src.size:
+    is_whole = dest.shape == src.shape and count == src.size
+    is_in_blocks = not is_whole and dest.ndim > 1 and not dest.is_contiguous
+    if is_in_blocks and not has_range:
+        raise ValueError(
+            f"`dest` is not contiguous, so it takes an array of its own shape {dest.shape}, not {src.shape}, "
+            "unless there is an offset or a count"
+        )
+    if is_in_blocks or not are_plain:
+        _mixed_copies().copy_run(dest, src, dest_offset, src_offset, count, stream)
+    elif is_whole:
         transfer.copy(dest, src, stream)
-    elif dest.ndim > 1 and not dest.is_contiguous:
-        raise ValueError(f"`dest` is not contiguous, so it can only take a whole array of its own shape {dest.shape}")
     else:
         source = src if src.ndim == 1 or src.is_contiguous else transfer.gathered(src, stream, dest.device)
         target = dest.flatten()[dest_offset : dest_offset + count]
         transfer.copy(target, source.flatten()[src_offset : src_offset + count], stream)
     dest._hold(held, is_overwritten=count == dest.size)
+
+
+def _mixed_copies() -> ModuleType:
+    # Not at the top, since launching needs arrays, and arrays need this module.
+    from treadle.runtime import mixed_copies
+
+    return mixed_copies
 
 
 def check_reachable(held: list["array"], device: Device) -> None:

@@ -11,6 +11,7 @@ from treadle.runtime import host_values, layout
 from treadle.runtime.array import array
 from treadle.runtime.copying import copy
 from treadle.runtime.device import DeviceLike, get_device
+from treadle.runtime.indirect import Indirect
 from treadle.types.arrays import ArrayType
 
 ShapeLike = int | Iterable[int] | None
@@ -121,9 +122,9 @@ def full(
 
 
 def _like(
-    src: array, device: DeviceLike, requires_grad: bool | None, pinned: bool | None, retain_grad: bool
+    src: array | Indirect, device: DeviceLike, requires_grad: bool | None, pinned: bool | None, retain_grad: bool
 ) -> dict[str, Any]:
-    if not isinstance(src, array):
+    if not isinstance(src, array | Indirect):
         raise TypeError(f"expected a Treadle array, not {type(src).__name__}; `from_dlpack` makes one from a tensor")
     return {
         "shape": src.shape,
@@ -136,7 +137,7 @@ def _like(
 
 
 def empty_like(
-    src: array,
+    src: array | Indirect,
     device: DeviceLike = None,
     requires_grad: bool | None = None,
     pinned: bool | None = None,
@@ -147,7 +148,7 @@ def empty_like(
 
 
 def zeros_like(
-    src: array,
+    src: array | Indirect,
     device: DeviceLike = None,
     requires_grad: bool | None = None,
     pinned: bool | None = None,
@@ -158,7 +159,7 @@ def zeros_like(
 
 
 def ones_like(
-    src: array,
+    src: array | Indirect,
     device: DeviceLike = None,
     requires_grad: bool | None = None,
     pinned: bool | None = None,
@@ -169,7 +170,7 @@ def ones_like(
 
 
 def full_like(
-    src: array,
+    src: array | Indirect,
     value: Any,
     device: DeviceLike = None,
     requires_grad: bool | None = None,
@@ -181,7 +182,7 @@ def full_like(
 
 
 def clone(
-    src: array,
+    src: array | Indirect,
     device: DeviceLike = None,
     requires_grad: bool | None = None,
     pinned: bool | None = None,

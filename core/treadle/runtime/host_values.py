@@ -11,7 +11,7 @@ from treadle.runtime import layout
 from treadle.runtime.layout import Shape
 from treadle.types import scalars
 from treadle.types.composites import MAX_COMPONENTS, matrix, vector
-from treadle.types.describe import as_type, is_composite, is_generic, type_name, type_of
+from treadle.types.describe import as_type, is_composite, is_generic, is_indirect, type_name, type_of
 from treadle.types.packing import held_arrays, held_objects, pack
 from treadle.types.scalars import Identified
 from treadle.types.structs import Struct, is_struct_type
@@ -39,7 +39,7 @@ def element_type(annotation: Any) -> Any:
         if library in sys.stdlib_module_names or library in ("numpy", "treadle", "__main__"):
             raise
         raise TypeError(f"{error}; `dtype_from_{library}` translates the dtypes of {library}") from None
-    if not isinstance(dtype, type) or is_generic(dtype):
+    if not isinstance(dtype, type) or is_generic(dtype) or is_indirect(dtype):
         raise TypeError(f"an array needs a concrete scalar, vector, matrix or struct dtype, not {type_name(dtype)}")
     return dtype
 

@@ -11,13 +11,13 @@ from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import intrinsic, register
 from treadle.frontend.literals import coerce
 from treadle.frontend.places import Memory
-from treadle.frontend.values import Typed, describe, is_array
+from treadle.frontend.values import Typed, describe, is_array, is_indirect_array
 from treadle.ir.scalars import BOOL
 
 
 def _update(ctx: Context, name: str, arr: Any, *given: Any) -> Typed:
     kind, title = "add" if name == "sub" else name, f"atomic_{name}()"
-    if not is_array(arr):
+    if not is_array(arr) and not is_indirect_array(arr):
         raise Problem(f"{title} takes an array first, not {describe(arr)}")
     arguments, rank, dtype = tuple(each for each in given if each is not None), arr.type.ndim, arr.type.dtype
     count = 2 if kind == "cas" else 1

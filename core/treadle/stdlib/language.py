@@ -3,7 +3,7 @@
 import builtins
 from typing import Any, TypeVar
 
-from treadle.frontend import access, variables
+from treadle.frontend import access, indirect, variables
 from treadle.frontend.arrays import Array
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
@@ -17,6 +17,7 @@ from treadle.frontend.values import (
     describe,
     is_array,
     is_composite_value,
+    is_indirect_array,
     is_scalar,
     leaves_of,
     with_leaves,
@@ -74,8 +75,9 @@ def cast(ctx: Context, a: Any, dtype: Any) -> Any:
 @intrinsic
 def len(ctx: Context, a: Any) -> int:
     """The length of a vector, quaternion, transform or tuple, or the first dimension of a matrix or array."""
-    if is_array(a):
-        length: Any = Array.of(a, "the array").size(ctx.builder, 0)
+    if is_array(a) or is_indirect_array(a):
+        outline = Array.of(a, "the array") if is_array(a) else indirect.outline_of(ctx, a, "the array")
+        length: Any = outline.size(ctx.builder, 0)
         return length
     if is_composite_value(a):
         return a.shape[0]

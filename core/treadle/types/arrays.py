@@ -3,10 +3,10 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Union
+from typing import Any, ClassVar, Union
 
 from treadle.ir.scalars import BOOL, I64, PTR
-from treadle.types.scalars import Leaves
+from treadle.types.scalars import DataType, Leaves
 
 MAX_RANK = 4
 # Byte offsets in `tr_array`.
@@ -49,6 +49,14 @@ class FixedArrayType(ArrayType):
     def __repr__(self) -> str:
         shape = "" if self.shape is Any else f", shape={self.shape}"
         return f"fixedarray(dtype={getattr(self.dtype, '__name__', self.dtype)}{shape})"
+
+
+class IndirectArray(DataType):
+    """An array that finds its elements through tables: an indexed or a Fabric array. Its class is its type."""
+
+    _kind_: ClassVar[Any]  # the public class
+    dtype: ClassVar[Any]
+    ndim: ClassVar[Any]
 
 
 def fixedarray(dtype: Any = Any, shape: int | Sequence[int] | None = None) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from treadle.types import scalars
-from treadle.types.arrays import ArrayType, FixedArrayType
+from treadle.types.arrays import ArrayType, FixedArrayType, IndirectArray
 from treadle.types.composites import Composite
 from treadle.types.scalars import DataType
 
@@ -21,7 +21,7 @@ def as_type(annotation: Any) -> Any:
             return annotation._canonical_
         if annotation in scalars.OF_PYTHON:
             return scalars.OF_PYTHON[annotation]
-        if hasattr(annotation, "__treadle_type__"):
+        if hasattr(annotation, "__treadle_type__") or is_indirect(annotation):
             raise TypeError("an array needs the type of its elements, as in array[float] or array(dtype=Any)")
         if issubclass(annotation, enum.Enum) and issubclass(annotation, int):
             return scalars.int32
@@ -77,6 +77,15 @@ def is_composite(type_: Any) -> bool:
     return isinstance(type_, type) and issubclass(type_, Composite)
 
 
+def is_indirect(type_: Any) -> bool:
+    return isinstance(type_, type) and issubclass(type_, IndirectArray)
+
+
+def is_array_type(type_: Any) -> bool:
+    """Whether `type_` is an array of any kind, and so may be None."""
+    return isinstance(type_, ArrayType) or is_indirect(type_)
+
+
 def is_generic(type_: Any) -> bool:
     if isinstance(type_, ArrayType):
         return type_.ndim is Any or is_generic(type_.dtype)
@@ -99,6 +108,9 @@ def accepts(pattern: Any, type_: Any) -> bool:
         return (
             isinstance(type_, ArrayType) and pattern.ndim in (Any, type_.ndim) and accepts(pattern.dtype, type_.dtype)
         )
+    if is_indirect(pattern):
+        is_same_kind = is_indirect(type_) and pattern._kind_ is type_._kind_
+        return is_same_kind and pattern.ndim in (Any, type_.ndim) and accepts(pattern.dtype, type_.dtype)
     if is_composite(pattern):
         return (
             is_composite(type_)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.types import describe, scalars
-from treadle.types.arrays import ArrayType
 from treadle.types.composites import Matrix, Quaternion, Transformation, Vector
 from treadle.types.structs import is_struct_type
 
@@ -67,12 +66,12 @@ def type_is_value(t: Any) -> bool:
 
 def type_is_struct(t: Any) -> bool:
     """Whether `t` was made by `@struct`."""
-    return is_struct_type(t)
+    return is_struct_type(t) and not describe.is_indirect(t)
 
 
 def type_is_array(t: Any) -> bool:
-    """Whether `t` is the array class or an array annotation."""
-    return isinstance(t, ArrayType) or hasattr(t, "__treadle_type__")
+    """Whether `t` is the class or an annotation of any kind of array."""
+    return describe.is_array_type(t) or hasattr(t, "__treadle_type__")
 
 
 def _of_value(predicate: Callable[[Any], bool]) -> Callable[[Any], bool]:

@@ -10,7 +10,7 @@ import numpy as np
 from treadle.types import arrays
 from treadle.types.annotations import annotations_of
 from treadle.types.arrays import ArrayType, FixedArrayType
-from treadle.types.describe import accepts, as_type, is_composite, is_generic, type_name
+from treadle.types.describe import accepts, as_type, is_array_type, is_composite, is_generic, type_name
 from treadle.types.packing import pack, unpack_plain
 from treadle.types.scalars import DataType, Identified
 
@@ -69,7 +69,7 @@ class Struct(DataType):
         instance = object.__new__(cls)
         for name, field in cls._fields_.items():
             piece = data[field.offset : field.offset + field.type._size_]
-            vars(instance)[name] = None if isinstance(field.type, ArrayType) else unpack_plain(field.type, piece)
+            vars(instance)[name] = None if is_array_type(field.type) else unpack_plain(field.type, piece)
         return instance
 
     @property
@@ -77,10 +77,10 @@ class Struct(DataType):
         data = bytearray(self._size_)
         for name, field in self._fields_.items():
             value = vars(self)[name]
-            if not isinstance(field.type, ArrayType):
-                data[field.offset : field.offset + field.type._size_] = pack(field.type, value, name)
-            elif value is not None:
-                data[field.offset : field.offset + field.type._size_] = value.__treadle_descriptor__()
+            if value is not None:
+                is_plain_array = isinstance(field.type, ArrayType)
+                packed = value.__treadle_descriptor__() if is_plain_array else pack(field.type, value, name)
+                data[field.offset : field.offset + field.type._size_] = packed
         return data
 
     def _held_arrays(self) -> list[tuple[int, str, Any]]:
@@ -101,7 +101,7 @@ class Struct(DataType):
         if name not in self._fields_:
             raise AttributeError(f"struct `{type(self).__name__}` has no field `{name}`")
         wanted, what = self._fields_[name].type, f"field `{name}` of struct `{type(self).__name__}`"
-        if isinstance(wanted, ArrayType):
+        if is_array_type(wanted):
             given = getattr(value, "__treadle_type__", type(value))
             if value is not None and not accepts(wanted, given):
                 raise TypeError(f"{what} must be {wanted}, not {type_name(given)}")
@@ -133,9 +133,9 @@ class Struct(DataType):
 
 
 def _initial(type_: Any) -> Any:
-    if is_struct_type(type_):
-        return type_()
-    return None if isinstance(type_, ArrayType) else unpack_plain(type_, bytes(type_._size_))
+    if is_array_type(type_):
+        return None
+    return type_() if is_struct_type(type_) else unpack_plain(type_, bytes(type_._size_))
 
 
 def field_arguments(cls: Any, values: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
@@ -164,6 +164,13 @@ def struct(c: Any = None, *, module: Any = None) -> Any:
     if not isinstance(c, type):
         raise TypeError(f"@struct decorates a class, not {type(c).__name__}")
     types = _field_types(c)
+    cls: Any = type(c.__name__, (c,) if issubclass(c, Struct) else (c, Struct), {"__doc__": c.__doc__})
+    cls.__module__, cls.__qualname__ = c.__module__, c.__qualname__
+    return set_fields(cls, types, {name: getattr(c, name) for name in types if hasattr(c, name)})
+
+
+def set_fields(cls: Any, types: dict[str, Any], defaults: dict[str, Any] | None = None) -> Any:
+    """Make a subclass of `Struct` the type with these fields."""
     offsets, size, alignment = lay_out(types.values())
     fields: dict[str, Field] = {}
     leaves: list[Any] = []
@@ -171,10 +178,8 @@ def struct(c: Any = None, *, module: Any = None) -> Any:
         fields[name] = Field(type_, offset, range(len(leaves), len(leaves) + len(type_._leaves_)))
         leaves += [(scalar, offset + at) for scalar, at in type_._leaves_]
     formats = [_numpy_format(type_) for type_ in types.values()]
-    cls: Any = type(c.__name__, (c,) if issubclass(c, Struct) else (c, Struct), {"__doc__": c.__doc__})
-    cls.__module__, cls.__qualname__ = c.__module__, c.__qualname__
     cls._canonical_, cls._fields_, cls._leaves_ = cls, fields, tuple(leaves)
-    cls._defaults_ = {name: getattr(c, name) for name in fields if hasattr(c, name)}
+    cls._defaults_ = defaults or {}
     cls._size_, cls._alignment_ = size, alignment
     cls._numpy_ = np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size})
     return cls

@@ -1,0 +1,54 @@
+"""The operators of every kind of array. Each is a `map` of the built-in that the operator means in a kernel."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from treadle.frontend.library import BUILTINS
+
+
+def _map(name: str, *operands: Any, out: Any = None) -> Any:
+    # Not at the top, since mapping needs arrays, and arrays need this module.
+    from treadle.runtime import mapping
+
+    if not all(map(mapping.is_operand, operands)):
+        return NotImplemented
+    return mapping.map(BUILTINS[name], *operands, out=out)
+
+
+def _binary(name: str, on_host: Callable[[Any, Any], Any]) -> tuple[Callable[[Any, Any], Any], ...]:
+    """An operator's plain, reflected and in-place methods."""
+
+    def plain(self: Any, other: Any) -> Any:
+        # With NumPy's array on the left the result is NumPy's, so it is with that array on the right too.
+        return on_host(self.numpy(), other) if isinstance(other, np.ndarray) else _map(name, self, other)
+
+    def reflected(self: Any, other: Any) -> Any:
+        return _map(name, other, self)
+
+    def in_place(self: Any, other: Any) -> Any:
+        return _map(name, self, other, out=self)
+
+    return plain, reflected, in_place
+
+
+class Arithmetic:
+    __slots__ = ()
+
+    __array_priority__ = -1.0  # above NumPy's scalars, which then leave `np.float32(2) * a` to us
+
+    __add__, __radd__, __iadd__ = _binary("add", operator.add)
+    __sub__, __rsub__, __isub__ = _binary("sub", operator.sub)
+    __mul__, __rmul__, __imul__ = _binary("mul", operator.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _binary("div", operator.truediv)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary("floordiv", operator.floordiv)
+    __mod__, __rmod__, __imod__ = _binary("mod", operator.mod)
+    __pow__, __rpow__, __ipow__ = _binary("pow", operator.pow)
+
+    def __neg__(self) -> Any:
+        return _map("neg", self)
+
+    def __pos__(self) -> Any:
+        return _map("pos", self)

@@ -1,0 +1,166 @@
+"""Launches the kernels of `map`, which also copy and fill indexed and Fabric arrays."""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+from treadle.frontend.map_kernel import MapKernel, Mapping, Operand
+from treadle.runtime import host_values, layout, transfer
+from treadle.runtime.array import array
+from treadle.runtime.copying import copy
+from treadle.runtime.device import Device
+from treadle.runtime.launch import launch
+from treadle.runtime.layout import Shape
+from treadle.runtime.map_cache import kernel_for
+from treadle.runtime.recording import current_tape
+from treadle.runtime.streams import get_stream
+from treadle.types.arrays import IndirectArray
+from treadle.types.describe import type_of
+from treadle.types.scalars import ID_TYPES
+
+ARRAYS = (array, IndirectArray)
+
+
+def byte_range(a: array) -> tuple[int, int]:
+    low, high = layout.byte_range(a.shape, a.strides, a.dtype._size_)
+    return a._address + low, a._address + high
+
+
+def _byte_ranges(a: Any) -> list[tuple[int, int]]:
+    return [byte_range(a)] if isinstance(a, array) else a._byte_ranges()
+
+
+def _is_disturbed(source: Any, target: Any) -> bool:
+    """Whether one thread's write to `target` may change what another reads of `source`."""
+    starts_alike = isinstance(source, array) and isinstance(target, array) and source._address == target._address
+    if starts_alike and (source.shape, source.strides) == (target.shape, target.strides):
+        return False
+    low, high = _byte_ranges(target)[0]
+    return any(start < high and low < stop for start, stop in _byte_ranges(source))
+
+
+def check_flat(a: Any) -> None:
+    if len(a.shape) != a.ndim:
+        raise TypeError(
+            f"the elements of {type(a).__name__} are arrays of different lengths, which only a kernel can read or write"
+        )
+
+
+def operand_of(value: Any, shape: Shape) -> Operand:
+    if not isinstance(value, ARRAYS):
+        return Operand(type_of(value))
+    own = value.shape
+    if own == shape:
+        return Operand(value.__treadle_type__)
+    pairs = enumerate(zip(own, shape[len(shape) - len(own) :], strict=True))
+    return Operand(value.__treadle_type__, tuple([axis for axis, (size, wanted) in pairs if size != wanted]))
+
+
+def new_outputs(kernel: MapKernel, shape: Shape, device: Device, requires_grad: bool) -> list[array]:
+    outputs = [array._new(each.dtype, shape, None, device, False, zeroed=False) for each in kernel.outputs]
+    for output in outputs if requires_grad else ():
+        output.requires_grad = any(scalar.is_float for scalar, _ in output.dtype._leaves_)
+    return outputs
+
+
+def run(kernel: MapKernel, inputs: Sequence[Any], outputs: Sequence[Any], masks: Sequence[array], **where: Any) -> None:
+    launch(kernel, outputs[0].shape, [*inputs, *outputs, *masks], **where)
+    for output in outputs:
+        if output.dtype._scalar_ in (None, *ID_TYPES):
+            output._hold([kept for source in inputs for kept in _kept_by(source)])
+
+
+def _kept_by(source: Any) -> list[Any]:
+    return source._held() + source._objects() if isinstance(source, ARRAYS) else host_values.held_by([source])
+
+
+def _wait_for_host(*arrays: Any) -> None:
+    """Unlike a launch, a copy or fill on the CPU waits for the queued work that uses its memory."""
+    if arrays[0].device.is_cpu and get_stream(arrays[0].device)._is_immediate:
+        for a in arrays:
+            for part in [a] if isinstance(a, array) else [held for _, _, held in a._held_arrays()]:
+                transfer.wait_for_host(part, only_shares=True)
+
+
+def gathered(source: Any, requires_grad: bool) -> array:
+    """A contiguous copy of an array of any kind, on its device."""
+    check_flat(source)
+    if isinstance(source, array):
+        result = array._new(source.dtype, source.shape, None, source.device, False, zeroed=False)
+        copy(result._with_gradient(requires_grad, False), source)
+        return result
+    kernel = kernel_for(None, Mapping(source.ndim, (Operand(type(source)),), None))
+    outputs = new_outputs(kernel, source.shape, source.device, requires_grad)
+    _wait_for_host(source)
+    run(kernel, [source], outputs, ())
+    return outputs[0]
+
+
+def staged(source: Any) -> array:
+    """A temporary copy, through which a tape can pass gradients."""
+    return gathered(source, source.requires_grad and current_tape() is not None)
+
+
+def check_indices(*arrays: Any) -> None:
+    """So that a bad index stops the work before anything is written."""
+    for a in arrays:
+        for selection in a._selections() if isinstance(a, IndirectArray) and a.size else ():  # type: ignore[attr-defined]
+            _index_kernels().check(selection)
+
+
+def write(
+    function: Any, operands: Sequence[Operand], inputs: Sequence[Any], outputs: Sequence[Any], **where: Any
+) -> None:
+    """Map into existing arrays, as if every input were read first. Where an index repeats, its last value stays."""
+    shape, types = outputs[0].shape, tuple([each.__treadle_type__ for each in outputs])
+    if len(outputs) > 1 and any(isinstance(each, IndirectArray) for each in outputs):
+        return _write_separately(function, operands, inputs, outputs, **where)
+    operands, inputs = list(operands), list(inputs)
+    for k, source in enumerate(inputs):
+        if isinstance(source, ARRAYS) and any(_is_disturbed(source, target) for target in outputs):
+            inputs[k] = staged(source)
+            operands[k] = operands[k]._replace(type=inputs[k].__treadle_type__)
+    selections = outputs[0]._selections() if isinstance(outputs[0], IndirectArray) else ()  # type: ignore[attr-defined]
+    kernel = kernel_for(function, Mapping(len(shape), tuple(operands), types, tuple([s.axis for s in selections])))
+    if 0 in shape:
+        return None
+    check_indices(*inputs)
+    return run(kernel, inputs, outputs, [_index_kernels().last_occurrences(each) for each in selections], **where)
+
+
+def _write_separately(
+    function: Any, operands: Sequence[Operand], inputs: Sequence[Any], outputs: Sequence[Any], **where: Any
+) -> None:
+    """Each output has repeats of its own, so they cannot share the choice of which threads run."""
+    shape, device = outputs[0].shape, outputs[0].device
+    results = [array._new(each.dtype, shape, None, device, False, zeroed=False) for each in outputs]
+    for result, output in zip(results, outputs, strict=True):
+        result.requires_grad = output.requires_grad and current_tape() is not None
+    write(function, operands, inputs, results, **where)
+    check_indices(*outputs)
+    for output, result in zip(outputs, results, strict=True):
+        copy(output, result)
+
+
+def move(target: Any, source: Any) -> None:
+    """Copy between arrays of any kinds that have one shape and device, and whose elements have the same bits."""
+    _wait_for_host(target, source)
+    if source.dtype is not target.dtype:
+        source = source if isinstance(source, array) else staged(source)
+        source = source._view(target.dtype, source.shape, source.strides)
+    write(None, [Operand(source.__treadle_type__)], [source], [target])
+
+
+def fill(target: Any, element: Any) -> None:
+    check_flat(target)
+    kernel = kernel_for(None, Mapping(target.ndim, (Operand(target.dtype),), (type(target),)))
+    _wait_for_host(target)
+    check_indices(target)
+    run(kernel, [element], [target], ())
+
+
+def _index_kernels() -> ModuleType:
+    # Not at the top, since defining kernels reads their source, and few programs need these.
+    from treadle.runtime import index_kernels
+
+    return index_kernels
