@@ -3,7 +3,7 @@
 import difflib
 import inspect
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from treadle.runtime import host_values, layout
 from treadle.runtime.array import array
 from treadle.runtime.copying import copy
 from treadle.runtime.device import DeviceLike, get_device
-from treadle.runtime.indirect import Indirect
-from treadle.types.arrays import ArrayType
+from treadle.types.arrays import ArrayType, IndirectArray
+
+if TYPE_CHECKING:
+    from treadle.runtime.indirect import Indirect
 
 ShapeLike = int | Iterable[int] | None
 
@@ -122,9 +124,9 @@ def full(
 
 
 def _like(
-    src: array | Indirect, device: DeviceLike, requires_grad: bool | None, pinned: bool | None, retain_grad: bool
+    src: "array | Indirect", device: DeviceLike, requires_grad: bool | None, pinned: bool | None, retain_grad: bool
 ) -> dict[str, Any]:
-    if not isinstance(src, array | Indirect):
+    if not isinstance(src, array | IndirectArray):
         raise TypeError(f"expected a Treadle array, not {type(src).__name__}; `from_dlpack` makes one from a tensor")
     return {
         "shape": src.shape,
@@ -137,7 +139,7 @@ def _like(
 
 
 def empty_like(
-    src: array | Indirect,
+    src: "array | Indirect",
     device: DeviceLike = None,
     requires_grad: bool | None = None,
     pinned: bool | None = None,
@@ -148,7 +150,7 @@ def empty_like(
 
 
 def zeros_like(
-    src: array | Indirect,
+    src: "array | Indirect",
     device: DeviceLike = None,
     requires_grad: bool | None = None,
     pinned: bool | None = None,
@@ -159,7 +161,7 @@ def zeros_like(
 
 
 def ones_like(
-    src: array | Indirect,
+    src: "array | Indirect",
     device: DeviceLike = None,
     requires_grad: bool | None = None,
     pinned: bool | None = None,
@@ -170,7 +172,7 @@ def ones_like(
 
 
 def full_like(
-    src: array | Indirect,
+    src: "array | Indirect",
     value: Any,
     device: DeviceLike = None,
     requires_grad: bool | None = None,
@@ -182,7 +184,7 @@ def full_like(
 
 
 def clone(
-    src: array | Indirect,
+    src: "array | Indirect",
     device: DeviceLike = None,
     requires_grad: bool | None = None,
     pinned: bool | None = None,
