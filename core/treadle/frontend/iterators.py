@@ -17,30 +17,44 @@ _ITEM = "<item>"
 
 
 @dataclass(frozen=True)
-class Iteration:
+class Steps:
     next: Function[..., Any]
     item_type: Any
 
     def advance(self, ctx: Context, name: str) -> tuple[Typed, Typed]:
         """Step the state in the variable `name`. Gives whether there was an item, and that item."""
         ctx.variables[_ITEM] = zero(self.item_type)
-        state, item = Variable(None, name), Variable(self.item_type, _ITEM)
-        found = calls.call(ctx, self.next, (state.read(ctx), item.read(ctx)), {}, {0: state, 1: item})
-        return settle(found), ctx.variables.pop(_ITEM)
+        found = call_on(ctx, self.next, name, _ITEM)
+        return found, ctx.variables.pop(_ITEM)
 
 
-_ITERATIONS: dict[Any, Iteration] = {}
+@dataclass(frozen=True)
+class Runs:
+    """Items that come in runs. The loop over a run is a counted one, with nothing in it but `take` and the body."""
+
+    refill: Function[..., Any]  # (state: ref[State]) -> (how many items are ready, whether more may follow those)
+    take: Function[..., Any]  # (state: ref[State]) -> Item
+    item_type: Any
+
+
+ITERATIONS: dict[Any, Steps | Runs] = {}  # by the type of the state
 
 
 def iterates(state_type: Any, item_type: Any = int) -> Callable[[_F], _F]:
     """Make `next(state: ref[State], item: ref[Item]) -> bool` what `for item in state` calls, until it gives False."""
 
     def register(next_: _F) -> _F:
-        _ITERATIONS[state_type] = Iteration(next_, as_type(item_type))
+        ITERATIONS[state_type] = Steps(next_, as_type(item_type))
         return next_
 
     return register
 
 
-def iteration_of(type_: Any) -> Iteration | None:
-    return _ITERATIONS.get(type_)
+def iterates_in_runs(state_type: Any, refill: Function[..., Any], take: Function[..., Any], item_type: Any = int) -> None:
+    ITERATIONS[state_type] = Runs(refill, take, as_type(item_type))
+
+
+def call_on(ctx: Context, function: Function[..., Any], *names: str) -> Any:
+    """Call it with references to these variables."""
+    places = {position: Variable(None, name) for position, name in enumerate(names)}
+    return settle(calls.call(ctx, function, tuple(place.read(ctx) for place in places.values()), {}, places))

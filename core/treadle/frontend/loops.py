@@ -11,7 +11,7 @@ from treadle.frontend.context import Context
 from treadle.frontend.control import block, flag, in_sequence
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.expressions import choose
-from treadle.frontend.iterators import Iteration, iteration_of
+from treadle.frontend.iterators import ITERATIONS, Runs, Steps, call_on
 from treadle.frontend.literals import boolean, provisional, settle, truth, unify
 from treadle.frontend.source import free_names, is_static_call
 from treadle.frontend.values import Range, Typed, constant_of, describe, is_array, leaves_of, with_leaves
@@ -42,7 +42,7 @@ def for_loop(ctx: Context, node: ast.For) -> None:
         iterable = Range(iterable.start, iterable.stop, iterable.step)
     if is_array(iterable):
         raise Problem("an array cannot be iterated over; loop over range(a.shape[0])")
-    if isinstance(iterable, Typed) and (iteration := iteration_of(iterable.type)):
+    if isinstance(iterable, Typed) and (iteration := ITERATIONS.get(iterable.type)):
         return _lower(ctx, node, partial(_iterator_loop, ctx, node, iterable, iteration))
     if isinstance(iterable, Range) and not _should_unroll(ctx, node, iterable):
         return _lower(ctx, node, partial(_counted_loop, ctx, node, iterable))
@@ -156,23 +156,34 @@ def _counted_loop(ctx: Context, node: ast.For, bounds: Range) -> None:
     _run_time_loop(ctx, node, "for", count, trip)
 
 
-def _iterator_loop(ctx: Context, node: ast.For, state: Typed, iteration: Iteration) -> None:
-    """As in Python, an iterator in a variable is used up. `advance` is lowered once, at the top of the trip."""
-    hidden = f"<iterator {len(ctx.loops)}>"
-    is_variable = isinstance(node.iter, ast.Name) and node.iter.id in ctx.variables.keys() - ctx.memory.keys()
-    name = node.iter.id if is_variable and isinstance(node.iter, ast.Name) else hidden
+def _iterator_loop(ctx: Context, node: ast.For, state: Typed, iteration: Steps | Runs) -> None:
+    """As in Python, an iterator in a variable is used up."""
+    name = hidden = f"<iterator {len(ctx.loops)}>"
+    if isinstance(node.iter, ast.Name) and node.iter.id in ctx.variables.keys() - ctx.memory.keys():
+        name = node.iter.id
     ctx.variables[name] = state
 
     def visit(item: Typed) -> None:
         _bind_target(ctx, node.target, item)
         block(ctx, node.body)
 
-    def trip(counter: Value | None) -> Value:
-        found, item = iteration.advance(ctx, name)
+    def step(steps: Steps, counter: Value | None) -> Value:
+        found, item = steps.advance(ctx, name)
         choose(ctx, found, partial(visit, item), lambda: None)
         return ctx.builder.pure("and", found.leaf, truth(ctx, ctx.variables[LOOPING]))
 
+    def take(runs: Runs, counter: Value | None) -> Value:
+        visit(call_on(ctx, runs.take, name))
+        return truth(ctx, ctx.variables[LOOPING])
+
+    def run(runs: Runs, counter: Value | None) -> Value:
+        count, has_more = call_on(ctx, runs.refill, name)
+        _run_time_loop(ctx, node, "for", count.leaf, partial(take, runs), also_carried={name})
+        ctx.variables[LOOPING] = operators.unary(ctx, "not", ctx.variables.pop(_STOPPED))
+        return ctx.builder.pure("and", has_more.leaf, truth(ctx, ctx.variables[LOOPING]))
+
     _forget_target_unless(ctx, node, iteration.item_type)
+    trip = partial(run, iteration) if isinstance(iteration, Runs) else partial(step, iteration)
     _run_time_loop(ctx, node, "while", TRUE, trip, also_carried={name})
     ctx.variables.pop(hidden, None)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from treadle.frontend.iterators import iterates
+from treadle.frontend.iterators import iterates_in_runs
 from treadle.runtime.array import array
 from treadle.runtime.handles import record_of
 from treadle.stdlib.language import where
@@ -124,17 +124,35 @@ def _start_run(query: ref[HashGridQuery]) -> None:
         query._done[axis + 1] += uint32(carries)
 
 
-@iterates(HashGridQuery)
+@helper
+def _has_runs(query: HashGridQuery) -> bool:
+    return query._done[2] < query._span[2]
+
+
+@helper
+def _refill(query: ref[HashGridQuery]) -> tuple[uint32, bool]:
+    if query._position >= query._end and _has_runs(query):
+        _start_run(query)
+    return max(query._position, query._end) - query._position, _has_runs(query)
+
+
+@helper
+def _take(query: ref[HashGridQuery]) -> int:
+    query._position += 1
+    return record_of(query._grid, HashGridRecord).order[query._position - 1]
+
+
+iterates_in_runs(HashGridQuery, _refill, _take)
+
+
 @builtin
 def hash_grid_query_next(query: ref[HashGridQuery], index: ref[int]) -> bool:
     """Set `index` to the query's next candidate. When there is none, it returns False and leaves `index` alone."""
-    while query._position >= query._end and query._done[2] < query._span[2]:
+    while query._position >= query._end and _has_runs(query):
         _start_run(query)
     is_found = query._position < query._end
     if is_found:
-        grid = record_of(query._grid, HashGridRecord)
-        index = grid.order[query._position]  # noqa: F841
-        query._position += 1
+        index = _take(query)  # noqa: F841
     return is_found
 
 
