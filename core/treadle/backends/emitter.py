@@ -146,6 +146,14 @@ def _loop(gang: Gang, op: Op) -> list[Operand]:
     return [final.get(k) or gang.blank(result) for k, result in enumerate(op.results)]
 
 
+def _least(gang: Gang, op: Op) -> list[Operand]:
+    values = gang.whole(op.args[0])
+    if not values.count:
+        return [values]
+    values = gang.select(gang.active(), values, values.filled(-1))
+    return [gang.call(Operand(values.element, 0, "0"), f"llvm.vector.reduce.umin.{values.suffix}", values)]
+
+
 def _is_short(loop: Op) -> bool:
     trips = loop.args[0].const if loop.name == "for" else None
     return trips is not None and trips <= _SHORT_LOOP and not any(op.name in ops.LOOPS for op in loop.regions[0].walk())
@@ -204,6 +212,8 @@ _EMITTERS: dict[str, Callable[[Gang, Op], list[Operand]]] = {
     "tid": lambda gang, op: [gang.indices[op.attr]],
     "extent": lambda gang, op: [gang.extents[op.attr]],
     "handles": lambda gang, op: [gang.unit.handle_table(gang)],
+    "overlapping": lambda gang, op: [gang.operand(op.args[0])],
+    "least": _least,
     "local": stack.emit_local,
     "heap": stack.emit_heap,
     "load": memory.emit_load,

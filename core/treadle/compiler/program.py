@@ -27,6 +27,7 @@ from treadle.passes.inline import inline
 from treadle.passes.lookups import hoist_lookups
 from treadle.passes.provenance import Provenance, is_local
 from treadle.passes.specialise import specialise
+from treadle.passes.sweeps import sweep_together
 from treadle.passes.width import choose_width
 from treadle.passes.writes import cheapen_writes
 
@@ -81,8 +82,9 @@ class Program:
         kernel = cheapen_writes(kernel, arrays, facts, target.is_gpu or config.simd_width != 1, target.is_x86)
         if self.uses_handles:
             kernel = hoist_lookups(kernel)
-        width = choose_width(kernel, facts, target.lanes, config.simd_width)
-        kernel = expand_halves(kernel, target.converts_float16)
+        for_gangs = sweep_together(kernel) if self.uses_handles and target.lanes > 1 else kernel
+        width = choose_width(for_gangs, facts, target.lanes, config.simd_width)
+        kernel = expand_halves(for_gangs if width > 1 else kernel, target.converts_float16)
         guard = expand_halves(facts.guard(), converts_float16=False)
         verify(kernel)
         return Specialised(

@@ -11,7 +11,7 @@ from treadle.frontend.context import Context
 from treadle.frontend.control import block, flag, in_sequence
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.expressions import choose
-from treadle.frontend.iterators import ITERATIONS, Runs, Steps, call_on
+from treadle.frontend.iterators import Iteration, Runs, as_for_loop, call_on, iteration_of, mentions
 from treadle.frontend.literals import boolean, provisional, settle, truth, unify
 from treadle.frontend.source import free_names, is_static_call
 from treadle.frontend.values import Range, Typed, constant_of, describe, is_array, leaves_of, with_leaves
@@ -26,6 +26,9 @@ _FLAGS = (LIVE, LOOPING, RETURNED, RESULT, _STOPPED)
 
 
 def while_loop(ctx: Context, node: ast.While) -> None:
+    if faster := as_for_loop(ctx, node):
+        return for_loop(ctx, faster)
+
     def test() -> Typed:
         return boolean(truth(ctx, ctx.evaluate(node.test)))
 
@@ -33,7 +36,7 @@ def while_loop(ctx: Context, node: ast.While) -> None:
         block(ctx, node.body)
         return truth(ctx, choose(ctx, flag(ctx, LOOPING), test, lambda: False))
 
-    _lower(ctx, node, partial(_run_time_loop, ctx, node, "while", test().leaf, trip))
+    return _lower(ctx, node, partial(_run_time_loop, ctx, node, "while", test().leaf, trip))
 
 
 def for_loop(ctx: Context, node: ast.For) -> None:
@@ -42,7 +45,7 @@ def for_loop(ctx: Context, node: ast.For) -> None:
         iterable = Range(iterable.start, iterable.stop, iterable.step)
     if is_array(iterable):
         raise Problem("an array cannot be iterated over; loop over range(a.shape[0])")
-    if isinstance(iterable, Typed) and (iteration := ITERATIONS.get(iterable.type)):
+    if iteration := iteration_of(iterable):
         return _lower(ctx, node, partial(_iterator_loop, ctx, node, iterable, iteration))
     if isinstance(iterable, Range) and not _should_unroll(ctx, node, iterable):
         return _lower(ctx, node, partial(_counted_loop, ctx, node, iterable))
@@ -156,7 +159,7 @@ def _counted_loop(ctx: Context, node: ast.For, bounds: Range) -> None:
     _run_time_loop(ctx, node, "for", count, trip)
 
 
-def _iterator_loop(ctx: Context, node: ast.For, state: Typed, iteration: Steps | Runs) -> None:
+def _iterator_loop(ctx: Context, node: ast.For, state: Typed, iteration: Iteration) -> None:
     """As in Python, an iterator in a variable is used up."""
     name = hidden = f"<iterator {len(ctx.loops)}>"
     if isinstance(node.iter, ast.Name) and node.iter.id in ctx.variables.keys() - ctx.memory.keys():
@@ -167,8 +170,8 @@ def _iterator_loop(ctx: Context, node: ast.For, state: Typed, iteration: Steps |
         _bind_target(ctx, node.target, item)
         block(ctx, node.body)
 
-    def step(steps: Steps, counter: Value | None) -> Value:
-        found, item = steps.advance(ctx, name)
+    def step(counter: Value | None) -> Value:
+        found, item = iteration.advance(ctx, name)
         choose(ctx, found, partial(visit, item), lambda: None)
         return ctx.builder.pure("and", found.leaf, truth(ctx, ctx.variables[LOOPING]))
 
@@ -183,7 +186,7 @@ def _iterator_loop(ctx: Context, node: ast.For, state: Typed, iteration: Steps |
         return ctx.builder.pure("and", has_more.leaf, truth(ctx, ctx.variables[LOOPING]))
 
     _forget_target_unless(ctx, node, iteration.item_type)
-    trip = partial(run, iteration) if isinstance(iteration, Runs) else partial(step, iteration)
+    trip = partial(run, iteration.runs) if iteration.runs and not mentions(node.body, name) else step
     _run_time_loop(ctx, node, "while", TRUE, trip, also_carried={name})
     ctx.variables.pop(hidden, None)
 

@@ -2,12 +2,22 @@
 
 from typing import Any
 
-from treadle.frontend.iterators import iterates_in_runs
+from treadle.frontend.iterators import Runs, iterates
 from treadle.runtime.array import array
 from treadle.runtime.handles import record_of
 from treadle.stdlib.language import where
 from treadle.stdlib.scalar import floor
-from treadle.stdlib.toolkit import Float, FloatVector3, builtin, fault_unless, helper, known, ref, scalar_type
+from treadle.stdlib.toolkit import (
+    Float,
+    FloatVector3,
+    builtin,
+    fault_unless,
+    helper,
+    known,
+    primitive,
+    ref,
+    scalar_type,
+)
 from treadle.types import scalars
 from treadle.types.aliases import vec3ui
 from treadle.types.numbers import float64, int64, uint32, uint64
@@ -138,13 +148,12 @@ def _refill(query: ref[HashGridQuery]) -> tuple[uint32, bool]:
 
 @helper
 def _take(query: ref[HashGridQuery]) -> int:
+    position = primitive("overlapping", query._position)
     query._position += 1
-    return record_of(query._grid, HashGridRecord).order[query._position - 1]
+    return record_of(query._grid, HashGridRecord).order[position]
 
 
-iterates_in_runs(HashGridQuery, _refill, _take)
-
-
+@iterates(HashGridQuery, runs=Runs(_refill, _take))
 @builtin
 def hash_grid_query_next(query: ref[HashGridQuery], index: ref[int]) -> bool:
     """Set `index` to the query's next candidate. When there is none, it returns False and leaves `index` alone."""

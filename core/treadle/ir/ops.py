@@ -19,6 +19,8 @@ A built-in such as `sin` is a `call` to a function of that name until inlining, 
 | offset | pointer, index, stride | | pointer + index * stride |
 | tid extent | | axis | The thread's index and the launch's size, as i64 |
 | handles | | | The device's handle table, whose layout is in `handle_table.py` |
+| overlapping | integer | | Itself; a hint that neighbouring threads count through much the same values |
+| least | unsigned integer | | Its minimum over the gang's active lanes. Only `passes/sweeps.py` makes it |
 | local | | bytes | Uninitialised memory of this thread's own, or `Zeroed` |
 | heap | bytes | `Site` | The thread's one block that can grow, now at least this large. It may have moved. |
 | load | pointer | byte offsets | One result for each offset |
@@ -45,6 +47,7 @@ FLOAT = frozenset({"abs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 CASTS = frozenset({"cast", "bitcast"})
 PURE = ARITHMETIC | BITWISE | INTEGER | FLOAT | COMPARISONS | CASTS | {"select", "offset", "tid", "extent", "handles"}
+PURE |= {"overlapping"}
 
 REDUCTIONS = frozenset({"add", "min", "max", "and", "or", "xor"})  # kinds of atomic whose order does not matter
 WRITES = frozenset({"store", "stream", "atomic", "accumulate"})
@@ -52,7 +55,7 @@ CHECKS = frozenset({"index", "require"})
 LOOPS = frozenset({"for", "while"})
 # Kept even when nothing uses their results.
 EFFECTS = WRITES | CHECKS | {"print", "extern"}
-ALL = PURE | EFFECTS | LOOPS | {"local", "heap", "load", "call", "if"}
+ALL = PURE | EFFECTS | LOOPS | {"least", "local", "heap", "load", "call", "if"}
 
 
 def carried_params(loop: Op) -> list[Value]:

@@ -9,7 +9,9 @@ from treadle.ir.nodes import Function, Op, Region, Value
 
 
 class Rewriter:
-    def __init__(self) -> None:
+    def __init__(self, callees: dict[Function, Function] | None = None) -> None:
+        """`callees` are the functions to call in place of others."""
+        self.callees = {} if callees is None else callees
         self.builder = Builder()
         self.copies: dict[Value, Value] = {}
 
@@ -50,7 +52,8 @@ class Rewriter:
             return builder.branch(args[0], self.copy_region(op.regions[0]), self.copy_region(op.regions[1]))
         if op.name in ops.LOOPS:
             return self._copy_loop(op, args[0], args[1:])
-        return builder.emit(op.name, args, [result.type for result in op.results], op.attr)
+        attr = self.callees.get(op.attr, op.attr) if op.name == "call" else op.attr
+        return builder.emit(op.name, args, [result.type for result in op.results], attr)
 
     def _copy_loop(self, op: Op, control: Value, initial: list[Value]) -> list[Value]:
         """Values that the loop hands on unchanged stop being carried."""

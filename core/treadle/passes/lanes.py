@@ -88,6 +88,8 @@ class Lanes:
             return [Spread(int(op.attr == self.axis), True)]
         if op.name == "heap":
             return [UNIFORM]
+        if op.name in ("overlapping", "least"):
+            return [UNIFORM] if op.name == "least" else args
         if op.name == "local":
             return [UNIFORM if op.results[0] in self.interleaved else Spread(op.attr, True)]
         if op.name in ("atomic", "extern") or (op.name == "load" and offset_chain(op.args[0])[0] in self.interleaved):

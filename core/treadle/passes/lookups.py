@@ -42,14 +42,11 @@ def is_lookup(op: Op) -> bool:
 
 class _Guard(Rewriter):
     def __init__(self, callees: dict[Function, Function]) -> None:
-        super().__init__()
-        self.callees = callees
+        super().__init__(callees)
         self.checks: dict[Value, Value] = {}  # by entry: the condition that was last required of it
 
     def copy_op(self, op: Op, args: list[Value]) -> Sequence[Value]:
         builder = self.builder
-        if op.name == "call":
-            return builder.emit("call", args, [result.type for result in op.results], self.callees[op.attr])
         results = super().copy_op(op, args)
         if op.name == "require" and (entry := _checked_entry(args[0])):
             self.checks[entry] = args[0]
