@@ -11,6 +11,7 @@ import numpy as np
 wp = importlib.import_module(os.environ.get("KERNEL_LIB", "treadle"))
 
 WORKLOADS = {}
+KEPT = []  # An ID does not keep its object alive.
 
 
 def workload(make):
@@ -139,6 +140,19 @@ def polar():
 
     n = 1 << 16
     return kernel, n, [noise(n, 3, 3, dtype=wp.mat33), wp.zeros(n)]
+
+
+@workload
+def volume():
+    @wp.kernel
+    def kernel(field: wp.uint64, points: wp.array[wp.vec3], out: wp.array[float]):
+        i = wp.tid()
+        out[i] = wp.volume_sample_f(field, wp.volume_world_to_index(field, points[i]), wp.Volume.LINEAR)
+
+    n = 1 << 19
+    field = wp.Volume.load_from_numpy(noise(128, 128, 128).numpy(), (-1.0, -1.0, -1.0), 2 / 128)
+    KEPT.append(field)
+    return kernel, n, [field.id, noise(n, 3, dtype=wp.vec3), wp.zeros(n)]
 
 
 @workload

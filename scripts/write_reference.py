@@ -12,7 +12,8 @@ import treadle
 
 PAGE = Path(__file__).parent.parent / "docs" / "builtins.md"
 
-# The heading of each module of the standard library, in the page's order.
+PACKAGES = ("treadle.stdlib", "treadle.geometry")
+# The heading of each of their modules that has built-ins, in the page's order.
 SECTIONS = {
     "language": "The language",
     "constructors": "Constructors",
@@ -36,12 +37,14 @@ SECTIONS = {
     "sampling": "Samplers",
     "noise": "Noise",
     "search": "Searching",
+    "grid_queries": "Hash grids",
+    "volume_queries": "Volumes",
 }
 
 INTRODUCTION = """\
 # Built-ins
 
-<!-- scripts/write_reference.py writes this page. Edit the docstrings in core/treadle/stdlib, then run it. -->
+<!-- scripts/write_reference.py writes this page. Edit the docstrings in core/treadle, then run it. -->
 
 Each of these is an attribute of `treadle`. Unless it needs a running kernel, as `tid` does, it also works from plain
 Python.
@@ -67,7 +70,7 @@ def exported() -> dict[str, dict[str, Any]]:
     modules: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, value in sorted(vars(treadle).items()):
         package, _, module = str(getattr(value, "__module__", "")).rpartition(".")
-        if package == "treadle.stdlib" and not name.startswith("_"):
+        if package in PACKAGES and not name.startswith("_") and not isinstance(value, type):
             modules[module][name] = value
     return modules
 
@@ -94,7 +97,7 @@ def paragraphs() -> Iterator[str]:
     yield "\n".join(["| Section | Built-ins |", "|---|---|", *rows])
     for module, title in SECTIONS.items():
         yield f"## {title}"
-        yield str(sys.modules[f"treadle.stdlib.{module}"].__doc__).splitlines()[0]
+        yield str(inspect.getmodule(next(iter(modules[module].values()))).__doc__).splitlines()[0]
         for name, builtin in modules[module].items():
             yield from (f"### {name}", f"`{signature(name, builtin)}`", inspect.cleandoc(builtin.__doc__))
 

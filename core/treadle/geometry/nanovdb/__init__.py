@@ -1,0 +1,1 @@
+"""The NanoVDB format, in NumPy: its layout, and how grids are checked, built, read and written."""
