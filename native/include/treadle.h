@@ -185,6 +185,32 @@ void tr_set_thread_limit(int32_t limit);
 /* Threads that a large launch uses. */
 int32_t tr_thread_count(void);
 
+/* ---- Bounding volume hierarchies ---- */
+
+enum {
+    TR_TREE_WIDTH = 8, /* slots in a node */
+    TR_TREE_DEPTH = 24 /* the most nodes on a path from the root, whatever the input */
+};
+
+typedef struct tr_tree_input {
+    int32_t count;                /* of items */
+    const float *lowers, *uppers; /* three coordinates for each box */
+    const int32_t* corners;       /* NULL if item k is box k; else the three boxes that each item spans, all in range */
+    const int32_t* groups;        /* NULL, or one for each item. Each group gets a subtree. */
+    int32_t by_median;            /* non-zero to split at medians, and not by surface area */
+} tr_tree_input;
+
+/* A tree in the making. It grows a level at a time, so that the caller can stop. One thread may use it at a time. */
+typedef struct tr_tree tr_tree;
+
+tr_status tr_tree_begin(const tr_tree_input* input, tr_tree** tree);
+/* Adds a level of inner nodes, and counts them and all the leaves so far. The tree is complete when none is added. */
+tr_status tr_tree_grow(tr_tree* tree, int32_t* added, int32_t* leaves);
+/* Nodes are numbered by level, the leaves last. `links` gets each node's children or items, padded with -1, and
+ * `parents` its parent or -1. If there are several groups, `group_roots` gets their nodes, in order of group. */
+void tr_tree_write(tr_tree* tree, int32_t* links, int32_t* parents, int32_t* group_roots);
+void tr_tree_release(tr_tree* tree);
+
 /* ---- Devices. Each call leaves the thread's current CUDA context as it was. ---- */
 
 enum { TR_CPU = -1 }; /* a device is this or a CUDA ordinal */
