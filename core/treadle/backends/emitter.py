@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from treadle.backends import arithmetic, atomics, memory, services, stack
+from treadle.backends import arithmetic, atomics, memory, services, stack, sweeps
 from treadle.backends.gang import STOP, Gang
 from treadle.backends.text import Operand, i32, i64
 from treadle.backends.unit import ATTRIBUTES, Unit
@@ -91,6 +91,8 @@ def _loop(gang: Gang, op: Op) -> list[Operand]:
 
     That keeps blends off the loop's critical path, and a counter that is uniform inside stays a scalar.
     """
+    if folds := sweeps.folds_of(gang, op):
+        return sweeps.emit_sweep(gang, op, folds, emit_region)
     body, params, outer = op.regions[0], ops.carried_params(op), gang.mask
     diverges, is_counted = gang.lanes.diverges(op), op.name == "for"
     kept = [k for k, result in enumerate(op.results) if diverges and result in gang.used]
@@ -160,12 +162,24 @@ def _is_short(loop: Op) -> bool:
 
 
 def _call(gang: Gang, op: Op) -> list[Operand]:
-    """A callee takes the fuel, and returns what is left, or a negative number to stop, before its results."""
     lanes = gang.lanes.callee(op)
     args = [memory.to_stored(gang, gang.whole(arg)) for arg in op.args]
-    args += [gang.portable(gang.mask)] if gang.mask else []
-    symbol = _define(gang.unit, lanes, args, gang.mask is not None)
     results = [replace(gang.blank(result), element=memory.stored_type(result.type)) for result in op.results]
+    if op.attr.is_traversal:
+        scalars = [replace(result, count=0) for result in results]
+        elements = [result.element for result in results]
+        values = gang.lane_by_lane(args, elements, lambda lane, own: _invoke(gang, lanes, own, None, scalars))
+    else:
+        values = _invoke(gang, lanes, args, gang.mask, results)
+    return [memory.from_stored(gang, value, result.type) for value, result in zip(values, op.results, strict=True)]
+
+
+def _invoke(
+    gang: Gang, lanes: Lanes, args: list[Operand], mask: Operand | None, results: list[Operand]
+) -> list[Operand]:
+    """A callee takes the fuel, and returns what is left, or a negative number to stop, before its results."""
+    args = [*args, gang.portable(mask)] if mask else args
+    symbol = _define(gang.unit, lanes, args, mask is not None)
     passed = ", ".join(map(str, [gang.unit.worker, gang.thread, gang.load("i32", 0, gang.fuel), *args]))
     returned = gang.value(_record(results), 0, f"call fastcc {_record(results)} @{symbol}({passed})")
     fuel, *values = (
@@ -174,7 +188,7 @@ def _call(gang: Gang, op: Op) -> list[Operand]:
     )
     gang.store(fuel, gang.fuel)
     gang.stop_if(gang.compare("slt", fuel, i32(0)))
-    return [memory.from_stored(gang, value, result.type) for value, result in zip(values, op.results, strict=True)]
+    return values
 
 
 def _record(results: Sequence[Operand]) -> str:

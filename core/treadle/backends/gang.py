@@ -24,7 +24,7 @@ class Gang(MaskBody):
         super().__init__(unit.declarations, widens=not unit.target.has_mask_registers)
         self.unit = unit
         self.target = unit.target
-        self.width = unit.width
+        self.width = lanes.width
         self.lanes = lanes
         self.used = used_values(lanes.function)
         self.held: dict[Value, Operand] = {}

@@ -47,6 +47,7 @@ class Overload:
         self.expand = expand
         self.is_intrinsic = expand is func
         self.inline = inline
+        self.is_traversal = False
         self.aliases: dict[str, str] = {}  # other keywords for its parameters
         self.is_constant = False  # These four are set by the decorators in gradients.py.
         self.tangent: Overload | None = None

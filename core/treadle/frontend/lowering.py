@@ -154,6 +154,7 @@ class Lowering(Context):
         builder.current.yields = leaves_of(outputs)
         views = tuple(k for k, is_view in enumerate(local_arrays.view_leaves(outputs)) if is_view)
         function = nodes.Function(overload.name, builder.current, self.is_library, overload.inline, views)
+        function.is_traversal = overload.is_traversal
         return Lowered(function, result, tuple(changed))
 
     def _result(self) -> Any:

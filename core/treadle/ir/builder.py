@@ -118,10 +118,12 @@ class Builder:
             results = dict(zip(computed, merged, strict=True))
         return [results.get(pair) or self.pure("select", condition, *pair) for pair in pairs]
 
-    def loop(self, name: str, control: Value, initial: Sequence[Value], body: Region) -> Sequence[Value]:
+    def loop(
+        self, name: str, control: Value, initial: Sequence[Value], body: Region, hint: str | None = None
+    ) -> Sequence[Value]:
         if control is FALSE or (control.const is not None and control.const <= 0):
             return initial
-        return self.emit(name, (control, *initial), [value.type for value in initial], regions=(body,))
+        return self.emit(name, (control, *initial), [value.type for value in initial], hint, (body,))
 
 
 def _result_type(name: str, args: Sequence[Value], attr: Any) -> Type:

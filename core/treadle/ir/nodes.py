@@ -132,6 +132,7 @@ class Function:
     views: tuple[int, ...] = ()  # the yields that are pointers to memory which the caller will not copy
     has_effects: bool = True  # False once pruning has shown that an unused call can go
     rules: Rules | None = None
+    is_traversal: bool = False  # It runs for one thread at a time, always ends, and writes only its own `local`s.
 
     def with_callees(self) -> list["Function"]:
         """This function and all that it reaches, each after its callees."""

@@ -35,7 +35,7 @@ A built-in such as `sin` is a `call` to a function of that name until inlining, 
 | call | scalars | `Function` | |
 | if | condition | | Two regions yield its results |
 | while | go, initial values | | Its region maps values to (go, values) |
-| for | count, initial values | | Its region maps (trip number, values) to (go, values) |
+| for | count, initial values | None or `SWEEP` | Its region maps (trip number, values) to (go, values) |
 """
 
 from treadle.ir.nodes import Op, Value
@@ -56,6 +56,9 @@ LOOPS = frozenset({"for", "while"})
 # Kept even when nothing uses their results.
 EFFECTS = WRITES | CHECKS | {"print", "extern"}
 ALL = PURE | EFFECTS | LOOPS | {"least", "local", "heap", "load", "call", "if"}
+# A hint on a short `for`: no trip touches memory that another writes, and each carried value only folds in one
+# term for each trip. Code for one thread may then run the trips side by side in SIMD lanes.
+SWEEP = "sweep"
 
 
 def carried_params(loop: Op) -> list[Value]:

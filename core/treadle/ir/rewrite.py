@@ -66,7 +66,7 @@ class Rewriter:
                 values[k] = self.builder.param(initial[k].type)
             go, *updated = self.splice(body, counter + values)
             copy.yields = [go, *(updated[k] for k in changing)]
-        results = self.builder.loop(op.name, control, [initial[k] for k in changing], copy)
+        results = self.builder.loop(op.name, control, [initial[k] for k in changing], copy, op.attr)
         for k, result in zip(changing, results, strict=True):
             values[k] = result
         return values

@@ -50,7 +50,8 @@ def _work(op: Op, callees: dict[Function, Work]) -> Work:
     if op.name == "call":
         if op.attr not in callees:
             usual = [each for each in op.attr.body.ops if not (_is_rare(op.attr) and each.name in ops.LOOPS)]
-            callees[op.attr] = work_of(Region(ops=usual), callees)
+            work = work_of(Region(ops=usual), callees)
+            callees[op.attr] = Work(per_lane=work.shared / _GUESSED_TRIPS) if op.attr.is_traversal else work
         return callees[op.attr]
     if op.regions:
         inner = reduce(Work.plus, (work_of(region, callees) for region in op.regions), Work(1))

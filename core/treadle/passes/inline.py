@@ -35,6 +35,8 @@ def _is_worth_inlining(function: Function, calls: int) -> bool:
         return True
     if any(op.name == "local" for op in body) and any(value.type is PTR for value in function.body.yields):
         return True
+    if function.is_traversal:
+        return False
     if function.inline is not None:
         return function.inline
     return len(body) <= _ALWAYS_SMALL or len(body) * (calls - 1) <= _GROWTH_BUDGET
@@ -45,12 +47,17 @@ class _Inliner(Rewriter):
         super().__init__()
         self.callees = copies
         self.chosen = chosen
+        self.sweeps = 0  # around the present op. Their trips can run side by side only if they make no calls.
 
     def copy_op(self, op: Op, args: list[Value]) -> Sequence[Value]:
-        if op.name != "call" or op.attr not in self.callees:
-            return super().copy_op(op, args)
-        callee = self.callees[op.attr]
-        if op.attr not in self.chosen:
+        if op.name != "call":
+            is_sweep = op.attr is ops.SWEEP
+            self.sweeps += is_sweep
+            results = super().copy_op(op, args)
+            self.sweeps -= is_sweep
+            return results
+        callee = self.callees.get(op.attr, op.attr)
+        if op.attr not in self.chosen and not self.sweeps:
             return self.builder.emit("call", args, [result.type for result in op.results], callee)
         if self.builder.op_count > MAX_OPS:
             where = f", at {op.location.file}:{op.location.line}\n      {op.location.text}" if op.location else ""

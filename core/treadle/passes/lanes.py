@@ -44,7 +44,7 @@ class Lanes:
         params: Sequence[Spread],
         width: int,
         axis: int,
-        memo: "dict[tuple[Function, tuple[Spread, ...]], Lanes] | None" = None,
+        memo: "dict[tuple[Function, tuple[Spread, ...], int], Lanes] | None" = None,
     ) -> None:
         self.function, self.width, self.axis = function, width, axis
         self.memo = {} if memo is None else memo
@@ -58,9 +58,11 @@ class Lanes:
         return self.spreads.get(value, UNIFORM)
 
     def callee(self, call: Op) -> "Lanes":
-        key = (call.attr, tuple(UNIFORM if self[arg] == UNIFORM else VARYING for arg in call.args))
+        width = 1 if call.attr.is_traversal else self.width
+        params = tuple(UNIFORM if width == 1 or self[arg] == UNIFORM else VARYING for arg in call.args)
+        key = (call.attr, params, width)
         if key not in self.memo:
-            self.memo[key] = Lanes(call.attr, key[1], self.width, self.axis, self.memo)
+            self.memo[key] = Lanes(*key, self.axis, self.memo)
         return self.memo[key]
 
     def diverges(self, op: Op) -> bool:
@@ -83,7 +85,7 @@ class Lanes:
             return self._loop(op, args[1:])
         if op.name == "call":
             callee = self.callee(op)
-            return [callee[value] for value in op.attr.body.yields]
+            return [VARYING if op.attr.is_traversal else callee[value] for value in op.attr.body.yields]
         if op.name == "tid":
             return [Spread(int(op.attr == self.axis), True)]
         if op.name == "heap":

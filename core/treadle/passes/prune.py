@@ -17,7 +17,7 @@ def _is_observable(op: Op) -> bool:
 def prune(function: Function) -> Function:
     """Changes `function` in place, so it must be a pass's own copy. Its callees must have been pruned."""
     Liveness(function, _is_observable).sweep(function.body)
-    function.has_effects = any(map(_is_observable, function.body.walk()))
+    function.has_effects = not function.is_traversal and any(map(_is_observable, function.body.walk()))
     return function
 
 

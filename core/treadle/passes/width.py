@@ -57,6 +57,8 @@ class _Costs:
         return sum(alone for alone, _ in costs), sum(together for _, together in costs)
 
     def _op(self, op: Op, is_masked: bool) -> tuple[float, float]:
+        if op.name == "call" and op.attr.is_traversal:  # Its inside is the same at any width.
+            return len(op.args), len(op.args) + len(op.results)
         if op.name == "call":
             callee = self.lanes.callee(op)
             if callee not in self.callees:
