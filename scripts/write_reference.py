@@ -37,6 +37,10 @@ SECTIONS = {
     "sampling": "Samplers",
     "noise": "Noise",
     "search": "Searching",
+    "mesh_queries": "Mesh queries",
+    "mesh_access": "Mesh data",
+    "overlap_queries": "Overlap queries",
+    "contacts": "Edges and triangles",
     "grid_queries": "Hash grids",
     "volume_queries": "Volumes",
 }

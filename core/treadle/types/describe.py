@@ -21,6 +21,8 @@ def as_type(annotation: Any) -> Any:
             return annotation._canonical_
         if annotation in scalars.OF_PYTHON:
             return scalars.OF_PYTHON[annotation]
+        if hasattr(annotation, "_in_kernels_"):  # a class of Python's, such as Mesh, that a struct stands for
+            return annotation._in_kernels_
         if hasattr(annotation, "__treadle_type__") or is_indirect(annotation):
             raise TypeError("an array needs the type of its elements, as in array[float] or array(dtype=Any)")
         if issubclass(annotation, enum.Enum) and issubclass(annotation, int):

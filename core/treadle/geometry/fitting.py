@@ -1,0 +1,125 @@
+"""Refitting, as launches, so that it runs on any device and can be captured. Each thread fits one slot."""
+
+from typing import Any
+
+from treadle.frontend.kernel import kernel
+from treadle.geometry.boxes import larger, smaller
+from treadle.geometry.tree import WIDTH, Boxes, Moments, Shape, Triangles
+from treadle.geometry.winding import moments_of_node, moments_of_triangle
+from treadle.runtime.array import array
+from treadle.runtime.launch import launch
+from treadle.runtime.recording import paused
+from treadle.stdlib.constants import INF, NAN
+from treadle.stdlib.language import tid
+from treadle.stdlib.toolkit import helper
+from treadle.types.aliases import vec3
+from treadle.types.arrays import ArrayType
+from treadle.types.scalars import int32
+
+Links: Any = ArrayType(int32, 2)
+
+
+def fit_boxes(shape: Shape, lowers: array, uppers: array, boxes: array) -> None:
+    _fit(_copy_boxes, shape.leaves, shape, lowers, uppers, boxes)
+    _fit_upwards(_join_boxes, shape, boxes)
+
+
+def fit_triangles(shape: Shape, points: array, indices: array, triangles: array, boxes: array) -> None:
+    _fit(_copy_triangles, shape.leaves, shape, points, indices, triangles, boxes)
+    _fit_upwards(_join_boxes, shape, boxes)
+
+
+def fit_moments(shape: Shape, triangles: array, moments: array) -> None:
+    _fit(_measure_triangles, shape.leaves, shape, triangles, moments)
+    _fit_upwards(_join_moments, shape, moments)
+
+
+def _fit_upwards(join: Any, shape: Shape, table: array) -> None:
+    for level in reversed(shape.levels):
+        _fit(join, level, shape, table)
+
+
+def _fit(fit_slot: Any, nodes: range, shape: Shape, *arrays: array) -> None:
+    with paused():
+        launch(fit_slot, (len(nodes), WIDTH), [nodes.start, shape.links, *arrays], device=shape.links.device)
+
+
+@helper
+def _set_column(table: Any, node: int, slot: int, values: Any) -> None:
+    for row in range(len(values)):
+        table[node][row, slot] = values[row]
+
+
+@helper
+def _extreme(pick: Any, start: float, values: Any) -> float:
+    """It passes over NaN, so that one bad vertex hides no other face."""
+    for value in values:
+        start = pick(value, start)
+    return start
+
+
+@helper
+def _box_around(lowers: Any, uppers: Any) -> Any:
+    lower = [_extreme(smaller, INF, [each[axis] for each in lowers]) for axis in range(3)]
+    return (*lower, *[_extreme(larger, -INF, [each[axis] for each in uppers]) for axis in range(3)])
+
+
+@helper
+def _box_of_node(boxes: Boxes) -> Any:
+    lowers, uppers = [[[boxes[row + axis, k] for axis in range(3)] for k in range(WIDTH)] for row in (0, 3)]
+    return _box_around(lowers, uppers)
+
+
+@helper
+def _corners(points: Any, indices: Any, face: int) -> Any:
+    return [points[indices[3 * face + k]] for k in range(3)]
+
+
+@helper
+def _measure(triangles: Triangles, slot: int) -> Any:
+    return moments_of_triangle(*[vec3(*[triangles[row + axis, slot] for axis in range(3)]) for row in (0, 3, 6)])
+
+
+@kernel
+def _copy_boxes(first: int, links: Links, lowers: array[vec3], uppers: array[vec3], boxes: array[Boxes]) -> None:
+    leaf, slot = tid()
+    item, lower, upper = links[first + leaf, slot], vec3(NAN), vec3(NAN)
+    if item >= 0:
+        lower, upper = lowers[item], uppers[item]
+    _set_column(boxes, first + leaf, slot, _box_around((lower,), (upper,)))
+
+
+@kernel
+def _copy_triangles(
+    first: int, links: Links, points: array[vec3], indices: array[int], triangles: array[Triangles], boxes: array[Boxes]
+) -> None:
+    leaf, slot = tid()
+    face, a, b, c = links[first + leaf, slot], vec3(NAN), vec3(NAN), vec3(NAN)
+    if face >= 0:
+        a, b, c = _corners(points, indices, face)
+    _set_column(triangles, leaf, slot, (*a, *b, *c))
+    _set_column(boxes, first + leaf, slot, _box_around((a, b, c), (a, b, c)))
+
+
+@kernel
+def _join_boxes(first: int, links: Links, boxes: array[Boxes]) -> None:
+    node, slot = tid()
+    child, box = links[first + node, slot], _box_around((), ())
+    if child >= 0:
+        box = _box_of_node(boxes[child])
+    _set_column(boxes, first + node, slot, box)
+
+
+@kernel
+def _measure_triangles(first: int, links: Links, triangles: array[Triangles], moments: array[Moments]) -> None:
+    leaf, slot = tid()
+    _set_column(moments, first + leaf, slot, _measure(triangles[leaf], slot))
+
+
+@kernel
+def _join_moments(first: int, links: Links, moments: array[Moments]) -> None:
+    node, slot = tid()
+    child, joined = links[first + node, slot], moments_of_triangle(vec3(), vec3(), vec3())
+    if child >= 0:
+        joined = moments_of_node(moments[child])
+    _set_column(moments, first + node, slot, joined)

@@ -1,0 +1,163 @@
+"""`Mesh`."""
+
+from typing import Any
+
+import numpy as np
+
+from treadle.geometry import tree
+from treadle.geometry.tree import Moments, Shape, Tree, Triangles
+from treadle.runtime.array import array
+from treadle.runtime.creation import empty
+from treadle.runtime.handles import Handle
+from treadle.runtime.tensors import as_array
+from treadle.types.aliases import vec3
+from treadle.types.arrays import ArrayType
+from treadle.types.scalars import int32
+from treadle.types.structs import struct
+
+
+@struct
+class MeshArrays:
+    """What `mesh_get` gives, and what `Mesh` means as an annotation."""
+
+    points: array[vec3]
+    velocities: array[vec3]
+    indices: array[int]
+
+
+@struct
+class MeshRecord:
+    points: array[vec3]
+    velocities: array[vec3]
+    indices: array[int]
+    tree: Tree
+    triangles: array[Triangles]  # of each leaf
+    moments: array[Moments]  # of each node, for winding numbers
+
+
+class Mesh(Handle):
+    """A triangle mesh that kernels query through `id`. It shares the memory of its arrays, and lives on their device.
+
+    Args:
+        points: The vertices, as vec3s or as any framework's float32 tensor of shape (n, 3). All must be finite.
+        indices: Three int32 positions in `points` for each face, flat or in rows.
+        velocities: A vec3 for each vertex.
+        support_winding_number: Keep what `mesh_query_point_sign_winding_number` needs.
+        bvh_constructor: "median" splits at medians. "sah", "lbvh", "cubql" and None all split by surface area.
+        bvh_leaf_size: Has no effect: a leaf holds up to eight faces, which are tested at once.
+        groups: An int32 for each face. Each group gets a subtree, which `mesh_get_group_root` finds.
+    """
+
+    _in_kernels_ = MeshArrays
+    _published: Any
+
+    def __init__(
+        self,
+        points: Any,
+        indices: Any,
+        velocities: Any = None,
+        support_winding_number: bool = False,
+        bvh_constructor: str | None = None,
+        bvh_leaf_size: int | None = None,
+        groups: Any = None,
+    ) -> None:
+        constructor = tree.checked_constructor(bvh_constructor, bvh_leaf_size)
+        points = as_array(points, ArrayType(vec3), False, "`points` of a Mesh")
+        self.device = device = points.device
+        tree.refuse_capture(device, "Mesh")
+        indices = _flat_indices(indices)
+        tree.one_for_each(indices, int32, len(indices), device, "`indices` of a Mesh", "corner")
+        if velocities is not None:
+            velocities = self._per_vertex(velocities, len(points), "velocities")
+        if groups is not None:
+            groups = tree.host_copy(
+                tree.one_for_each(groups, int32, len(indices) // 3, device, "`groups` of a Mesh", "face")
+            )
+        vertices, corners = tree.host_copy(points), tree.host_copy(indices)
+        _check_geometry(vertices, corners)
+        shape = tree.build_shape(vertices, vertices, corners, groups, constructor, device)
+        self._start(shape, points, indices, velocities, bool(support_winding_number))
+
+    def _start(self, shape: Shape, points: array, indices: array, velocities: array | None, winds: bool) -> None:
+        self._shape = shape
+        triangles = empty(len(shape.leaves), dtype=Triangles, device=self.device)
+        moments = empty(shape.leaves.stop, dtype=Moments, device=self.device) if winds else None
+        record = MeshRecord(points, velocities, indices, shape.unfitted_tree(), triangles, moments)  # type: ignore[call-arg]
+        self._fit(record)
+        self._publish(record)
+
+    def _with_points(self, points: Any) -> "Mesh":
+        """A mesh with other vertices, which shares this one's faces, velocities and the shape of its tree.
+
+        It reads nothing back from the device: it allocates, launches a refit, and publishes a record.
+        """
+        twin, record = object.__new__(Mesh), self._published
+        twin.device = self.device
+        points = self._per_vertex(points, len(record.points), "points")
+        twin._start(self._shape, points, record.indices, record.velocities, record.moments is not None)
+        return twin
+
+    def refit(self) -> None:
+        """Bring the tree up to date after `points` has changed in place. It runs on the device, and can be captured."""
+        self._fit(self._published)
+
+    def _fit(self, record: Any) -> None:
+        from treadle.geometry import fitting  # Defining kernels would slow down `import treadle`.
+
+        fitting.fit_triangles(self._shape, record.points, record.indices, record.triangles, record.tree.boxes)
+        if record.moments is not None:
+            fitting.fit_moments(self._shape, record.triangles, record.moments)
+
+    @property
+    def points(self) -> array:
+        """The vertices. Assigning as many others refits the mesh."""
+        return self._published.points
+
+    @points.setter
+    def points(self, points: Any) -> None:
+        self._replace("points", self._per_vertex(points, len(self.points), "points"))
+        self.refit()
+
+    @property
+    def velocities(self) -> array | None:
+        """The velocity of each vertex, or None. Changing them needs no refit."""
+        return self._published.velocities
+
+    @velocities.setter
+    def velocities(self, velocities: Any) -> None:
+        given = None if velocities is None else self._per_vertex(velocities, len(self.points), "velocities")
+        self._replace("velocities", given)
+
+    @property
+    def indices(self) -> array:
+        """The three vertices of each face, in one dimension."""
+        return self._published.indices
+
+    def _per_vertex(self, value: Any, count: int, name: str) -> array:
+        return tree.one_for_each(value, vec3, count, self.device, f"`{name}` of a Mesh", "vertex")
+
+    def _replace(self, field: str, value: array | None) -> None:
+        record = self._published.__copy__()
+        setattr(record, field, value)
+        self._publish(record)
+
+
+def _flat_indices(value: Any) -> array:
+    indices = as_array(value, ArrayType(int32, Any), False, "`indices` of a Mesh")
+    if indices.ndim == 2 and indices.shape[1] == 3 and indices.is_contiguous:
+        return indices.flatten()
+    if indices.ndim != 1 or len(indices) % 3:
+        raise ValueError(
+            f"`indices` of a Mesh must have shape (3 * faces,), or (faces, 3) and be contiguous, not {indices.shape}"
+        )
+    return indices
+
+
+def _check_geometry(vertices: np.ndarray, corners: np.ndarray) -> None:
+    if not np.isfinite(vertices).all():
+        first = int(np.isfinite(vertices).all(axis=1).argmin())
+        raise ValueError(f"vertex {first} of a Mesh is {tuple(vertices[first].tolist())}, but all must be finite")
+    outside = corners.view(np.uint32) >= len(vertices)
+    if outside.any():
+        first = int(outside.argmax())
+        raise IndexError(f"face {first // 3} of a Mesh uses vertex {corners[first]}, but there are {len(vertices)}")
