@@ -64,6 +64,11 @@ def step(
     wp.expect_eq(hits, 3)
 
 
+@wp.kernel
+def gather(rows: wp.indexedarray2d[float], out: wp.fabricarray[float]) -> None:
+    out[wp.tid()] += rows[wp.tid(), 0] * float(len(rows))
+
+
 def main() -> None:
     cloud = Cloud()
     cloud.positions = wp.array(np.zeros((8, 3)), dtype=wp.vec3)

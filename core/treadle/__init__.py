@@ -137,14 +137,11 @@ from treadle.runtime.graphs import capture_launch as capture_launch
 from treadle.runtime.host_values import dtype_from_numpy as dtype_from_numpy
 from treadle.runtime.host_values import dtype_to_numpy as dtype_to_numpy
 from treadle.runtime.indexed import indexedarray as indexedarray
-from treadle.runtime.indexed import indexedarray1d as indexedarray1d
-from treadle.runtime.indexed import indexedarray2d as indexedarray2d
-from treadle.runtime.indexed import indexedarray3d as indexedarray3d
-from treadle.runtime.indexed import indexedarray4d as indexedarray4d
 from treadle.runtime.launch import launch as launch
 from treadle.runtime.loading import force_load as force_load
 from treadle.runtime.loading import load_module as load_module
 from treadle.runtime.mapping import map as map
+from treadle.runtime.peers import ScopedPeerAccess as ScopedPeerAccess
 from treadle.runtime.peers import is_peer_access_enabled as is_peer_access_enabled
 from treadle.runtime.peers import is_peer_access_supported as is_peer_access_supported
 from treadle.runtime.peers import set_peer_access_enabled as set_peer_access_enabled
@@ -455,8 +452,13 @@ if _typing.TYPE_CHECKING:
     array2d = array
     array3d = array
     array4d = array
+    indexedarray1d = indexedarray
+    indexedarray2d = indexedarray
+    indexedarray3d = indexedarray
+    indexedarray4d = indexedarray
 else:
     from treadle.runtime.creation import array1d, array2d, array3d, array4d  # noqa: F401
+    from treadle.runtime.indexed import indexedarray1d, indexedarray2d, indexedarray3d, indexedarray4d  # noqa: F401
 
 __version__ = "0.1.0"
 

@@ -173,3 +173,11 @@ def test_writes_and_reads_follow_the_current_stream(device):
         a.zero_()
         del a
         assert b[7, :4].list() == [2, 7, 2, 0]
+
+
+def test_cptr_points_to_the_scalars():
+    a = tr.zeros(2, tr.vec2, "cpu")
+    a.cptr()[3] = 5.0
+    assert a.numpy().tolist() == [[0, 0], [0, 5]]
+    with pytest.raises(ValueError, match="contiguous"):
+        a[::-1].cptr()

@@ -101,3 +101,11 @@ def test_the_report_says_when_the_cache_folder_is_refused(tmp_path, monkeypatch)
     monkeypatch.setattr(wp.config, "kernel_cache_dir", str(tmp_path))
     monkeypatch.setattr("treadle.__main__.plugin_states", list)
     assert f"{tmp_path} is not used, because other users can write to it" in report()
+
+
+def test_scoped_peer_access_restores_the_setting(double):
+    before = wp.is_peer_access_enabled("cuda:0", "cuda:1")
+    with pytest.raises(KeyError), wp.ScopedPeerAccess("cuda:0", "cuda:1", not before):
+        assert wp.is_peer_access_enabled("cuda:0", "cuda:1") is not before
+        raise KeyError
+    assert wp.is_peer_access_enabled("cuda:0", "cuda:1") is before

@@ -60,6 +60,22 @@ def test_copies_and_fills_agree_with_numpy(counts, data):
     assert_array_equal(provider.values(), values[::-1])
 
 
+def test_long_buckets_are_copied_one_by_one(device):
+    values, provider = points([9000, 1, 16000])
+    fa, out = tr.fabricarray(provider, "a"), tr.zeros(len(values), tr.vec3)
+    tr.copy(out[::-1], fa)
+    assert_array_equal(out.numpy()[::-1], values)
+    tr.copy(fa, fa, dest_offset=9001, src_offset=8000, count=15000)
+    values[9001:24001] = values[8000:23000]
+    assert_array_equal(fa.numpy(), values)
+    last = provider.buckets[2].view(tr.vec3)
+    tr.copy(fa, last, dest_offset=5000)
+    values[5000:21000] = values[9001:]
+    assert_array_equal(provider.values(), values)
+    fa.fill_(2.0)
+    assert (provider.values() == 2).all()
+
+
 @tr.kernel
 def shift(positions: tr.fabricarray[tr.vec3], chosen: tr.indexedfabricarray[Any], total: tr.array[float]):
     i = tr.tid()
@@ -77,6 +93,8 @@ def test_kernels_read_and_write_buckets(device):
     assert_array_equal(provider.values(), values)
     fa *= 2.0
     assert_array_equal(provider.values(), 2 * values)
+    fa[ints([1])] -= tr.vec3(6, 8, 10)
+    assert not provider.values()[1].any()
     fa.zero_()
     assert not provider.values().any()
 
@@ -178,6 +196,22 @@ def test_a_bad_attribute_is_named(change, error, message):
 def test_mistakes_are_named(use, error, message):
     with pytest.raises(error, match=message):
         use(points([2, 3])[1])
+
+
+@tr.struct
+class Scene:
+    positions: tr.fabricarray[tr.vec3]
+    chosen: tr.indexedarray[float]
+
+
+def test_a_struct_moves_indexed_arrays_and_cannot_move_fabric_ones(cuda):
+    scene = Scene(tr.fabricarray(points([2])[1], "a"), tr.array([1.0, 2.0], float)[ints([1])])
+    assert scene.to(cuda).positions.numpy().shape == (2, 3)
+    with pytest.raises(ValueError, match="cannot be moved to cpu"):
+        scene.to("cpu")
+    scene.positions = None
+    chosen = scene.to("cpu").chosen
+    assert (chosen.device, chosen.indices[0].device, chosen.list()) == ("cpu", "cpu", [2])
 
 
 def test_a_graph_keeps_the_provider_alive():

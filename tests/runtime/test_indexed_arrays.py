@@ -52,11 +52,16 @@ def test_writing_agrees_with_numpy(selection):
     assert_array_equal(view.data.numpy(), values)
 
 
-def test_the_last_of_repeated_indices_wins_on_many_threads(device):
-    count = 200_000 if device.is_cpu else 300
-    indices = np.random.default_rng(0).integers(-50, 50, count, np.int32)
+@pytest.mark.parametrize("repeats", ["many", "one", "none"])
+def test_the_last_of_repeated_indices_wins_on_many_threads(device, repeats):
+    count = 200_000 if device.is_cpu else 4096
+    indices = np.random.default_rng(0).permutation(count).astype(np.int32)
+    if repeats == "many":
+        indices = indices % 100 - 50
+    elif repeats == "one":
+        indices[0] = indices[-1] - count
     source = np.arange(3 * count, dtype=np.float32).reshape(count, 3)
-    target, expected = tr.zeros(50, tr.vec3), np.zeros((50, 3), np.float32)
+    target, expected = tr.zeros(count, tr.vec3), np.zeros((count, 3), np.float32)
     tr.copy(target[tr.array(indices)], tr.array(source, tr.vec3))
     expected[indices] = source
     assert_array_equal(target.numpy(), expected)

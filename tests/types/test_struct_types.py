@@ -122,3 +122,35 @@ def test_a_wrong_value_is_refused(field, value, error, message):
 def test_a_wrong_definition_is_refused(annotations, message):
     with pytest.raises(TypeError, match=message):
         wp.struct(type("Bad", (), {"__annotations__": annotations}))
+
+
+def test_vars_and_to_describe_and_move_a_struct(device):
+    @wp.struct
+    class Inner:
+        values: wp.array[float]
+
+    @wp.struct
+    class Outer:
+        count: int
+        inner: Inner
+        missing: wp.array[int]
+
+    outer = Outer(3, Inner(wp.ones(2, device="cpu")))
+    assert [(each.label, each.type) for each in Outer.vars.values()][:2] == [("count", wp.int32), ("inner", Inner)]
+    moved = outer.to(device)
+    assert (moved.count, moved.inner.values.device, moved.missing) == (3, device, None)
+    assert (moved.inner.values is outer.inner.values) == device.is_cpu
+    assert moved.inner is not outer.inner
+
+
+def test_fields_may_be_named_to_and_vars():
+    @wp.struct
+    class Edge:
+        to: int
+        vars: int = 4
+
+    @wp.struct
+    class Weighted(Edge):
+        weight: float
+
+    assert (Edge(2).to, Weighted().to, Weighted().vars, Weighted(vars=5).vars) == (2, 0, 4, 5)

@@ -1,6 +1,7 @@
 """The array. Its layout and ownership live in a native base class, which launches read without running Python."""
 
 import builtins
+import ctypes
 import typing
 import weakref
 from collections.abc import Callable, Iterable
@@ -372,6 +373,12 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
     def _host_view(self) -> np.ndarray:
         storage = self.dtype._numpy_
         return np.asarray(_Memory(self, exports.interface(self, f"|V{storage.itemsize}"))).view(storage)
+
+    def cptr(self) -> Any:
+        """Return a ctypes pointer to the scalars of a contiguous CPU array. Nothing checks its indices."""
+        if self.device.is_cuda or not self.is_contiguous or self.dtype._scalar_ is None:
+            raise ValueError(f"cptr needs a contiguous CPU array of scalars, vectors or matrices, unlike {self!r}")
+        return self.numpy().ctypes.data_as(ctypes.POINTER(self.dtype._scalar_._type_))
 
     def list(self) -> builtins.list[Any]:
         """Return copies of the elements, in row-major order. The array fields of structs come back as None."""

@@ -15,10 +15,10 @@ from treadle.runtime.map_cache import kernel_for
 from treadle.runtime.recording import current_tape
 from treadle.runtime.streams import get_stream
 from treadle.types.arrays import IndirectArray
-from treadle.types.describe import type_of
+from treadle.types.describe import is_indirect, type_of
 from treadle.types.scalars import ID_TYPES
 
-ARRAYS = (array, IndirectArray)
+ARRAYS: Any = (array, IndirectArray)
 
 
 def byte_range(a: array) -> tuple[int, int]:
@@ -28,6 +28,10 @@ def byte_range(a: array) -> tuple[int, int]:
 
 def _byte_ranges(a: Any) -> list[tuple[int, int]]:
     return [byte_range(a)] if isinstance(a, array) else a._byte_ranges()
+
+
+def _long_runs(a: Any) -> Sequence[tuple[slice, array]]:
+    return () if isinstance(a, array) else a._long_runs()
 
 
 def _is_disturbed(source: Any, target: Any) -> bool:
@@ -85,15 +89,17 @@ def _wait_for_host(*arrays: Any) -> None:
 def gathered(source: Any, requires_grad: bool) -> array:
     """A contiguous copy of an array of any kind, on its device."""
     check_flat(source)
+    result = array._new(source.dtype, source.shape, None, source.device, False, zeroed=False)
+    result.requires_grad = requires_grad
     if isinstance(source, array):
-        result = array._new(source.dtype, source.shape, None, source.device, False, zeroed=False)
-        copy(result._with_gradient(requires_grad, False), source)
-        return result
-    kernel = kernel_for(None, Mapping(source.ndim, (Operand(type(source)),), None))
-    outputs = new_outputs(kernel, source.shape, source.device, requires_grad)
-    _wait_for_host(source)
-    run(kernel, [source], outputs, ())
-    return outputs[0]
+        copy(result, source)
+    elif runs := source._long_runs():
+        for positions, items in runs:
+            copy(result[positions], items)
+    else:
+        _wait_for_host(source)
+        run(kernel_for(None, Mapping(source.ndim, (Operand(type(source)),), None)), [source], [result], ())
+    return result
 
 
 def staged(source: Any) -> array:
@@ -101,10 +107,14 @@ def staged(source: Any) -> array:
     return gathered(source, source.requires_grad and current_tape() is not None)
 
 
+def _selections(a: Any) -> Sequence[Any]:
+    return a._selections() if is_indirect(type(a)) and a.size else ()
+
+
 def check_indices(*arrays: Any) -> None:
     """So that a bad index stops the work before anything is written."""
     for a in arrays:
-        for selection in a._selections() if isinstance(a, IndirectArray) and a.size else ():  # type: ignore[attr-defined]
+        for selection in _selections(a):
             _index_kernels().check(selection)
 
 
@@ -120,7 +130,7 @@ def write(
         if isinstance(source, ARRAYS) and any(_is_disturbed(source, target) for target in outputs):
             inputs[k] = staged(source)
             operands[k] = operands[k]._replace(type=inputs[k].__treadle_type__)
-    selections = outputs[0]._selections() if isinstance(outputs[0], IndirectArray) else ()  # type: ignore[attr-defined]
+    selections = _selections(outputs[0])
     kernel = kernel_for(function, Mapping(len(shape), tuple(operands), types, tuple([s.axis for s in selections])))
     if 0 in shape:
         return None
@@ -148,11 +158,23 @@ def move(target: Any, source: Any) -> None:
     if source.dtype is not target.dtype:
         source = source if isinstance(source, array) else staged(source)
         source = source._view(target.dtype, source.shape, source.strides)
-    write(None, [Operand(source.__treadle_type__)], [source], [target])
+    if runs := _long_runs(target):
+        source = source if isinstance(source, array) and not _is_disturbed(source, target) else staged(source)
+        for positions, items in runs:
+            copy(items, source[positions])
+    elif isinstance(target, array) and (runs := _long_runs(source)) and not _is_disturbed(source, target):
+        for positions, items in runs:
+            copy(target[positions], items)
+    else:
+        write(None, [Operand(source.__treadle_type__)], [source], [target])
 
 
 def fill(target: Any, element: Any) -> None:
     check_flat(target)
+    if runs := target._long_runs():
+        for _, items in runs:
+            items.fill_(element)
+        return
     kernel = kernel_for(None, Mapping(target.ndim, (Operand(target.dtype),), (type(target),)))
     _wait_for_host(target)
     check_indices(target)

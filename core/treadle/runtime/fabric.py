@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 from treadle.runtime import elementwise, layout
-from treadle.runtime.array import array
+from treadle.runtime.array import _Element, _InKernels, _Rank, array
 from treadle.runtime.device import Device, get_device
 from treadle.runtime.indirect import Indirect, Selection, check_described, index_array
 from treadle.runtime.layout import Shape
@@ -21,6 +21,7 @@ _SCALARS = {"b": scalars.bool} | {
     for scalar in (*scalars.INTEGERS, scalars.float16, scalars.float32, scalars.float64)
     if scalar is not scalars.handle
 }
+_LONG_RUN = 4096  # elements, whose search by a kernel costs as much as a call from Python
 
 
 class _Borrowed(Indirect):
@@ -32,7 +33,7 @@ class _Borrowed(Indirect):
         raise TypeError("a Fabric array does not own its memory, so it cannot be pickled; use its `contiguous()` copy")
 
 
-class fabricarray(_Borrowed, Fabric):
+class fabricarray(_Borrowed, Fabric, _InKernels[_Element, _Rank]):
     """The attribute `attrib` of a Fabric interface: a dict, or an object whose `__fabric_arrays_interface__` is one.
 
     Nothing is copied. It keeps `data` alive, whose buckets must stay where they are. An attribute of arrays gives
@@ -44,6 +45,7 @@ class fabricarray(_Borrowed, Fabric):
     count: int
     access: Any
     _span: tuple[int, int]
+    _runs: builtins.list[tuple[int, array]]
 
     def __new__(cls, data: Any = None, attrib: str | None = None, dtype: Any = Any, ndim: int | None = None) -> Self:
         if data is None:
@@ -73,7 +75,8 @@ class fabricarray(_Borrowed, Fabric):
         with paused():
             table = array(buckets, bucket, device=device)
         access = _entry(described, "access", what)
-        self = cls._made(element, rank, buckets=table, first=0, count=sum(counts), access=access, _span=span)
+        self = cls._made(element, rank, buckets=table, first=0, count=sum(counts), access=access)
+        vars(self).update(_span=span, _runs=[(int(each.start), each.items) for each in buckets])
         check_described(self, dtype, ndim)
         return self
 
@@ -86,19 +89,36 @@ class fabricarray(_Borrowed, Fabric):
     def device(self) -> Device:
         return self.buckets.device
 
-    def __getitem__(self, indices: Any) -> "indexedfabricarray":
+    def __getitem__(self, indices: Any) -> Any:
         """The view at an array of indices. In a kernel, an integer gives the element."""
         return indexedfabricarray(self, indices)
+
+    def __setitem__(self, indices: Any, value: Any) -> None:
+        """Only a kernel can assign to an element. `fa[indices] += b` ends here, after it has changed the view."""
+        if not isinstance(value, indexedfabricarray) or value._bytes != self[indices]._bytes:
+            raise TypeError("outside a kernel, elements cannot be assigned by index; use `fa[indices].assign(data)`")
+
+    def _with_arrays_on(self, device: Any) -> Self:
+        if get_device(device) is not self.device:
+            raise ValueError(f"a Fabric array borrows memory on {self.device}, so it cannot be moved to {device}")
+        return self
 
     def _block(self, ranges: Sequence[slice]) -> Self:
         kept = range(self.first, self.first + self.count)[ranges[0]]
         return self._made(self.dtype, self.ndim, **vars(self) | {"first": kept.start, "count": len(kept)})
 
+    def _long_runs(self) -> Sequence[tuple[slice, array]]:
+        first, stop = int(self.first), int(self.first) + self.size
+        if self.size < _LONG_RUN * len(self._runs):
+            return ()
+        spans = [(max(start, first), min(start + items.size, stop), start, items) for start, items in self._runs]
+        return [(slice(a - first, b - first), items[a - start : b - start]) for a, b, start, items in spans if a < b]
+
     def _byte_ranges(self) -> builtins.list[tuple[int, int]]:
         return [self._span]
 
 
-class indexedfabricarray(_Borrowed, IndexedFabric):
+class indexedfabricarray(_Borrowed, IndexedFabric, _InKernels[_Element, _Rank]):
     """The elements of the Fabric array `fa` at `indices`, an int32 array. `fa[indices]` makes one too.
 
     With only `dtype` and `ndim` it is an annotation, as `indexedfabricarray[dtype]` is.

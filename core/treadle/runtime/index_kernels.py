@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.frontend.function import helper
 from treadle.frontend.kernel import kernel
+from treadle.runtime.arguments import MAX_EXTENT
 from treadle.runtime.array import array
 from treadle.runtime.launch import launch
+from treadle.runtime.recording import paused
 from treadle.stdlib.atomics import atomic_max
 from treadle.stdlib.language import tid
 from treadle.stdlib.toolkit import fault_unless
@@ -14,6 +16,10 @@ from treadle.types.numbers import int64
 
 if TYPE_CHECKING:
     from treadle.runtime.indirect import Selection
+
+# Indices seldom repeat. If there are many, and they cover enough of their axis, counting the positions that they reach
+# shows that in one scattered pass instead of three.
+_MANY, _DENSE = 4096, 32
 
 _OUT_OF_BOUNDS = "index %d, at position %d of its array, is out of bounds for axis %d, which has size %d"
 
@@ -30,30 +36,37 @@ def check_indices(indices: array[int], axis: int, size: int64) -> None:
 
 
 @kernel
-def claim_targets(indices: array[int], axis: int, owners: array[int], is_contested: array[bool]) -> None:
+def mark_targets(indices: array[int], axis: int, is_target: array[bool]) -> None:
+    i = tid()
+    _require_in_range(indices[i], i, axis, int64(is_target.shape[0]))
+    is_target[indices[i]] = True
+
+
+@kernel
+def count_targets(is_target: array[bool], distinct: array[int]) -> None:
+    distinct[0] += int(is_target[tid()])
+
+
+@kernel
+def claim_targets(indices: array[int], axis: int, owners: array[int], distinct: array[int]) -> None:
     """Of the positions that have one index, any may end up as its owner."""
     i = tid()
-    _require_in_range(indices[i], i, axis, int64(owners.shape[0]))
-    owners[indices[i]] = i
-    if i == 0:
-        is_contested[0] = False
+    if distinct[0] < len(indices):
+        _require_in_range(indices[i], i, axis, int64(owners.shape[0]))
+        owners[indices[i]] = i
 
 
 @kernel
-def contest_targets(indices: array[int], owners: array[int], is_last: array[bool], is_contested: array[bool]) -> None:
+def contest_targets(indices: array[int], owners: array[int], distinct: array[int]) -> None:
     i = tid()
-    owner = owners[indices[i]]
-    is_last[i] = owner == i
-    if owner < i:
+    if distinct[0] < len(indices) and owners[indices[i]] < i:
         atomic_max(owners, indices[i], i)
-        is_contested[0] = True
 
 
 @kernel
-def award_targets(indices: array[int], owners: array[int], is_last: array[bool], is_contested: array[bool]) -> None:
+def award_targets(indices: array[int], owners: array[int], distinct: array[int], is_last: array[bool]) -> None:
     i = tid()
-    if is_contested[0]:
-        is_last[i] = owners[indices[i]] == i
+    is_last[i] = distinct[0] == len(indices) or owners[indices[i]] == i
 
 
 def check(selection: "Selection") -> None:
@@ -68,11 +81,19 @@ def last_occurrences(selection: "Selection") -> array:
     value that was kept. The work is in proportion to the indices, as other entries of `owners` are never touched.
     """
     axis, indices, size = selection
-    owners, is_last, is_contested = (
-        array._new(dtype, (count,), None, indices.device, False, zeroed=False)
-        for dtype, count in ((scalars.int32, size), (scalars.bool, indices.size), (scalars.bool, 1))
-    )
-    launch(claim_targets, indices.size, [indices, axis, owners, is_contested], record_tape=False)
-    for step in contest_targets, award_targets:
-        launch(step, indices.size, [indices, owners, is_last, is_contested], record_tape=False)
+    count = indices.size
+
+    def scratch(dtype: Any, length: int, zeroed: bool = False) -> array:
+        return array._new(dtype, (length,), None, indices.device, False, zeroed=zeroed)
+
+    with paused():
+        owners, is_last = scratch(scalars.int32, size), scratch(scalars.bool, count)
+        distinct = scratch(scalars.int32, 1, zeroed=True)
+        if count >= _MANY and size <= min(_DENSE * count, MAX_EXTENT):
+            is_target = scratch(scalars.bool, size, zeroed=True)
+            launch(mark_targets, count, [indices, axis, is_target])
+            launch(count_targets, size, [is_target, distinct])
+        launch(claim_targets, count, [indices, axis, owners, distinct])
+        launch(contest_targets, count, [indices, owners, distinct])
+        launch(award_targets, count, [indices, owners, distinct, is_last])
     return is_last

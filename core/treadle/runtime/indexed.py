@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from treadle.runtime import elementwise
-from treadle.runtime.array import array
+from treadle.runtime.array import _Element, _InKernels, _Rank, array
 from treadle.runtime.device import Device
 from treadle.runtime.indirect import Indirect, Selection, check_described, index_array, shared
 from treadle.runtime.layout import Shape
@@ -13,7 +13,7 @@ from treadle.types.arrays import MAX_RANK
 from treadle.types.indirect import Indexed, index_fields
 
 
-class indexedarray(Indirect, Indexed):
+class indexedarray(Indirect, Indexed, _InKernels[_Element, _Rank]):
     """The elements of `data` at `indices`: one int32 array or None for each leading axis, or one array for the first.
 
     The axes are picked independently, as with `numpy.ix_`. Nothing is copied, and each index is checked when it is

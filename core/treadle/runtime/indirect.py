@@ -44,6 +44,8 @@ class Indirect(IndirectStruct, Arithmetic):
         def pinned(self) -> bool: ...
         @property
         def requires_grad(self) -> bool: ...
+        def __getitem__(self, key: Any) -> Any: ...
+        def __setitem__(self, key: Any, value: Any) -> None: ...
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         """`__new__` does the work, since the class of an instance depends on the arguments."""
@@ -60,6 +62,10 @@ class Indirect(IndirectStruct, Arithmetic):
     def _block(self, ranges: Sequence[slice]) -> Self:
         """The view of a range of positions along each axis."""
         raise NotImplementedError
+
+    def _long_runs(self) -> Sequence[tuple[slice, array]]:
+        """The positions and memory of each contiguous run of elements, if they are few enough to copy one by one."""
+        return ()
 
     def _byte_ranges(self) -> builtins.list[tuple[int, int]]:
         """Ranges of addresses that cover the elements, then each array of indices."""

@@ -25,6 +25,7 @@ class _MayChange(Exception):
 
 def kernel_for(function: Any, mapping: Mapping) -> MapKernel:
     """A plain Python function sees names as they are now, as it would if Python called it."""
+    key: Hashable
     try:
         key = (function if isinstance(function, Function | None) else _identity(function), mapping)
         if known := _kernels.get(key):
@@ -58,7 +59,7 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _frozen(value: Any) -> Hashable:
+def _frozen(value: Any) -> Any:
     if value is None or isinstance(value, Function) or inspect.isbuiltin(value):
         return value
     if type(value) in (int, float, bool, str):

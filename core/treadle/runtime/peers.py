@@ -34,6 +34,22 @@ def set_peer_access_enabled(target_device: DeviceLike, peer_device: DeviceLike, 
         check(lib.tr_peer_enable(target.ordinal, peer.ordinal, bool(enable)))
 
 
+class ScopedPeerAccess:
+    """`set_peer_access_enabled` within a `with` block."""
+
+    def __init__(self, target_device: DeviceLike, peer_device: DeviceLike, enable: bool) -> None:
+        self.target_device, self.peer_device, self.enable = get_device(target_device), get_device(peer_device), enable
+        self._saved: list[bool] = []
+
+    def __enter__(self) -> None:
+        was_enabled = is_peer_access_enabled(self.target_device, self.peer_device)
+        set_peer_access_enabled(self.target_device, self.peer_device, self.enable)
+        self._saved.append(was_enabled)
+
+    def __exit__(self, *exception: object) -> None:
+        set_peer_access_enabled(self.target_device, self.peer_device, self._saved.pop())
+
+
 def can_access(device: Device, home: Device) -> bool:
     """Whether a kernel on `device` may use memory of `home`."""
     return device == home or (

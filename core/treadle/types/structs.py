@@ -40,9 +40,20 @@ def lay_out(types: Iterable[Any]) -> tuple[list[int], int, int]:
 
 @dataclass(frozen=True)
 class Field:
+    label: str
     type: Any
     offset: int
     leaves: range  # its place among the struct's leaves
+
+
+class _Fields:
+    """Read from a class or an instance. Unlike a property, it gives way to a field of the same name."""
+
+    def __get__(self, instance: Any, owner: Any) -> dict[str, Field]:
+        return dict(owner._fields_)
+
+
+_SHADOWABLE = ("to", "vars")  # too useful as the names of fields to be reserved
 
 
 class Struct(DataType):
@@ -50,6 +61,8 @@ class Struct(DataType):
 
     _fields_: ClassVar[dict[str, Field]]
     _defaults_: ClassVar[dict[str, Any]]
+
+    vars = _Fields()  # by name, each with its `label`, `type` and byte `offset`
 
     def __init__(self, *values: Any, **named: Any) -> None:
         vars(self).update({name: _initial(field.type) for name, field in self._fields_.items()})
@@ -115,6 +128,19 @@ class Struct(DataType):
                 vars(self)[_OBJECTS] = others | {name: given} if isinstance(given, Identified) else others
         vars(self)[name] = value
 
+    def to(self, device: Any) -> Self:
+        """A copy whose arrays, at any depth, are on `device`. Those that are there already are shared."""
+        return self._with_arrays_on(device)
+
+    def _with_arrays_on(self, device: Any) -> Self:
+        twin = copy.copy(self)
+        for name, field in self._fields_.items():
+            if isinstance(value := vars(self)[name], Struct):
+                vars(twin)[name] = value._with_arrays_on(device)
+            elif isinstance(field.type, ArrayType) and value is not None:
+                vars(twin)[name] = value.to(device)
+        return twin
+
     def __ctype__(self) -> Self:
         """What the ctype setters of a `Launch` take."""
         return self
@@ -166,7 +192,11 @@ def struct(c: Any = None, *, module: Any = None) -> Any:
     types = _field_types(c)
     cls: Any = type(c.__name__, (c,) if issubclass(c, Struct) else (c, Struct), {"__doc__": c.__doc__})
     cls.__module__, cls.__qualname__ = c.__module__, c.__qualname__
-    return set_fields(cls, types, {name: getattr(c, name) for name in types if hasattr(c, name)})
+    return set_fields(cls, types, {name: getattr(c, name) for name in types if _has_default(c, name)})
+
+
+def _has_default(c: type, name: str) -> bool:
+    return any(name in vars(base) for base in c.__mro__ if base is not Struct)
 
 
 def set_fields(cls: Any, types: dict[str, Any], defaults: dict[str, Any] | None = None) -> Any:
@@ -175,7 +205,7 @@ def set_fields(cls: Any, types: dict[str, Any], defaults: dict[str, Any] | None 
     fields: dict[str, Field] = {}
     leaves: list[Any] = []
     for (name, type_), offset in zip(types.items(), offsets, strict=True):
-        fields[name] = Field(type_, offset, range(len(leaves), len(leaves) + len(type_._leaves_)))
+        fields[name] = Field(name, type_, offset, range(len(leaves), len(leaves) + len(type_._leaves_)))
         leaves += [(scalar, offset + at) for scalar, at in type_._leaves_]
     formats = [_numpy_format(type_) for type_ in types.values()]
     cls._canonical_, cls._fields_, cls._leaves_ = cls, fields, tuple(leaves)
@@ -189,7 +219,7 @@ def _field_types(c: type) -> dict[str, Any]:
     types = {name: field.type for name, field in getattr(c, "_fields_", {}).items()}
     for name, annotation in annotations_of(c).items():
         what = f"field `{name}` of struct `{c.__name__}`"
-        if hasattr(Struct, name):
+        if hasattr(Struct, name) and name not in _SHADOWABLE:
             raise TypeError(f"{what} has a name that structs reserve")
         try:
             types[name] = as_type(annotation)
