@@ -122,7 +122,7 @@ class Holder:
 
 
 @tr.kernel
-def sum_rows(holder: Holder, out: tr.indexedarray[tr.vec3]):
+def sum_rows(holder: Holder, out: tr.indexedarray[tr.vec3] | None):
     i = tr.tid()
     if holder.view is not None:
         out[i].x = row_sum(holder.view[i]) * holder.scale
@@ -213,6 +213,16 @@ def test_a_bad_index_leaves_the_output_untouched(use):
 def test_mistakes_are_named(use, error, message):
     with pytest.raises(error, match=message):
         use(tr.zeros((2, 2)))
+
+
+def test_a_kernel_prints_a_view_as_python_does(capsys):
+    @tr.kernel
+    def show(view: tr.indexedarray2d[float]):
+        print(view)
+
+    view = tr.zeros((2, 3))[ints([1])]
+    tr.launch(show, 1, [view])
+    assert capsys.readouterr().out == f"{view!r}\n" == "indexedarray(shape=(1, 3), dtype=float32)\n"
 
 
 def test_a_slice_in_a_kernel_is_refused():

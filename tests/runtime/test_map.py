@@ -144,6 +144,18 @@ def test_tensors_are_inputs_and_outputs():
     assert type(a + X) is type(X + a) is np.ndarray
 
 
+def test_torch_tensors_keep_their_gradients_and_identity():
+    torch = pytest.importorskip("torch")
+    a, tensor = tr.array(X), torch.ones(3)
+    assert (a + tensor).list() == [2, 3, 5]
+    tr.copy(tensor, a[torch.tensor([2, 2, 0], dtype=torch.int32)])
+    assert tensor.tolist() == [4, 4, 1]
+    with pytest.raises(TypeError):
+        tensor += a
+    with pytest.raises(BufferError, match="requires a gradient"):
+        a * tensor.requires_grad_()
+
+
 def test_only_float_results_inherit_gradients():
     whole, part = tr.map(split, tr.array(X, requires_grad=True), 10)
     assert (whole.requires_grad, part.requires_grad, (tr.array(X) * 2).requires_grad) == (False, True, False)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from treadle.frontend.library import BUILTINS
+from treadle.runtime.tensor_rules import is_tensor
 
 
 def _map(name: str, *operands: Any, out: Any = None) -> Any:
@@ -26,7 +27,8 @@ def _binary(name: str, on_host: Callable[[Any, Any], Any]) -> tuple[Callable[[An
         return on_host(self.numpy(), other) if isinstance(other, np.ndarray) else _map(name, self, other)
 
     def reflected(self: Any, other: Any) -> Any:
-        return _map(name, other, self)
+        # `tensor += a` would end here too, and replace the tensor where it meant to change it.
+        return NotImplemented if is_tensor(other) else _map(name, other, self)
 
     def in_place(self: Any, other: Any) -> Any:
         return _map(name, self, other, out=self)

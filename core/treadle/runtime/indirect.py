@@ -151,7 +151,8 @@ def shared(value: Any, dtype: Any, what: str) -> array:
 def index_array(value: Any, device: Device, what: str) -> array:
     indices = shared(value, None, what)
     if indices.dtype is not scalars.int32:
-        raise TypeError(f"{what} must be int32, not {type_name(indices.dtype)}; `array(indices, dtype=int)` converts")
+        hint = "; `array(indices, dtype=int)` converts them" if indices.dtype in scalars.INTEGERS else ""
+        raise TypeError(f"{what} must be int32, not {type_name(indices.dtype)}{hint}")
     if indices.ndim != 1:
         raise ValueError(f"{what} must have one dimension, but have the shape {indices.shape}")
     if indices.device is not device:

@@ -17,7 +17,7 @@ from treadle.runtime.elementwise import ARRAYS
 from treadle.runtime.layout import Shape
 from treadle.runtime.map_cache import kernel_for
 from treadle.runtime.tensor_rules import is_tensor
-from treadle.runtime.tensors import as_array
+from treadle.runtime.tensors import as_array, from_dlpack
 from treadle.types import scalars
 from treadle.types.annotations import annotations_of
 from treadle.types.arrays import ArrayType
@@ -84,7 +84,11 @@ def _input(func: Any, position: int, value: Any) -> Any:
     elif not is_operand(value):
         raise TypeError(f"input {position} of map must be an array, a tensor or a value, not {type(value).__name__}")
     elif not isinstance(value, (DataType, *_NUMBERS)):
-        return as_array(value, ArrayType(_folded(func, position), Any), False, f"input {position} of map")
+        try:
+            return from_dlpack(value, _folded(func, position))  # which, unlike a launch, refuses to drop a gradient
+        except (TypeError, ValueError, BufferError) as error:
+            error.add_note(f"in input {position} of map")
+            raise
     return value
 
 
@@ -96,7 +100,7 @@ def _folded(func: Any, position: int) -> Any:
             name = list(inspect.signature(definition).parameters)[position]
             if is_composite(wanted := as_type(annotations_of(definition)[name])):
                 return wanted
-    return Any
+    return None
 
 
 def _operand(value: Any, shape: Shape) -> Operand:

@@ -3,12 +3,20 @@
 import re
 from typing import Any
 
-from treadle.frontend import access, operators
+from treadle.frontend import access, indirect, operators
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import intrinsic, register
 from treadle.frontend.literals import settle, truth, try_coerce, unify
-from treadle.frontend.values import Typed, describe, is_array, is_composite_value, is_literal, is_scalar
+from treadle.frontend.values import (
+    Typed,
+    describe,
+    is_array,
+    is_composite_value,
+    is_indirect_array,
+    is_literal,
+    is_scalar,
+)
 from treadle.ir.nodes import Site, Value, const, verbatim
 from treadle.ir.scalars import BOOL, F64, I64, U32, U64, UNSIGNED
 from treadle.types.composites import Transformation
@@ -36,6 +44,10 @@ def _layout(ctx: Context, value: Any, leaves: list[Value], digits: str = "") -> 
     if is_array(value):
         leaves += value.leaves[2 : 2 + value.type.ndim]
         return f"array(shape={_tuple(['%d'] * value.type.ndim)}, dtype={verbatim(value.type.dtype.__name__)})"
+    if is_indirect_array(value):
+        leaves += (shape := indirect.outline_of(ctx, value, "").shape)
+        kind, dtype = value.type._kind_.__name__, verbatim(value.type.dtype.__name__)
+        return f"{kind}(shape={_tuple(['%d'] * len(shape))}, dtype={dtype})"
     if isinstance(value, Typed) and is_struct_type(value.type):
         parts = {name: access.attribute(ctx, value, name, "").read(ctx) for name in value.type._fields_}
         shown = ", ".join(f"{name}={_layout(ctx, part, leaves, digits)}" for name, part in parts.items())

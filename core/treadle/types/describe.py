@@ -45,11 +45,12 @@ def as_type(annotation: Any) -> Any:
     raise TypeError(f"{type_name(annotation)} is not a type that kernels can use")
 
 
-def optional_array(annotation: Any) -> ArrayType | None:
+def optional_array(annotation: Any) -> Any:
     """The array type in `array[T] | None`, which says no more than `array[T]`, as any array may be None."""
     options = [each for each in typing.get_args(annotation) if each is not NoneType]
-    is_optional = typing.get_origin(annotation) is typing.Union and len(options) == 1
-    return options[0] if is_optional and type(options[0]) is ArrayType and not is_generic(options[0]) else None
+    is_optional = typing.get_origin(annotation) in (typing.Union, UnionType) and len(options) == 1
+    is_array = is_optional and (type(options[0]) is ArrayType or is_indirect(options[0]))
+    return options[0] if is_array and not is_generic(options[0]) else None
 
 
 def type_of(value: Any) -> Any:
