@@ -163,6 +163,21 @@ def test_an_index_grid_samples_an_array(device, extra):
         wp.synchronize()
 
 
+@pytest.mark.parametrize("dtype", [wp.float16, wp.vec2d, wp.mat22, wp.uint8], ids=lambda dtype: dtype.__name__)
+def test_the_array_of_an_index_grid_may_have_any_type(dtype):
+    volume, mode = Volume.allocate_by_voxels([[0, 0, 0]], 1.0), Volume.CLOSEST if dtype is wp.uint8 else Volume.LINEAR
+    value = wp.volume_sample_index(volume.id, wp.vec3(0.25, 0, 0), mode, wp.full(1, 8, dtype), dtype(4))
+    assert (np.asarray(value) == (7 if mode else 8)).all()
+
+
+@pytest.mark.parametrize("background", [np.inf, -np.inf, 3e38, 0.3])
+def test_any_background_is_sampled_exactly(background):
+    volume = Volume.load_from_numpy(np.ones((8, 8, 8)), bg_value=background)
+    values = sample(volume, [[50.3, 50.4, 50.7], [7.5, 1.5, 1.5], [-0.5, 1.5, 1.5], [np.nan, 0, 0]])[0]
+    assert values[0] == np.float32(background)
+    np.testing.assert_allclose(values[1:], [(1 + background) / 2] * 2 + [np.nan], rtol=1e-6)
+
+
 def test_any_affine_transform_maps_both_ways():
     shift, point = np.array([0.1, -20.0, 3.0]), np.array([4.3, -7.1, 9.2])
     volume = Volume.allocate_by_voxels([SHEAR @ point + shift], transform=wp.mat33(SHEAR), translation=shift)

@@ -91,6 +91,14 @@ def test_paths_buffers_slow_streams_and_joined_files_are_read(tmp_path):
         Volume.load_from_nvdb(None)
 
 
+def test_indices_follow_the_file_even_with_gaps():
+    grid = bytes_of(Volume.allocate_by_voxels(VOXELS, 1.0))
+    records_of(grid)["leaf"]["first_index"] = 4, 2
+    volume = Volume(grid)
+    assert indices_at(volume, VOXELS).tolist() == [3, 4, 1] and volume.get_voxel_count() == 5
+    assert volume.get_voxels().numpy()[[3, 4, 1]].tolist() == VOXELS
+
+
 def test_feature_arrays_are_checked_views():
     volume = Volume.load_from_nvdb(STORED).load_next_grid()
     assert volume.feature_array(0, wp.vec3).numpy().tolist() == [[0.5, 1.5, 2.5]]
@@ -151,6 +159,22 @@ def test_a_truncated_or_overlong_file_is_refused(codec, tmp_path):
             Volume.load_from_nvdb(data[:size])
     with pytest.raises(ValueError, match="past its last grid"):
         Volume.load_from_nvdb(data + b"\n")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data.replace(b"\n", b"\r\n"), "corrupt"),
+        (lambda data: data.decode("latin-1").encode(), "NanoVDB"),
+        (lambda data: b"\xef\xbb\xbf" + data, "not a NanoVDB file"),
+        (lambda data: b"version https://git-lfs", "starts with b'version '"),
+        (lambda data: b" BDV" + bytes(99), "convert OpenVDB files"),
+    ],
+    ids=["line ends", "encoding", "byte order mark", "pointer", "OpenVDB"],
+)
+def test_files_that_were_handled_as_text_and_other_formats_are_refused(damage, message):
+    with pytest.raises(ValueError, match=message):
+        Volume.load_from_nvdb(damage(STORED.read_bytes()))
 
 
 def peak_memory_of_refusal(data, message):

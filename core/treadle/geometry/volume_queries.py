@@ -23,10 +23,14 @@ from treadle.ir.scalars import I32, Number
 from treadle.runtime.array import array
 from treadle.runtime.handles import record_of
 from treadle.stdlib.constructors import matrix_from_cols, vector
+from treadle.stdlib.language import where
+from treadle.stdlib.linalg import total
 from treadle.stdlib.scalar import floor, round
 from treadle.stdlib.toolkit import (
     FloatVector3,
     builtin,
+    constant_part,
+    elementwise,
     fault_unless,
     helper,
     known,
@@ -37,7 +41,7 @@ from treadle.stdlib.toolkit import (
 from treadle.types.aliases import vec3d, vec3f
 from treadle.types.describe import as_type, type_name
 from treadle.types.numbers import float32, float64, int32, uint64
-from treadle.types.predicates import type_is_float, type_is_scalar, type_is_vector
+from treadle.types.predicates import type_is_array, type_is_float, type_is_scalar, type_is_vector
 
 CLOSEST, LINEAR = 0, 1
 
@@ -110,6 +114,16 @@ def _values_around(id: uint64, i: int, j: int, k: int, dtype: Any) -> Any:
 
 
 @nondifferentiable
+def _link(id: uint64, i: int, j: int, k: int) -> int:
+    return link_at(record_of(id, VolumeRecord), i, j, k)
+
+
+@nondifferentiable
+def _index(id: uint64, i: int, j: int, k: int) -> int:
+    return index_at(record_of(id, VolumeRecord), _link(id, i, j, k), slot_in_leaf(i, j, k))
+
+
+@nondifferentiable
 def _indices_around(id: uint64, i: int, j: int, k: int) -> Any:
     volume = record_of(id, VolumeRecord)
     links, slots = links_around(volume, i, j, k), _slots_around(i, j, k)
@@ -132,16 +146,16 @@ def _map_of(id: uint64, like: Any) -> Any:
 @helper
 def _read(id: uint64, i: int, j: int, k: int, voxel_data: Any, background: Any) -> Any:
     """A voxel of the grid if `voxel_data` is None, and then only the type of `background` matters."""
-    if voxel_data is None:
-        return _value(id, i, j, k, type(background))
-    return _element(voxel_data, volume_lookup_index(id, i, j, k), background)
+    if known(type_is_array, voxel_data):
+        return _element(voxel_data, _index(id, i, j, k), background)
+    return _value(id, i, j, k, type(background))
 
 
 @helper
 def _read_around(id: uint64, i: int, j: int, k: int, voxel_data: Any, background: Any) -> Any:
-    if voxel_data is None:
-        return _values_around(id, i, j, k, type(background))
-    return [_element(voxel_data, index, background) for index in _indices_around(id, i, j, k)]
+    if known(type_is_array, voxel_data):
+        return [_element(voxel_data, index, background) for index in _indices_around(id, i, j, k)]
+    return _values_around(id, i, j, k, type(background))
 
 
 @helper
@@ -170,6 +184,12 @@ def _rises(values: Any) -> Any:
 
 
 @helper
+def _unless_nan(value: Any, corners: Any, weights: Any) -> Any:
+    """An infinite corner makes differences NaN, but shows in the sum of the corners. A NaN point stays NaN."""
+    return where(value == value, value, constant_part(corners + weights))
+
+
+@helper
 def _sample(id: uint64, uvw: vec3f, mode: int, voxel_data: Any, background: Any) -> Any:
     """The value, then its slope along each axis."""
     fault_unless((mode == CLOSEST) | (mode == LINEAR), ValueError, _BAD_MODE, mode)
@@ -182,7 +202,8 @@ def _sample(id: uint64, uvw: vec3f, mode: int, voxel_data: Any, background: Any)
             edges = _halve(corners, z)
             faces = _halve(edges, y)
             along_y, along_z = _halve(_rises(edges), x), _halve(_halve(_rises(corners), y), x)
-            return *_halve(faces, x), *_rises(faces), *along_y, *along_z
+            value = elementwise(_unless_nan, _halve(faces, x)[0], total(corners), x + y + z)
+            return value, *_rises(faces), *along_y, *along_z
     else:
         fault_unless(mode == CLOSEST, ValueError, _NOT_FLOAT)
     i, j, k = [int32(round(each)) for each in uvw]
@@ -230,7 +251,7 @@ def volume_lookup_v(id: uint64, i: int, j: int, k: int) -> vec3f:
 def volume_store(id: uint64, i: int, j: int, k: int, value: Any) -> None:
     """Set a voxel to `value`, which must have the volume's dtype. Outside the allocated tiles, it does nothing."""
     volume = _volume_of(id, _value_type(type(value)))
-    store_at(volume, link_at(volume, i, j, k), slot_in_leaf(i, j, k), value)
+    store_at(volume, _link(id, i, j, k), slot_in_leaf(i, j, k), value)
 
 
 @builtin
@@ -303,8 +324,7 @@ def volume_sample_grad_f(id: uint64, uvw: vec3f, sampling_mode: int, grad: ref[v
 @builtin
 def volume_lookup_index(id: uint64, i: int, j: int, k: int) -> int:
     """The index of a voxel, which is its place in `Volume.get_voxels()`, or -1 if it has none."""
-    volume = record_of(id, VolumeRecord)
-    return index_at(volume, link_at(volume, i, j, k), slot_in_leaf(i, j, k))
+    return _index(id, i, j, k)
 
 
 @builtin

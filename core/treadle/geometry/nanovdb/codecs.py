@@ -70,7 +70,9 @@ def _inflate(read: Read, size: int) -> Iterator[bytes]:
 def _unblosc(read: Read, size: int) -> Iterator[bytes]:
     blosc = _blosc()
     while size:
-        block = b"".join(pieces(read, _SIZE.unpack(read(_SIZE.size))[0]))
+        if (stored := _SIZE.unpack(read(_SIZE.size))[0]) > size + _BLOSC_HEADER.size:
+            raise _corrupt("blosc", f"a block of {stored:,} bytes is larger than the grid")
+        block = b"".join(pieces(read, stored))
         unpacked, packed = _BLOSC_HEADER.unpack_from(block) if len(block) >= _BLOSC_HEADER.size else (0, 0)
         if packed != len(block) or not 0 < unpacked <= min(size, blosc.MAX_BUFFERSIZE):
             raise _corrupt("blosc", "the sizes in a block are wrong")

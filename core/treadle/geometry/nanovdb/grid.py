@@ -48,11 +48,14 @@ class Grid:
     def voxels(self) -> np.ndarray:
         """The coordinates of the voxel that has each index."""
         is_indexed = unpack_bits(self.indexed.view(np.uint8))
-        leaves, slots = np.nonzero(is_indexed)
         counts = is_indexed.sum(axis=1)
-        indices = np.arange(len(leaves)) + (self.first_indices[:, 0] - (np.cumsum(counts) - counts))[leaves]
+        slots = np.broadcast_to(np.arange(LEAF_VOXELS, dtype=np.int16), is_indexed.shape)[is_indexed]
+        stored = np.repeat(self.corners[LEAF], counts, axis=0)
+        stored += LEAF.corner_of(np.arange(LEAF_VOXELS)).astype(np.int8).take(slots, axis=0)
+        if not (skipped := self.first_indices[:, 0] - (np.cumsum(counts) - counts)).any():
+            return stored
         found = np.zeros((self.voxel_count, 3), np.int32)
-        found[indices] = self.corners[LEAF][leaves] + LEAF.corner_of(np.arange(LEAF_VOXELS))[slots]
+        found[np.arange(len(stored)) + np.repeat(skipped, counts)] = stored
         return found
 
 
