@@ -67,6 +67,15 @@ def test_the_last_of_repeated_indices_wins_on_many_threads(device, repeats):
     assert_array_equal(target.numpy(), expected)
 
 
+def test_an_array_may_index_itself():
+    cycle = np.roll(np.arange(100, dtype=np.int32), -30)
+    a, b = tr.array(cycle), tr.array(cycle)
+    a[a].assign(np.arange(100))
+    assert_array_equal(a.numpy(), np.argsort(cycle))
+    b[b].fill_(7)
+    assert (b.numpy() == 7).all()
+
+
 def test_subscripts_mix_arrays_of_indices_with_other_keys():
     values, a = counting(3, 4, 5)
     picks = np.array([2, 0], np.int32)

@@ -111,6 +111,17 @@ def _selections(a: Any) -> Sequence[Any]:
     return a._selections() if is_indirect(type(a)) and a.size else ()
 
 
+def _with_safe_indices(target: Any) -> Any:
+    """`target` with copies of any of its indices that lie in the memory that they are about to write."""
+    exposed = [each.indices for each in _selections(target) if _is_disturbed(each.indices, target)]
+    if not exposed:
+        return target
+    fields = {
+        name: staged(part) if any(part is each for each in exposed) else part for name, part in vars(target).items()
+    }
+    return target._made(target.dtype, target.ndim, **fields)
+
+
 def check_indices(*arrays: Any) -> None:
     """So that a bad index stops the work before anything is written."""
     for a in arrays:
@@ -125,7 +136,7 @@ def write(
     shape, types = outputs[0].shape, tuple([each.__treadle_type__ for each in outputs])
     if len(outputs) > 1 and any(isinstance(each, IndirectArray) for each in outputs):
         return _write_separately(function, operands, inputs, outputs, **where)
-    operands, inputs = list(operands), list(inputs)
+    operands, inputs, outputs = list(operands), list(inputs), [_with_safe_indices(each) for each in outputs]
     for k, source in enumerate(inputs):
         if isinstance(source, ARRAYS) and any(_is_disturbed(source, target) for target in outputs):
             inputs[k] = staged(source)
@@ -178,7 +189,7 @@ def fill(target: Any, element: Any) -> None:
     kernel = kernel_for(None, Mapping(target.ndim, (Operand(target.dtype),), (type(target),)))
     _wait_for_host(target)
     check_indices(target)
-    run(kernel, [element], [target], ())
+    run(kernel, [element], [_with_safe_indices(target)], ())
 
 
 def _index_kernels() -> ModuleType:
