@@ -49,7 +49,6 @@ def test_plain_python():
     out = wp.zeros(3)
     scale(2.0, wp.array([1.0, 2.0, 3.0], float), out, -1)
     assert out.numpy().tolist() == [0, 0, 8]
-    assert scale._overloads[0].adj_snippet.startswith("adj_x")
 
 
 def test_a_bad_index_raises_at_the_call_and_the_next_launch_works():

@@ -35,6 +35,7 @@ def _retargeted(text):
         (r"ptx_kernel |byval\(\[\d+ x i8\]\) | addrspace\(\d+\)|syncscope\(\"\w+\"\) ", ""),
         (r"\baddrspacecast\b", "bitcast"),
         (r"@llvm\.nvvm\.([\w.]+)", lambda match: "@double_" + match[1].replace(".", "_")),
+        (r"@(malloc|free)\(", r"@double_\1("),
         (r"^(attributes #\d+ =).*", r"\1 { nounwind }"),
     ]:
         text = re.sub(pattern, replacement, text, flags=re.MULTILINE)

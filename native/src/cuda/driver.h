@@ -55,6 +55,7 @@ struct CUmemAccessDesc {
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)       \
     X(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 115)        \
     X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)             \
+    X(CU_LIMIT_MALLOC_HEAP_SIZE, 2)                           \
     X(CU_JIT_ERROR_LOG_BUFFER, 5)                             \
     X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                  \
     X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                    \
@@ -94,6 +95,7 @@ struct CUmemAccessDesc {
     X(cuCtxGetCurrent, cuCtxGetCurrent, (CUcontext* context))                                                          \
     X(cuCtxPushCurrent, cuCtxPushCurrent_v2, (CUcontext context))                                                      \
     X(cuCtxPopCurrent, cuCtxPopCurrent_v2, (CUcontext* context))                                                       \
+    X(cuCtxSetLimit, cuCtxSetLimit, (int limit, size_t value))                                                         \
     X(cuCtxSynchronize, cuCtxSynchronize, ())                                                                          \
     X(cuCtxEnablePeerAccess, cuCtxEnablePeerAccess, (CUcontext peer, unsigned flags))                                  \
     X(cuCtxDisablePeerAccess, cuCtxDisablePeerAccess, (CUcontext peer))                                                \

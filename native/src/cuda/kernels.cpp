@@ -10,6 +10,7 @@ namespace {
 
 constexpr int64_t warp_size = 32, default_block = 256;
 constexpr size_t max_parameter_bytes = 4096;
+constexpr size_t heap_bytes = 256 << 20;  // for the logs of adjoints; the driver's default is 8 MiB
 // Enough blocks to even out the load. Past that, threads stride, which lets them share their reductions.
 constexpr int64_t max_waves = 32;
 
@@ -92,6 +93,8 @@ tr_status tr_load_ptx(int32_t device, const char* ptx, const char* entry, tr_dev
             char errors[768] = "";
             int options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
             void* values[] = {errors, reinterpret_cast<void*>(sizeof errors - 1)};
+            // This fails once a kernel that allocates has run, and the heap then keeps the size that it has.
+            if (std::strstr(ptx, " malloc")) driver.cuCtxSetLimit.address(CU_LIMIT_MALLOC_HEAP_SIZE, heap_bytes);
             CUmodule module;
             const CUresult result = driver.cuModuleLoadDataEx.address(&module, ptx, 2, options, values);
             if (result != CUDA_SUCCESS) fail(driver.cuModuleLoadDataEx.name, result, errors);

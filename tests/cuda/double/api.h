@@ -45,6 +45,8 @@ enum CUresult : unsigned {
     CUDA_ERROR_UNKNOWN = 999,
 };
 
+enum CUlimit : unsigned { CU_LIMIT_MALLOC_HEAP_SIZE = 2 };
+
 enum CUdevice_attribute : unsigned {
     CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1,
     CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X = 5,

@@ -174,6 +174,15 @@ EXPORT CUresult cuCtxPopCurrent_v2(CUcontext* context) {
     });
 }
 
+EXPORT CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
+    return call(__func__, [&] {
+        current();
+        require(limit == CU_LIMIT_MALLOC_HEAP_SIZE, CUDA_ERROR_INVALID_VALUE, "the double does not model this limit");
+        if (model.counts["heap_blocks"]) throw Refusal{CUDA_ERROR_INVALID_VALUE};
+        model.counts["heap_limit"] = value;
+    });
+}
+
 EXPORT CUresult cuCtxSynchronize() {
     return call(__func__, [&] {
         require_no_capture(current());

@@ -4,6 +4,7 @@
 #include <ucontext.h>
 
 #include <list>
+#include <map>
 #include <optional>
 
 #include "model.h"
@@ -74,6 +75,7 @@ struct Run {
     uint64_t exits = 0, atomics = 0, random = 1;
     std::vector<Footprint> footprints = {};
     std::optional<Refusal> fault = {};
+    std::map<const char*, std::vector<char>> heap = {};
 
     Thread& thread() { return warp->lanes[lane]; }
     bool one_in(unsigned count) {
@@ -216,10 +218,13 @@ uint32_t shuffle(uint32_t mask, uint32_t value, uint32_t source, uint32_t bounds
     return meet(Meeting::shuffle, mask, value, source <= highest ? source : kernel->lane);
 }
 
-// Whether an address is in the thread's stack, the parameters, or the kernel's constants.
+// Whether an address is in the thread's stack, a block of the device's heap, or the parameters.
 bool is_private(const char* address) {
     const char *stack = kernel->thread().fiber->stack, *parameters = kernel->parameters.data();
     if (address >= stack && address < stack + stack_bytes) return true;
+    if (auto after = kernel->heap.upper_bound(address); after != kernel->heap.begin()) {
+        if (--after; address < after->first + after->second.size()) return true;
+    }
     return address >= parameters && address < parameters + kernel->parameters.size();
 }
 
@@ -259,6 +264,7 @@ void run_kernel(Operation& operation, const CUfunc_st& function, unsigned blocks
         }
     }
     if (run.fault) throw *run.fault;
+    require(run.heap.empty(), CUDA_ERROR_LAUNCH_FAILED, "a kernel ended without freeing what it allocated");
 }
 
 // Every load, store and atomic of a kernel passes its address through here.
@@ -275,6 +281,22 @@ EXPORT char* double_access(char* pointer, uint64_t count, uint64_t alignment, Us
     footprint->ranges[int(use)].add({offset, offset + count});
     kernel->atomics += use == Use::atomic && footprint->allocation->kind != Kind::pinned;
     return footprint->bytes.get() + offset;
+}
+
+EXPORT char* double_malloc(size_t bytes) {
+    Lock lock(model.mutex);
+    size_t used = bytes;
+    for (const auto& [address, block] : kernel->heap) used += block.size();
+    if (used > std::max<size_t>(model.counts["heap_limit"], 8 << 20)) return nullptr;
+    ++model.counts["heap_blocks"];
+    std::vector<char> block(bytes, char(0xcd));
+    char* address = block.data();
+    kernel->heap.emplace(address, std::move(block));
+    return address;
+}
+
+EXPORT void double_free(char* address) {
+    if (!kernel->heap.erase(address)) fail(CUDA_ERROR_ILLEGAL_ADDRESS, "frees what it did not allocate");
 }
 
 EXPORT uint32_t double_read_ptx_sreg_tid_x() { return kernel->warp->first_thread + kernel->lane; }
