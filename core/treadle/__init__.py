@@ -18,12 +18,12 @@ from treadle.errors import HandleError as HandleError
 from treadle.errors import PluginError as PluginError
 from treadle.frontend.function import Function as Function
 from treadle.frontend.function import func as func
-from treadle.frontend.gradients import adjoint as adjoint
 from treadle.frontend.gradients import func_grad as func_grad
 from treadle.frontend.gradients import func_replay as func_replay
 from treadle.frontend.kernel import Kernel as Kernel
 from treadle.frontend.kernel import kernel as kernel
 from treadle.frontend.kernel import overload as overload
+from treadle.frontend.library import adjoint as adjoint
 from treadle.frontend.library import unsupported_feature as _unsupported_feature
 from treadle.frontend.module import Module as Module
 from treadle.frontend.module import get_module as get_module

@@ -46,10 +46,23 @@ typedef struct tr_worker {
     /* `site` and `values` mean something to the compiler only. A kernel returns after a fault. */
     void (*report)(struct tr_worker* self, int32_t kind, uint64_t site, int64_t thread, const uint64_t* values,
                    int32_t count);
-    /* Non-zero if no other worker runs this launch, so that atomics can be plain updates. */
+    /* Non-zero if no other worker can reach what this one's atomics do, so that atomics can be plain updates. */
     int32_t alone;
     const tr_handle_entry* handles;
 } tr_worker;
+
+/* An array that a kernel only adds to, with scalars of one type, and that overlaps nothing else that it uses. */
+typedef struct tr_summed_array {
+    int32_t offset; /* of its tr_array among the arguments */
+    int32_t rank, element_size;
+    int32_t scalar_size, is_float; /* 4 or 8 bytes */
+} tr_summed_array;
+
+/* Where all of a kernel's atomics are on such arrays, each worker can be alone with copies of its own. */
+typedef struct tr_sums {
+    int32_t argument_bytes, count;
+    tr_summed_array arrays[16];
+} tr_sums;
 
 /* Machine code for one kernel, specialised on facts about its grid and arguments. */
 typedef struct tr_variant {
@@ -62,6 +75,7 @@ typedef struct tr_variant {
     double cost;        /* estimated nanoseconds per thread when alone */
     double atomic_cost; /* estimated extra nanoseconds per thread when not alone */
     int32_t uses_handles;
+    const tr_sums* sums; /* may be NULL */
 } tr_variant;
 
 /* A CUDA kernel has one parameter, passed by value: this header, then its arguments. It is launched on a

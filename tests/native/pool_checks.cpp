@@ -37,7 +37,7 @@ struct Kernel {
                               tr_worker* worker) -> int32_t {
             return !(*static_cast<const Body*>(body))(begin, end, worker);
         };
-        const tr_variant variant{nullptr, entry, lanes, has_loops, cost, atomic_cost, 0};
+        const tr_variant variant{nullptr, entry, lanes, has_loops, cost, atomic_cost, 0, nullptr};
         const tr_launch launch{{{threads, 1, 1, 1}, 1}, &body, &variant, &history};
         return tr_run(&launch, observer);
     }

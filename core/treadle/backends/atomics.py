@@ -17,15 +17,34 @@ def emit_atomic(gang: Gang, op: Op) -> list[Operand]:
     if memory.is_uniform(address) and op.attr.kind in ops.REDUCTIONS and not is_observed:
         _reduce(gang, op, address.base, [_active_only(gang, op, k) for k in range(len(op.results))])
         return [gang.blank(result) for result in op.results]
-    pointers = address.base if memory.is_uniform(address) else memory.lane_pointers(gang, address)
-    args = [pointers, *map(gang.whole, op.args[1:])]
     elements = [scalar_type(result.type) for result in op.results if is_observed]
 
     def each_lane(alone: bool) -> list[Operand]:
+        if alone and (olds := _update_together(gang, op, address, is_observed)) is not None:
+            return olds[: len(elements)]
+        pointers = address.base if memory.is_uniform(address) else memory.lane_pointers(gang, address)
+        args = [pointers, *map(gang.whole, op.args[1:])]
         olds = gang.lane_by_lane(args, elements, lambda _, own: _update(gang, op, own[0], own[1:], alone, is_observed))
         return olds[: len(elements)]
 
     return gang.unit.by_sharing(gang, each_lane) or [gang.blank(result) for result in op.results]
+
+
+def _update_together(gang: Gang, op: Op, address: memory.Address, is_observed: bool) -> list[Operand] | None:
+    """With no other worker, whole vectors or rows can be updated. Gives None where that does not apply."""
+    kind, types = op.attr.kind, _types(op)
+    if gang.width == 1 or gang.is_tail or kind in ("cas", "exch"):
+        return None
+    values = [gang.vector(arg) for arg in op.args[1:]]
+    if memory.has_distinct_lanes(address, types, op.attr.offsets):
+        olds = memory.access(gang, address, types, op.attr.offsets)
+        news = [combined(gang, kind, *each) for each in zip(types, olds, values, strict=True)]
+        memory.access(gang, address, types, op.attr.offsets, news)
+        return olds
+    if kind != "add" or is_observed or gang.mask or len(set(types)) > 1 or not types[0].is_float:
+        return None
+    memory.add_scattered(gang, address, types, op.attr.offsets, values)
+    return []
 
 
 def _types(op: Op) -> list[Type]:

@@ -14,7 +14,7 @@ _GRID, _ARGUMENTS = pointer("%grid"), pointer("%arguments")
 _GRID_RANK = 32  # byte offset in `tr_grid`
 _POLL, _REPORT, _ALONE, _HANDLES = 0, 8, 16, 24  # byte offsets in `tr_worker`
 _DUPLICATION_LIMIT = 1500  # ops, past which a second copy without masks is not worth its compile time
-_WEIGHTS = {"index": 20, "atomic": 20}  # A check that is left usually comes with an access lane by lane.
+_WEIGHTS = {"index": 20, "atomic": 40}  # A check that is left usually comes with an access lane by lane.
 
 
 def emit_module(specialised: Specialised, target: Target, suffix: str = "", guard_only: bool = False) -> str:
@@ -24,6 +24,7 @@ def emit_module(specialised: Specialised, target: Target, suffix: str = "", guar
     if not guard_only:
         params = "ptr %grid, ptr %arguments, i64 %begin, i64 %end, ptr %worker"
         unit.definitions.append(_emit_run(unit, specialised).text(f"i32 @run{suffix}({params}) {ATTRIBUTES}"))
+        unit.definitions.append(_sums(specialised, suffix))
     admits = _emit_admits(scalar_unit, specialised)
     unit.definitions.append(admits.text(f"i32 @admits{suffix}(ptr %grid, ptr %arguments) {ATTRIBUTES}"))
     return unit.text(f'"prefer-vector-width"="{32 * target.lanes}" "probe-stack"="inline-asm"')
@@ -73,6 +74,14 @@ class CpuUnit(Unit):
 
     def atomically(self, gang: Gang, orders_memory: bool, emit: Callable[[str], Operand]) -> Operand:
         return emit("seq_cst" if orders_memory else "monotonic")
+
+
+def _sums(specialised: Specialised, suffix: str) -> str:
+    """A `tr_sums`."""
+    words = [specialised.size, len(specialised.sums)]
+    for array, scalar in specialised.sums:
+        words += [specialised.offsets[array.data], len(array.shape), array.item_size, scalar.size, scalar.is_float]
+    return f"@sums{suffix} = constant [{len(words)} x i32] [{', '.join(f'i32 {word:d}' for word in words)}]\n"
 
 
 def _emit_admits(unit: Unit, specialised: Specialised) -> Gang:

@@ -101,6 +101,25 @@ def emit_store(gang: Gang, op: Op) -> list[Operand]:
     )
 
 
+def access(
+    gang: Gang, address: Address, types: Sequence[Type], offsets: Sequence[int], values: list[Operand] | None = None
+) -> list[Operand]:
+    """Load these fields, or store `values` in them."""
+    return _access(gang, _Access(gang, types, offsets, values), address)
+
+
+def has_distinct_lanes(address: Address, types: Sequence[Type], offsets: Sequence[int]) -> bool:
+    reach = max(offset + type_.size for offset, type_ in zip(offsets, types, strict=True)) - min(offsets)
+    return not (address.base.count or address.terms) and abs(address.stride) >= reach
+
+
+def add_scattered(
+    gang: Gang, address: Address, types: Sequence[Type], offsets: Sequence[int], values: list[Operand]
+) -> None:
+    """Add floats to memory that no other worker touches, one lane after another."""
+    _Access(gang, types, offsets, values, adds=True).scattered(address)
+
+
 @dataclass
 class _Access:
     """The fields that each lane loads, or stores if there are `values`."""
@@ -110,6 +129,7 @@ class _Access:
     offsets: Sequence[int]
     values: list[Operand] | None
     streams: bool = False
+    adds: bool = False  # to what is there
 
     def field(self, k: int) -> "_Access":
         return _Access(self.gang, self.types[k : k + 1], [0], self.values and self.values[k : k + 1])
@@ -166,7 +186,7 @@ class _Access:
     def scattered(self, address: Address) -> list[Operand]:
         gang, start = self.gang, min(self.offsets)
         rows = self._rows()
-        if not rows and all(gang.target.gathers(type_.size) for type_ in self.types):
+        if not rows and not self.adds and all(gang.target.gathers(type_.size) for type_ in self.types):
             whole = lane_pointers(gang, address)
             return [each for k, at in enumerate(self.offsets) for each in self._in_hardware(k, gang.advance(whole, at))]
         pointers = self._each_pointer(address, start)
@@ -199,7 +219,10 @@ class _Access:
                 pieces[offset, type_.size] = [gang.extract(values[offset], lane) for lane in range(gang.width)]
         for lane, pointer in enumerate(pointers):  # In thread order, for lanes that share an element.
             for (offset, alignment), each in pieces.items():
-                gang.store(each[lane], gang.advance(pointer, offset - start), alignment)
+                place, piece = gang.advance(pointer, offset - start), each[lane]
+                if self.adds:
+                    piece = gang.binary("fadd", gang.load(piece.element, piece.count, place, alignment), piece)
+                gang.store(piece, place, alignment)
 
     def _rows(self) -> list[range]:
         """The offsets of runs of three or four 32-bit fields, which each lane can move at once."""
@@ -215,7 +238,9 @@ class _Access:
                     range(offset - 4, offset + 12, 4),
                     range(offset, offset + 12, 4),
                 )
-                rows += [row for row in candidates if offsets.issuperset(row)][:1]
+                rows += [row for row in candidates if offsets.issuperset(row) and not (self.adds and row[0] < offset)][
+                    :1
+                ]
         return rows
 
     def _in_hardware(self, k: int, pointers: Operand) -> list[Operand]:

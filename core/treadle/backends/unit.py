@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from treadle.backends.target import Target
 from treadle.backends.text import Operand
 from treadle.ir.nodes import Function, Op
+from treadle.passes.writes import SummedArray
 
 if TYPE_CHECKING:
     from treadle.backends.gang import Gang
@@ -27,6 +28,7 @@ class Specialised:
     rank: int
     width: int
     site_number: Callable[[Op], int]
+    sums: Sequence[SummedArray] = ()
 
 
 class Unit(ABC):

@@ -29,7 +29,7 @@ from treadle.passes.provenance import Provenance, is_local
 from treadle.passes.specialise import specialise
 from treadle.passes.sweeps import sweep_together
 from treadle.passes.width import choose_width
-from treadle.passes.writes import cheapen_writes
+from treadle.passes.writes import cheapen_writes, summed_arrays
 
 _MAX_VARIANTS = 12  # Launches of yet other kinds share code that assumes nothing.
 
@@ -80,6 +80,7 @@ class Program:
         arrays, facts = self.signature.as_addressed, Facts(kernel, extent, arguments)
         kernel = specialise(kernel, arrays, facts)
         kernel = cheapen_writes(kernel, arrays, facts, target.is_gpu or config.simd_width != 1, target.is_x86)
+        sums = () if target.is_gpu else summed_arrays(kernel, arrays, facts)
         if self.uses_handles:
             kernel = hoist_lookups(kernel)
         for_gangs = sweep_together(kernel) if self.uses_handles and target.lanes > 1 else kernel
@@ -88,7 +89,7 @@ class Program:
         guard = expand_halves(facts.guard(), converts_float16=False)
         verify(kernel)
         return Specialised(
-            kernel, guard, self.signature.leaf_offsets, self.size, len(extent), width, self._sites.number
+            kernel, guard, self.signature.leaf_offsets, self.size, len(extent), width, self._sites.number, sums
         )
 
     def fault(

@@ -31,6 +31,7 @@ class Variant:
     has_loops: bool
     cost: float
     atomic_cost: float
+    sums: int
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,11 @@ class DeviceVariant:
 
 
 def build_for_cpu(specialised: Specialised, target: Target) -> Variant:
-    admits, run = _load(specialised, target, guard_only=False)
+    admits, run, sums = _load(specialised, target, guard_only=False)
     work = estimate.work_of(specialised.kernel.body)
     has_loops = estimate.is_unbounded(specialised.kernel)
-    return Variant(
-        admits, run, specialised.width, has_loops, work.nanoseconds(specialised.width), work.contention_nanoseconds()
-    )
+    costs = work.nanoseconds(specialised.width), work.contention_nanoseconds()
+    return Variant(admits, run, specialised.width, has_loops, *costs, sums)
 
 
 def build_for_gpu(specialised: Specialised, target: Target) -> DeviceVariant:
@@ -78,7 +78,10 @@ def _native_code(specialised: Specialised, build: Callable[[NativeCode], T]) -> 
 def _key(specialised: Specialised, target: Target, guard_only: bool = False) -> str:
     functions = [specialised.guard] if guard_only else [specialised.guard, specialised.kernel]
     options = (specialised.offsets, specialised.size, specialised.rank, specialised.width, target, llvm_version())
-    return cache.key_of(*(format_function(function, specialised.site_number) for function in functions), repr(options))
+    return cache.key_of(
+        *(format_function(function, specialised.site_number) for function in functions),
+        repr((options, specialised.sums)),
+    )
 
 
 def _cached(key: str, specialised: Specialised, build: Callable[[], bytes]) -> bytes:
@@ -100,6 +103,6 @@ def _load(specialised: Specialised, target: Target, guard_only: bool) -> list[in
             specialised,
             lambda: jit.object_code(cpu.emit_module(specialised, target, f".{key}", guard_only), target),
         )
-        names = [f"admits.{key}"] if guard_only else [f"admits.{key}", f"run.{key}"]
+        names = [f"admits.{key}"] if guard_only else [f"admits.{key}", f"run.{key}", f"sums.{key}"]
         _loaded[key] = jit.load(code, names, imports)
     return _loaded[key]

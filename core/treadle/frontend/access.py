@@ -8,7 +8,7 @@ from treadle.frontend import arrays, indirect, limits
 from treadle.frontend.arrays import Array, Shape, checked_index
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
-from treadle.frontend.library import explain_missing
+from treadle.frontend.library import adjoint, explain_missing
 from treadle.frontend.literals import unify
 from treadle.frontend.places import Memory, Place, Size, Temporary, value_of
 from treadle.frontend.values import Range, ThreadIndex, Typed, adopt, constant_int, constant_of, describe, is_literal
@@ -50,6 +50,8 @@ def subscript(ctx: Context, base: Any, keys: Sequence[Any], name: str) -> Any:
             return adopt(base[key], f"{name}[{key!r}]")
         except (LookupError, TypeError):
             raise Problem(f"`{name}` has no item {key!r}") from None
+    if base is adjoint:
+        raise Problem(adjoint.misuse)
     raise Problem(f"`{name}` is {describe(base)}, which cannot be indexed like this")
 
 

@@ -5,7 +5,7 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 from treadle.frontend.arrays import Array
 from treadle.frontend.calls import Lowered
@@ -24,22 +24,6 @@ from treadle.types.describe import is_generic
 from treadle.types.structs import is_struct_type
 
 Lower = Callable[[Overload, dict[str, Any]], Lowered]
-
-
-class _Adjoints:
-    """In a `func_grad`, `adjoint[x]` is the gradient of the parameter `x`."""
-
-    def __getitem__(self, parameter: Any) -> Any:
-        raise TypeError("adjoint[...] works only in the body of a function that is decorated with @func_grad")
-
-    def __setitem__(self, parameter: Any, value: Any) -> NoReturn:
-        raise TypeError("adjoint[...] works only in the body of a function that is decorated with @func_grad")
-
-    def __repr__(self) -> str:
-        return "treadle.adjoint"
-
-
-adjoint = _Adjoints()
 
 
 def adjoint_name(parameter: str) -> str:

@@ -13,6 +13,24 @@ _UNSUPPORTED_FAMILIES = {"tile": "tiles", "untile": "tiles", "launch_tiled": "ti
 _MATH_NAMES = {"fabs": "abs"}
 
 
+class Adjoints:
+    """In a `func_grad`, `adjoint[x]` is the gradient of the parameter `x`."""
+
+    misuse = "adjoint[...] takes a parameter, and works only in the body of a function with @func_grad"
+
+    def __getitem__(self, parameter: Any) -> Any:
+        raise TypeError(self.misuse)
+
+    def __setitem__(self, parameter: Any, value: Any) -> None:
+        raise TypeError(self.misuse)
+
+    def __repr__(self) -> str:
+        return "treadle.adjoint"
+
+
+adjoint = Adjoints()
+
+
 def builtin_for(callee: Any) -> Any:
     """The built-in that a Python callable such as `abs` or `math.sin` means in a kernel, or None."""
     name = getattr(callee, "__name__", "")

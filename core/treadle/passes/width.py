@@ -1,6 +1,7 @@
 """Chooses how many threads run together as a gang."""
 
 from treadle.frontend.limits import MAX_LOCAL_BYTES
+from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Region, const
 from treadle.ir.scalars import I64
 from treadle.passes import estimate
@@ -35,7 +36,15 @@ def _fastest(kernel: Function, facts: Facts, native: int) -> int:
     if needed > native or not _has_rows_of(facts, needed if is_arithmetic else max(needed, native // 2)):
         return 1
     is_short = sum(1 for _ in kernel.reachable_ops()) <= _MAX_DOUBLED_OPS
-    return 2 * native if is_arithmetic and is_short and _has_rows_of(facts, 8 * native, LARGE_LAUNCH) else native
+    gains = is_arithmetic or _sums_lanes_in_a_loop(kernel, lanes)
+    return 2 * native if gains and is_short and _has_rows_of(facts, 8 * native, LARGE_LAUNCH) else native
+
+
+def _sums_lanes_in_a_loop(kernel: Function, lanes: Lanes) -> bool:
+    """As the gradient of anything that all threads read does. Adding up twice the lanes takes one more step."""
+    looped = [op for loop in kernel.body.walk() if loop.name in ops.LOOPS for op in loop.regions[0].ops]
+    shared = [lanes[op.args[0]] == UNIFORM for op in looped if op.name == "atomic"]
+    return bool(shared) and all(shared)
 
 
 def _has_rows_of(facts: Facts, length: int, threads: int = 0) -> bool:
@@ -75,6 +84,8 @@ class _Costs:
             fields = len(op.attr)
             return fields, self._access(op, fields, is_masked)
         work = estimate.work_of(Region(ops=[op]))
+        if op.name == "atomic" and self.lanes[op.args[0]] == UNIFORM:  # Its lanes are added up first.
+            return work.per_lane, 2 * work.per_lane / self.lanes.width
         return work.shared + work.per_lane, work.shared / self.lanes.width + work.per_lane
 
     def _access(self, op: Op, fields: int, is_masked: bool) -> float:

@@ -6,17 +6,19 @@ updates one element. Large outputs that are never read bypass the cache.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from treadle.ir import ops
 from treadle.ir.builder import Builder
 from treadle.ir.nodes import Function, Op, Value, const
 from treadle.ir.rewrite import Rewriter
-from treadle.ir.scalars import F32, I64, PTR, UNSIGNED
+from treadle.ir.scalars import F32, I64, PTR, UNSIGNED, Type
 from treadle.passes.facts import ArrayParameter, Facts
 from treadle.passes.provenance import Provenance, behind_handles, is_local, offset_chain
 from treadle.passes.prune import prune, used_values
 
 _STREAMING_BYTES = 16 << 20  # More than this would not stay in the cache for the next launch anyway.
+_MAX_SUMMED_ARRAYS = 16  # as in `tr_sums`
 
 
 def cheapen_writes(
@@ -26,6 +28,19 @@ def cheapen_writes(
     facts.bind(kernel)
     plan = _Planner(kernel, arrays, facts, reorder).plan(stream)
     return prune(_Applier(plan).rewrite(kernel)) if plan else kernel
+
+
+class SummedArray(NamedTuple):
+    array: ArrayParameter
+    scalar: Type
+
+
+def summed_arrays(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts) -> list[SummedArray]:
+    """The targets of the atomics that are left, if each worker could add to copies of them all. Otherwise none."""
+    if not any(op.name in ("atomic", "accumulate") for op in kernel.body.walk()):
+        return []
+    facts.bind(kernel)
+    return _Planner(kernel, arrays, facts, reorder=True).summed()
 
 
 def combine(builder: Builder, kind: str, old: Value, operands: Sequence[Value]) -> Value:
@@ -95,6 +110,27 @@ class _Planner:
             elif stream and accesses and all(op.name == "store" for op in accesses) and self._is_large(array):
                 plan |= dict.fromkeys(accesses, "stream")
         return plan
+
+    def summed(self) -> list[SummedArray]:
+        found, conditions = [], []
+        for root, accesses in self.accesses.items():
+            if all(op.name not in ("atomic", "accumulate") for op in accesses):
+                continue
+            if root not in self.arrays or not all(map(self._only_adds, accesses)):
+                return []
+            scalar, *others = {value.type for op in accesses for value in op.args[1:]}
+            if others or scalar.size < 4:
+                return []
+            found.append(SummedArray(self.arrays[root], scalar))
+            conditions += self._apart(root, [other for other in self.accesses if not self._is_summed(other)])
+        is_possible = self.sees_all_memory and len(found) <= _MAX_SUMMED_ARRAYS
+        return found if is_possible and self.facts.holds(*conditions) else []
+
+    def _only_adds(self, op: Op) -> bool:
+        return op.name in ("atomic", "accumulate") and op.attr.kind == "add" and self.used.isdisjoint(op.results)
+
+    def _is_summed(self, root: Value) -> bool:
+        return all(map(self._only_adds, self.accesses[root]))
 
     def _is_private(self, root: Value, array: ArrayParameter, atomics: list[Op]) -> bool:
         """Whether each thread has elements of its own: some index of each atomic is each thread index, shifted."""

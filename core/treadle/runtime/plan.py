@@ -64,10 +64,10 @@ class Plan(core.Plan):
         pointed_to = [PointedTo(each) for each in packed.arrays if is_struct_type(each.dtype)]
         return packed._replace(written=(*packed.written, *pointed_to))
 
-    def specialise(self, extent: tuple[int, ...], block: bytes) -> tuple[int, int, int, bool, float, float, bool]:
+    def specialise(self, extent: tuple[int, ...], block: bytes) -> tuple[int, int, int, bool, float, float, bool, int]:
         variant = self.program.specialise(extent, block)
         costs = variant.has_loops, variant.cost, variant.atomic_cost
-        return variant.admits, variant.run, variant.lanes, *costs, self.program.uses_handles
+        return variant.admits, variant.run, variant.lanes, *costs, self.program.uses_handles, variant.sums
 
     def specialise_cuda(self, ordinal: int, extent: tuple[int, ...], block: bytes) -> tuple[int, int, int, bool]:
         device = device_at(ordinal)

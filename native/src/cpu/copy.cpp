@@ -174,7 +174,7 @@ void run(const Transfer& transfer) {
     const double per_element = transfer.element_size * nanoseconds_per_dense_byte +
                                (transfer.has_dense_rows() ? 0 : nanoseconds_per_strided_element);
     const double per_piece = nanoseconds_per_row + per_element * transfer.axes[0].extent / transfer.pieces_per_row();
-    const tr_variant variant{nullptr, copy_pieces, 1, 0, per_piece, 0, 0};
+    const tr_variant variant{nullptr, copy_pieces, 1, 0, per_piece, 0, 0, nullptr};
     const tr_launch launch{grid, &transfer, &variant, nullptr};
     tr_run(&launch, nullptr);
 }

@@ -8,6 +8,7 @@
 #include "cpu/pool.h"
 #include "cpu/reports.h"
 #include "cpu/schedule.h"
+#include "cpu/sums.h"
 #include "treadle.h"
 
 namespace treadle {
@@ -48,6 +49,7 @@ private:
 
         Run& run;
         const bool is_caller;
+        const void* arguments = run.launch_.arguments;
         int64_t chunk_begin = 0;
         Clock::time_point fault_noticed = never;
     };
@@ -113,7 +115,11 @@ private:
             parts[i].end = begin = std::min((begin / schedule_.grain + share) * schedule_.grain, total_);
         }
         parts_ = parts;
-        caller_.alone = false;
+        try {
+            if (schedule_.copies_sums) sums_.emplace(launch_, schedule_.workers - 1);
+        } catch (const std::bad_alloc&) {  // Atomics need no memory.
+        }
+        caller_.alone = sums_.has_value();
 
         Crew crew{*this};
         crew_ = &crew;
@@ -121,11 +127,16 @@ private:
         work_through_parts(caller_, 0);
         hiring_ = false;
         while (!crew.dismiss(next_check_)) check_if_due();
+        if (sums_) sums_->merge();
         crew_ = nullptr;
     }
 
     void help(int seat) noexcept override {
         Worker worker{*this, false};
+        if (sums_) {
+            worker.arguments = sums_->use(seat - 1);
+            worker.alone = true;
+        }
         work_through_parts(worker, seat);
     }
 
@@ -147,7 +158,7 @@ private:
     void run_chunk(Worker& worker, int64_t begin, int64_t end) {
         worker.chunk_begin = begin;
         worker.fault_noticed = never;
-        launch_.variant->run(&launch_.grid, launch_.arguments, begin, end, &worker);
+        launch_.variant->run(&launch_.grid, worker.arguments, begin, end, &worker);
     }
 
     // ---- Stopping ----
@@ -208,7 +219,7 @@ private:
             stop_if_forked();
         }
         // A launch that has lasted this long deserves every helper, also those that were busy when it began.
-        if (crew_ && hiring_ && !stopped_) crew_->hire(tr_thread_count() - 1);
+        if (crew_ && hiring_ && !stopped_) crew_->hire(sums_ ? sums_->copies() : tr_thread_count() - 1);
         next_check_ = Clock::now() + check_interval;
     }
 
@@ -235,6 +246,7 @@ private:
     const int64_t total_;
     Schedule schedule_{};
     Part* parts_ = nullptr;
+    std::optional<PrivateSums> sums_;
     std::atomic<tr_status> status_{TR_OK};
     std::atomic<bool> stopped_{false};
     Reports reports_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cpu/sums.h"
+
 namespace treadle {
 namespace {
 
@@ -19,6 +21,10 @@ constexpr double work_decay = 0.75;
 // The loser of a trial looks a little better at each launch, so that one unlucky timing does not stand for ever.
 constexpr double loser_decay = 0.99;
 
+// Merging one worker's copy of an array into the real one, for each byte, and the most memory that copies may take.
+constexpr double merge_cost = 0.1;
+constexpr size_t most_copied_bytes = 256 << 20;
+
 // Concurrent launches share a history. Losing an update is harmless, but tearing one is not.
 double load(const double& field) {
     double value;
@@ -33,6 +39,17 @@ double least_work(const tr_variant& variant) { return std::max(variant.cost, 0.0
 // Tries sharing first, then working alone, and from then on picks the faster.
 bool alone_wins_trial(const tr_history* history) {
     return history && load(history->alone_delay) < load(history->shared_delay);
+}
+
+// How many of `most` workers to use with copies of the summed arrays, or 0 if real atomics or one worker would win.
+int workers_with_copies(const tr_launch& launch, double total_work, int most) {
+    const size_t bytes = summed_bytes(launch);
+    if (bytes == 0) return 0;
+    const double merge = merge_cost * bytes, room = 1 + most_copied_bytes / bytes;
+    const int workers = static_cast<int>(std::min({std::sqrt(total_work / merge) + 0.5, room, double(most)}));
+    if (workers < 2) return 0;
+    const double with_atomics = (1 + launch.variant->atomic_cost / least_work(*launch.variant)) / most;
+    return 1.0 / workers + (workers - 1) * merge / total_work < std::min(with_atomics, 1.0) ? workers : 0;
 }
 
 }  // namespace
@@ -52,8 +69,11 @@ Schedule choose_schedule(const tr_launch& launch, int64_t threads, double work) 
 
     Schedule schedule{};
     schedule.workers = useful < 2 ? 1 : static_cast<int>(std::min<double>(useful, tr_thread_count()));
-    if (schedule.workers > 1 && variant.atomic_cost > 0 &&
-        variant.atomic_cost >= variant.cost * (schedule.workers - 1)) {
+    if (const int workers = workers_with_copies(launch, threads * work, schedule.workers)) {
+        schedule.workers = workers;
+        schedule.copies_sums = true;
+    } else if (schedule.workers > 1 && variant.atomic_cost > 0 &&
+               variant.atomic_cost >= variant.cost * (schedule.workers - 1)) {
         // With loops neither cost is known, since the atomics may be inside them or after them.
         schedule.on_trial = variant.has_loops;
         if (!schedule.on_trial || alone_wins_trial(launch.history)) schedule.workers = 1;

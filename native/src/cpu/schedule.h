@@ -16,6 +16,7 @@ struct Schedule {
     int workers;
     int64_t grain;  // chunks and parts begin at multiples of it
     int64_t chunk;
+    bool copies_sums;  // each helper adds to copies of its own
     bool on_trial;  // sharing may or may not pay for its atomics, so `remember` should time it
 };
 

@@ -330,13 +330,14 @@ private:
                                                PyBytes_FromStringAndSize(block_.data, layout_.block_size));
         if (!fields) return nullptr;
         tr_variant code;
-        unsigned long long admits, run;
-        const bool parsed = PyArg_ParseTuple(fields, "KKipddp", &admits, &run, &code.lanes, &code.has_loops, &code.cost,
-                                             &code.atomic_cost, &code.uses_handles);
+        unsigned long long admits, run, sums;
+        const bool parsed = PyArg_ParseTuple(fields, "KKipddpK", &admits, &run, &code.lanes, &code.has_loops, &code.cost,
+                                             &code.atomic_cost, &code.uses_handles, &sums);
         Py_DECREF(fields);
         if (!parsed) return nullptr;
         code.admits = reinterpret_cast<decltype(code.admits)>(admits);
         code.run = reinterpret_cast<decltype(code.run)>(run);
+        code.sums = reinterpret_cast<const tr_sums*>(sums);
         if (!code.admits(&grid_, block_.data)) return broken_promise("specialise"), nullptr;
         try {
             return &layout_.variants.emplace_back(Variant{code, {}});
