@@ -73,8 +73,9 @@ def cell_along(x: Any, inverse_width: Any) -> int64:
 
 @helper
 def wrapped(cell: int64, dim: uint32) -> uint32:
-    rest = cell % int64(dim)
-    return uint32(where(rest < 0, rest + int64(dim), rest))
+    if abs(cell) >= int64(dim):  # Dividing is slow, and seldom needed.
+        cell %= int64(dim)
+    return uint32(where(cell < 0, cell + int64(dim), cell))
 
 
 @helper

@@ -13,6 +13,7 @@ from treadle.types.aliases import vec3ui
 from treadle.types.numbers import float64, int64, uint32
 
 _BLOCK = 64  # cells, the most whose starts one thread writes
+_FEW_POINTS, _FEW_CELLS = 1 << 19, 1 << 22  # Up to these, one pass on one core beats the passes of a parallel sort.
 
 
 def sort_into_cells(
@@ -31,6 +32,10 @@ def sort_into_cells(
         launch(_key_by_group, count, [groups, keys, order])
         sort_pairs(keys, order, count, 0, 32)
     launch(_key_by_cell, count, [points, dim, inverse_width, groups is not None, keys, order])
+    if points.device.is_cpu and groups is None and count <= _FEW_POINTS and cells <= _FEW_CELLS:
+        starts.zero_()
+        launch(_count_into_cells, 1, [keys, count, order, starts])
+        return
     sort_pairs(keys, order, count, 0, cells.bit_length())
     launch(_mark_starts_up_to_points, count, [keys, starts])
     launch(_mark_starts_after_points, cells // _BLOCK + 1, [keys, count, starts])
@@ -61,6 +66,20 @@ def _key_by_cell(
     else:
         point, order[i] = points[i], i
     keys[i] = int(_cell_of(point, dim, inverse_width))
+
+
+@kernel
+def _count_into_cells(keys: array[int], count: int, order: array[int], starts: array[uint32]) -> None:
+    for i in range(count):
+        starts[keys[i]] = starts[keys[i]] + 1  # `+=` would be an atomic
+    total = uint32(0)
+    for cell in range(len(starts)):
+        total += starts[cell]
+        starts[cell] = total
+    for i in reversed(range(count)):
+        key = keys[i]
+        place = starts[key] - 1
+        starts[key], order[place] = place, i
 
 
 # Between them, these two write each start once, and no thread crosses a long stretch of empty cells.

@@ -47,7 +47,8 @@ class HashGrid(Handle):
         self.device = get_device(device)
         self._starts = empty(math.prod(self._dim) + 1, uint32, self.device)
         self._keys = self._order = self._groups = empty(0, int, self.device)
-        self._publish(self._record_of(0, 1.0, is_grouped=False))
+        self._layout: tuple[Any, ...] | None = None
+        self._describe(0, 1.0, is_grouped=False)
 
     def reserve(self, num_points: int, with_groups: bool = False) -> None:
         """Allocate now what builds of up to `num_points` keep. The grid's contents stay as they are."""
@@ -78,11 +79,16 @@ class HashGrid(Handle):
             if count:
                 buffers = self._keys, self._order, self._starts, self._groups
                 sort_into_cells(points, groups, vec3ui(self._dim), float64(inverse_width), *buffers)
-            self._publish(self._record_of(count, inverse_width, is_grouped=groups is not None))
+            self._describe(count, inverse_width, is_grouped=groups is not None)
 
-    def _record_of(self, count: int, inverse_width: float, is_grouped: bool) -> HashGridRecord:
-        order, groups = self._order[:count], self._groups[:count] if is_grouped else None
-        return HashGridRecord(order, self._starts, groups, self._dim, count, bits_of(self.dtype), inverse_width)
+    def _describe(self, count: int, inverse_width: float, is_grouped: bool) -> None:
+        """Publish the record. Most builds leave it as it is, unless a graph that holds one may have changed it."""
+        layout = count, inverse_width, is_grouped, self._order.ptr, self._groups.ptr
+        if layout != self._layout or self._captured or self.device.stream.is_capturing:
+            order, groups = self._order[:count], self._groups[:count] if is_grouped else None
+            bits = bits_of(self.dtype)
+            self._publish(HashGridRecord(order, self._starts, groups, self._dim, count, bits, inverse_width))
+            self._layout = layout
 
     def _flat(self, name: str, value: Any, dtype: Any) -> array:
         what = f"`{name}` of HashGrid.build"

@@ -89,7 +89,8 @@ class Handle(scalars.Identified):
         vars(self._record).pop("_pointed_to", None)
         self._record._hold(arrays)
         if stream.is_capturing:  # The record is as it was until the graph runs, and may become like this at any time.
-            self._captured.update({id(each): each for each in (*earlier, *self._record._held())})
+            self._captured.update({id(each._root): each for each in (*earlier, *self._record._held())})
+            stream._keep(self)
         else:
             stream._keep(handle_table.WhenDropped(lambda: handle_table.after_lookups(device, earlier)))
 
