@@ -239,12 +239,13 @@ def test_many_short_lives_leave_memory_flat():
     def usage():
         return wp.get_memory_usage().current_bytes, sys.getallocatedblocks()
 
-    Tag()
+    for _ in range(5000):  # Python's own free lists fill up.
+        Tag()
     slots, before = len(handle_table._latest_ids), usage()
-    ids = np.fromiter((Tag().id for _ in range(20_000)), np.int64)
+    ids = np.fromiter((Tag().id for _ in range(10_000)), np.int64)
     assert len(np.unique(ids)) == len(ids)
     assert ids.max() < 2**31
-    assert len(handle_table._latest_ids) <= slots + 3  # A slot serves 8,191 objects.
+    assert len(handle_table._latest_ids) <= slots + 2  # A slot serves 8,191 objects.
     assert usage()[0] <= before[0]
     assert usage()[1] < before[1] + 1000
 

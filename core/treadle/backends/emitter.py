@@ -226,7 +226,7 @@ _EMITTERS: dict[str, Callable[[Gang, Op], list[Operand]]] = {
     "tid": lambda gang, op: [gang.indices[op.attr]],
     "extent": lambda gang, op: [gang.extents[op.attr]],
     "handles": lambda gang, op: [gang.unit.handle_table(gang)],
-    "overlapping": lambda gang, op: [gang.operand(op.args[0])],
+    **dict.fromkeys(ops.HINTS, lambda gang, op: [gang.operand(op.args[0])]),
     "least": _least,
     "local": stack.emit_local,
     "heap": stack.emit_heap,

@@ -27,7 +27,7 @@ from treadle.passes.inline import inline
 from treadle.passes.lookups import hoist_lookups
 from treadle.passes.provenance import Provenance, is_local
 from treadle.passes.specialise import specialise
-from treadle.passes.sweeps import sweep_together
+from treadle.passes.convoys import form_convoys
 from treadle.passes.width import choose_width
 from treadle.passes.writes import cheapen_writes, summed_arrays
 
@@ -83,7 +83,7 @@ class Program:
         sums = () if target.is_gpu else summed_arrays(kernel, arrays, facts)
         if self.uses_handles:
             kernel = hoist_lookups(kernel)
-        for_gangs = sweep_together(kernel) if self.uses_handles and target.lanes > 1 else kernel
+        for_gangs = form_convoys(kernel) if self.uses_handles and target.lanes > 1 else kernel
         width = choose_width(for_gangs, facts, target.lanes, config.simd_width)
         kernel = expand_halves(for_gangs if width > 1 else kernel, target.converts_float16)
         guard = expand_halves(facts.guard(), converts_float16=False)

@@ -176,4 +176,4 @@ def hash_grid_point_id(id: uint64, index: int) -> int:
     if grid.count == 0:
         return -1
     fault_unless(uint32(index) < uint32(grid.count), IndexError, _NO_SUCH_POINT, index, grid.count)
-    return grid.order[uint32(index)]
+    return primitive("ordered", grid.order[uint32(index)])

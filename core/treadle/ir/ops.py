@@ -19,8 +19,9 @@ A built-in such as `sin` is a `call` to a function of that name until inlining, 
 | offset | pointer, index, stride | | pointer + index * stride |
 | tid extent | | axis | The thread's index and the launch's size, as i64 |
 | handles | | | The device's handle table, whose layout is in `handle_table.py` |
-| overlapping | integer | | Itself; a hint that neighbouring threads count through much the same values |
-| least | unsigned integer | | Its minimum over the gang's active lanes. Only `passes/sweeps.py` makes it |
+| ordered | integer | | Itself; a hint that it gives neighbouring threads items that are close in space |
+| overlapping | integer | | Itself; a hint that threads close in space count through much the same values |
+| least | unsigned integer | | Its minimum over the gang's active lanes. Only `passes.convoys.py` makes it |
 | local | | bytes | Uninitialised memory of this thread's own, or `Zeroed` |
 | heap | bytes | `Site` | The thread's one block that can grow, now at least this large. It may have moved. |
 | load | pointer | byte offsets | One result for each offset |
@@ -46,8 +47,9 @@ INTEGER = frozenset({"rem", "shl", "shr", "popcount", "clz"})
 FLOAT = frozenset({"abs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma"})
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 CASTS = frozenset({"cast", "bitcast"})
+HINTS = frozenset({"ordered", "overlapping"})
 PURE = ARITHMETIC | BITWISE | INTEGER | FLOAT | COMPARISONS | CASTS | {"select", "offset", "tid", "extent", "handles"}
-PURE |= {"overlapping"}
+PURE |= HINTS
 
 REDUCTIONS = frozenset({"add", "min", "max", "and", "or", "xor"})  # kinds of atomic whose order does not matter
 WRITES = frozenset({"store", "stream", "atomic", "accumulate"})

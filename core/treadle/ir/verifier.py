@@ -47,7 +47,7 @@ def _is_well_typed(op: Op) -> bool:
             return not args and results == [I64] and op.attr in range(4)
         case "handles":
             return not args and results == [PTR]
-        case "overlapping" | "least":
+        case "ordered" | "overlapping" | "least":
             return args == results and args[0].is_int
         case "local":
             return not args and results == [PTR] and op.attr > 0

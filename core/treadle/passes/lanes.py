@@ -90,7 +90,7 @@ class Lanes:
             return [Spread(int(op.attr == self.axis), True)]
         if op.name == "heap":
             return [UNIFORM]
-        if op.name in ("overlapping", "least"):
+        if op.name in (*ops.HINTS, "least"):
             return [UNIFORM] if op.name == "least" else args
         if op.name == "local":
             return [UNIFORM if op.results[0] in self.interleaved else Spread(op.attr, True)]

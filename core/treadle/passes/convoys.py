@@ -1,8 +1,9 @@
 """Lets the lanes of a gang go through overlapping ranges together.
 
 Neighbouring threads of a spatial query visit nearly the same run of candidates, each from its own start. Lane by lane,
-every access to a candidate is a gather. A sweep instead counts once through the union of the runs, with each lane
-masked outside its own, so the candidate is uniform and one scalar load serves all. Each thread's trips stay in order.
+every access to a candidate is a gather. A convoy instead counts once through the union of the runs, with each
+lane masked outside its own, so the candidate is uniform and one scalar load serves all. A thread's trips keep their
+order.
 """
 
 from collections.abc import Sequence
@@ -13,13 +14,14 @@ from treadle.ir.rewrite import Rewriter
 from treadle.passes.prune import prune
 
 
-def sweep_together(kernel: Function) -> Function:
-    """The same function, if it has no loop whose position is marked as `overlapping`."""
-    if all(_marked_position(op) is None for op in kernel.reachable_ops()):
+def form_convoys(kernel: Function) -> Function:
+    """Convoys of one lane are slower than plain loops, so only kernels whose threads are `ordered` get any."""
+    found = list(kernel.reachable_ops())
+    if all(op.name != "ordered" for op in found) or all(_marked_position(op) is None for op in found):
         return kernel
     callees: dict[Function, Function] = {}
     for function in kernel.with_callees():
-        callees[function] = prune(_Sweeper(callees).rewrite(function))
+        callees[function] = prune(_Convoyer(callees).rewrite(function))
     return callees[kernel]
 
 
@@ -37,27 +39,27 @@ def _marked_position(loop: Op) -> int | None:
     return None
 
 
-class _Sweeper(Rewriter):
+class _Convoyer(Rewriter):
     def copy_op(self, op: Op, args: list[Value]) -> Sequence[Value]:
         marked = _marked_position(op)
-        return super().copy_op(op, args) if marked is None else self._sweeps(op, marked, args[0], args[1:])
+        return super().copy_op(op, args) if marked is None else self._convoys(op, marked, args[0], args[1:])
 
-    def _sweeps(self, loop: Op, marked: int, count: Value, initial: list[Value]) -> list[Value]:
-        """Each sweep serves the lanes whose ranges join up with the lowest. At worst, that is one lane."""
+    def _convoys(self, loop: Op, marked: int, count: Value, initial: list[Value]) -> list[Value]:
+        """Each convoy serves the lanes whose ranges join up with the lowest. At worst, that is one lane."""
         builder, pure, begin = self.builder, self.builder.pure, initial[marked]
         end = pure("add", begin, count)
-        with builder.region([value.type for value in (end, *initial)]) as sweep:
-            own_end, *values = sweep.params
+        with builder.region([value.type for value in (end, *initial)]) as convoy:
+            own_end, *values = convoy.params
             position = values[marked]
             first, first_end = self._least(position), self._least(own_end)
             joined_end = pure("select", pure("le", position, first_end), own_end, first_end)
             stop = pure("not", self._least(pure("not", joined_end)))
-            own_end, *values = self._sweep(loop, marked, begin, first, stop, sweep.params)
+            own_end, *values = self._convoy(loop, marked, begin, first, stop, convoy.params)
             values[marked] = builder.maximum(position, builder.minimum(stop, own_end))
-            sweep.yields = [pure("lt", values[marked], own_end), own_end, *values]
-        return list(builder.loop("while", pure("lt", begin, end), [end, *initial], sweep)[1:])
+            convoy.yields = [pure("lt", values[marked], own_end), own_end, *values]
+        return list(builder.loop("while", pure("lt", begin, end), [end, *initial], convoy)[1:])
 
-    def _sweep(
+    def _convoy(
         self, loop: Op, marked: int, begin: Value, first: Value, stop: Value, initial: list[Value]
     ) -> Sequence[Value]:
         """The loop's trips at positions from `first` to `stop`. A lane that breaks out moves its end to where it is."""
