@@ -180,3 +180,20 @@ def springs():
     first = np.arange(2 * n, dtype=np.int32) // 2
     ends = wp.array(np.stack([first, (first + 1 + 511 * (np.arange(2 * n) % 2)) % n], 1).astype(np.int32), dtype=int)
     return kernel, 2 * n, [noise(n, 3, dtype=wp.vec3), ends, wp.zeros(n, dtype=wp.vec3)]
+
+
+@workload
+def neighbours():
+    @wp.kernel
+    def kernel(grid: wp.uint64, points: wp.array[wp.vec3], radius: float, out: wp.array[float]):
+        i = wp.hash_grid_point_id(grid, wp.tid())
+        here, total = points[i], float(0.0)  # noqa: UP018 (Warp needs the cast)
+        for j in wp.hash_grid_query(grid, here, radius):
+            total += wp.max(radius * radius - wp.length_sq(points[j] - here), 0.0)
+        out[i] = total
+
+    n, radius = 1 << 17, 0.06
+    points = noise(n, 3, dtype=wp.vec3)
+    kernel.grid = wp.HashGrid(64, 64, 64)  # Its ID does not keep it alive.
+    kernel.grid.build(points, radius)
+    return kernel, n, [kernel.grid.id, points, radius, wp.zeros(n)]
