@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from treadle.geometry.nanovdb import codecs, layout
-from treadle.geometry.nanovdb.grid import check_size, check_version, read_grid, read_header, whole_grid
+from treadle.geometry.nanovdb.grid import check_version, read_grid, read_header, whole_grid
 from treadle.geometry.nanovdb.layout import FILE_ENTRY, FILE_HEADER, GRID, HEADER_BYTES, TREE
 
 _MAX_NAME_BYTES = 2**16
@@ -86,8 +86,9 @@ class _Reader:
         if entry["name_size"] > _MAX_NAME_BYTES:
             raise ValueError(f"corrupt NanoVDB file: the name of a grid has {entry['name_size']:,} bytes")
         self._read(int(entry["name_size"]))
-        check_size(int(entry["size"]))
-        return int(entry["size"])
+        if (size := int(entry["size"])) > layout.MAX_GRID_BYTES:
+            raise ValueError(f"the NanoVDB file is corrupt or too large: it lists a grid of {size:,} bytes, past 8 GiB")
+        return size
 
     def _grid(self, pieces: Iterator[bytes], size: int) -> None:
         start = len(self.data)
