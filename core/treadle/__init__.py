@@ -360,6 +360,7 @@ from treadle.stdlib.trigonometry import atan2 as atan2
 from treadle.stdlib.trigonometry import cos as cos
 from treadle.stdlib.trigonometry import sin as sin
 from treadle.stdlib.trigonometry import tan as tan
+from treadle.tape import Tape as Tape
 from treadle.types.aliases import mat22 as mat22
 from treadle.types.aliases import mat22d as mat22d
 from treadle.types.aliases import mat22f as mat22f

@@ -25,6 +25,9 @@ print_launches: bool = False
 max_unroll: int = 16
 """Most trips of a loop over a constant range that is unrolled."""
 
+enable_backward: bool = True
+"""Whether tapes differentiate the kernels of modules that are made from now on. Adjoints cost nothing until used."""
+
 cache_kernels: bool = True
 """Keep compiled kernels on disk."""
 
@@ -38,7 +41,6 @@ verbose_warnings: bool = False
 log_level: int = 20
 mode: str = "release"
 optimization_level: int | None = None
-enable_backward: bool = True
 lineinfo: bool = False
 enable_vector_component_overwrites: bool = False
 

@@ -180,7 +180,6 @@ X = floats(1, 2)
         ({"device": "cuda:0"}, RuntimeError, "'cuda:0' is not available"),
         ({"block_dim": 2048}, ValueError, "`block_dim` of kernel `scale` must be at most 1024"),
         ({"max_blocks": 1.5}, TypeError, "`max_blocks` of kernel `scale` must be an integer"),
-        ({"adjoint": True}, NotImplementedError, "gradients"),
         ({"adj_inputs": [None]}, NotImplementedError, "gradients"),
         ({"stream": object()}, TypeError, "treadle.Stream"),
         ({"input": []}, TypeError, "unexpected keyword argument 'input'"),

@@ -10,7 +10,7 @@ from treadle import config
 if TYPE_CHECKING:
     from treadle.frontend.kernel import Kernel
 
-# Warp's options with their defaults. Only `max_unroll` changes what Treadle compiles.
+# Warp's options with their defaults. Only `max_unroll` and `enable_backward` have an effect.
 _DEFAULTS: dict[str, Any] = {
     "enable_backward": True, "fast_math": False, "fuse_fp": True, "lineinfo": False, "block_dim": 256,
     "compile_time_trace": False, "strip_hash": False, "deterministic_max_records": 0,
@@ -24,7 +24,10 @@ class Module:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.options: dict[str, Any] = {"max_unroll": config.max_unroll} | _DEFAULTS
+        self.options: dict[str, Any] = _DEFAULTS | {
+            "max_unroll": config.max_unroll,
+            "enable_backward": config.enable_backward,
+        }
         self._definitions: dict[tuple[str, str], tuple[CodeType, weakref.WeakKeyDictionary[Kernel, None]]] = {}
 
     def add(self, kernel: "Kernel") -> None:

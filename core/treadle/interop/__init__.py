@@ -1,7 +1,7 @@
 """What a plugin needs in order to connect a tensor library to Treadle."""
 
 from treadle.interop.discovery import PluginState, plugin_states
-from treadle.interop.hooks import AutogradAdapter, Converter, StreamBridge, hookimpl, report_writes
+from treadle.interop.hooks import AutogradAdapter, Converter, StreamBridge, follow_gradient, hookimpl, report_writes
 from treadle.interop.ops.operator import Operator
 from treadle.interop.ops.specs import TensorSpec
 
@@ -12,6 +12,7 @@ __all__ = [
     "PluginState",
     "StreamBridge",
     "TensorSpec",
+    "follow_gradient",
     "hookimpl",
     "plugin_states",
     "report_writes",

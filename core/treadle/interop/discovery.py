@@ -215,6 +215,9 @@ def _find_rules(tensor_type: type) -> list[TensorRules]:
             on_write=converter.on_write,
             current_stream=_stream_finder(plugin.answer("treadle_stream_bridge")),
             materialise=converter.materialise,
+            version=converter.version,
+            storage_range=converter.storage_range,
+            with_gradient=converter.with_gradient,
         )
         for plugin in _plugins().values()
         if plugin.owns(tensor_type) and (converter := plugin.answer("treadle_converter"))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
 
+from treadle.runtime import shared_gradients
 from treadle.runtime.array import array
 from treadle.runtime.device import Device
 
@@ -59,6 +60,17 @@ class Converter:
     on_write: Callable[[Any], Any] | None = None
     """Called with a tensor after Treadle has written to its memory."""
 
+    version: Callable[[Any], int] | None = None
+    """Gives a count that grows whenever the library changes the tensor in place. A tape that needs the old values then
+    raises."""
+
+    storage_range: Callable[[Any], tuple[int, int] | None] | None = None
+    """Gives the addresses at which the memory of all tensors with the same `version` count begins and ends."""
+
+    with_gradient: Callable[[Any, Any], array | None] | None = None
+    """Given a tensor in a taped launch and its parameter's dtype, returns an array that shares its memory and its
+    gradient, or None if it does not require one."""
+
 
 class StreamBridge(Protocol):
     """Orders Treadle's work with a library's work on a device that has streams."""
@@ -93,6 +105,15 @@ def report_writes(a: array, tensor: Any, *, while_alive: Any = None) -> None:
     neither that object nor `a` alive.
     """
     a._watch(tensor, while_alive)
+
+
+def follow_gradient(gradient: array, tensor: Any, current: Callable[[Any, array], array]) -> None:
+    """Say that `gradient` shares the gradient buffer of `tensor`, which its library may drop or replace.
+
+    While `tensor` lives, a tape calls `current(tensor, gradient)` before it uses that memory. The result shares the
+    buffer that the tensor has from then on, with the same layout. It is `gradient` itself if that still does.
+    """
+    shared_gradients.follow(gradient, tensor, current)
 
 
 @_hookspec(firstresult=True)

@@ -29,14 +29,23 @@ class PointedTo(NamedTuple):
 
     structs: array
 
+    def _arrays(self) -> list[array]:
+        return [held for held in pointed_to([self.structs]) if held.writable]
+
     def _notify_written(self) -> None:
-        pending, seen = self.structs._held(), set()
-        while pending:
-            if id(held := pending.pop()) not in seen:
-                seen.add(id(held))
-                pending += held._held()
-                if held.writable:
-                    held._notify_written()
+        for held in self._arrays():
+            held._notify_written()
+
+
+def pointed_to(arrays: Iterable[array]) -> list[array]:
+    """The arrays that the struct elements of these may lead to, at any depth, without their gradients."""
+    pending, found = [held for each in arrays for held in each._held()], {}
+    while pending:
+        if id(held := pending.pop()) not in found:
+            found[id(held)] = held
+            pending += held._held()
+    gradients = {id(held._grad) for held in found.values()}
+    return [held for key, held in found.items() if key not in gradients]
 
 
 class Packed(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime import construction, exports, host_values, layout, transfer
+from treadle.runtime import construction, exports, host_values, layout, recording, transfer
 from treadle.runtime.arithmetic import Arithmetic
 from treadle.runtime.copying import check_reachable, copy
 from treadle.runtime.device import CPU, Device, DeviceLike, get_device
@@ -53,6 +53,7 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
 
     _capacity: int | None = None
     _retain_grad = False
+    _links: tuple[Any, ...] = ()  # see shared_gradients.py
 
     def __new__(
         cls,
@@ -81,7 +82,8 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
                 raise ValueError("`data` cannot be combined with `ptr` or `strides`")
             dtype = None if dtype is Any or dtype is None else host_values.element_type(dtype)
             if copy:
-                self = construction.copy_of(cls, data, dtype, shape, get_device(named), pinned)
+                with recording.paused():  # it is recorded below, once it has its gradient
+                    self = construction.copy_of(cls, data, dtype, shape, get_device(named), pinned)
             elif (self := construction.share(cls, data, dtype, shape)).device is not (named or self.device):
                 raise ValueError(f"copy=False shares memory, but the data is on {self.device}, not on {named}")
         elif ptr is not None:
@@ -100,6 +102,8 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
         if ndim is not None and ndim != self.ndim:
             raise ValueError(f"ndim={ndim} does not match the shape {self.shape}")
         self._with_gradient(requires_grad, retain_grad, grad)
+        if copy and isinstance(data, array) and (recorder := recording.current_tape()) is not None:
+            construction.record_copy(recorder, self, data)
         if deleter is not None:  # last, so that a refused call leaves the memory with the caller
             finalizer = weakref.finalize(self, deleter, self._address, self.capacity)
             finalizer.atexit = False  # exported tensors may use the memory until the very end
@@ -224,7 +228,7 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
         return f"array(shape={self.shape}, dtype={type_name(self.dtype)}{device})"
 
     def __str__(self) -> str:
-        return str(self.numpy())
+        return str(self._values())
 
     # ---- Views, which carry matching views of the gradient ----
 
@@ -291,15 +295,20 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
 
     def contiguous(self) -> "array":
         """Return the array itself if it is contiguous, and otherwise a contiguous copy."""
-        return self if self.is_contiguous else self._clone()._with_gradient(self.requires_grad, False)
+        return self if self.is_contiguous else self._clone(requires_grad=self.requires_grad)
 
     def to(self, device: DeviceLike, requires_grad: bool | None = None) -> "array":
-        """Return the array on `device`: the same memory if it is there already, or a copy of it and its gradient."""
+        """Return the array on `device`: the same memory if it is there already, or a copy of it and its gradient.
+
+        On a tape, the gradient of a copy starts at zero, and flows back to this array.
+        """
         device = get_device(device)
         requires_grad = self.requires_grad if requires_grad is None else requires_grad
         if device is not self.device:
-            grad = self.grad._clone(device) if requires_grad and self.grad is not None else None
-            return self._clone(device)._with_gradient(requires_grad, requires_grad and self.retain_grad, grad)
+            moved = self._clone(device, requires_grad)._with_gradient(False, requires_grad and self.retain_grad)
+            if requires_grad and self.grad is not None and recording.current_tape() is None:
+                copy(moved._grad, self.grad)
+            return moved
         if requires_grad == self.requires_grad:
             return self
         view = self[...]
@@ -312,12 +321,19 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
         """Set every element to `value`. A number sets every component of a vector or matrix."""
         element, held = host_values.element_bytes(self.dtype, value), host_values.held_by([value])
         check_reachable(held, self.device)
-        transfer.fill(self, element)
+        self._fill_with(element)
         self._hold(held, is_overwritten=True)
 
     def zero_(self) -> None:
         """Set every element to zero."""
-        transfer.fill(self, bytes(self.dtype._size_))
+        self._fill_with(bytes(self.dtype._size_))
+
+    def _fill_with(self, element: bytes) -> None:
+        if core.is_guarded(self):
+            recording.announce_write(self, None, is_certain=True)
+        transfer.fill(self, element)
+        if (recorder := recording.current_tape()) is not None:
+            recorder._filled(self)
 
     def assign(self, src: Any) -> None:
         """Copy in another array, or data that `array(src, dtype=self.dtype)` accepts, in row-major order."""
@@ -329,10 +345,10 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
             src = construction.on_host(array, values, dtype, host_values.shape_for(values.shape, dtype, None), held)
         copy(self, src if isinstance(src, array | IndirectArray) else array(src, dtype=self.dtype, device=self.device))
 
-    def _clone(self, device: Device | None = None) -> "array":
+    def _clone(self, device: Device | None = None, requires_grad: bool = False) -> "array":
         pinned = self.pinned and device is None
         duplicate = array._new(self.dtype, self.shape, None, device or self.device, pinned, zeroed=False)
-        copy(duplicate, self)
+        copy(duplicate._with_gradient(requires_grad, False), self)
         return duplicate
 
     # ---- Other libraries' views ----
@@ -342,6 +358,7 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
         storage = self.dtype._numpy_
         if self.device.is_cuda or self.dtype._scalar_ is scalars.bfloat16:  # NumPy then calls `__array__`
             raise AttributeError("the array interface describes neither CUDA memory nor bfloat16; use `numpy()`")
+        core.expose(self)
         transfer.wait_for_host(self)
         return exports.interface(self, storage.str) | {"descr": storage.descr}
 
@@ -364,6 +381,12 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
 
         Vectors and matrices add trailing axes, and structs are records.
         """
+        if self.device.is_cpu:
+            core.expose(self)
+        return self._values()
+
+    def _values(self) -> np.ndarray:
+        """`numpy()` for a caller that only reads."""
         if not self._is_idle:
             if self.device.is_cuda:
                 return transfer.download(self)._host_view()
@@ -383,8 +406,8 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
     def list(self) -> builtins.list[Any]:
         """Return copies of the elements, in row-major order. The array fields of structs come back as None."""
         if self.dtype._scalar_ is self.dtype:
-            return self.numpy().ravel().tolist()
-        data, size = self.numpy().tobytes(), self.dtype._size_
+            return self._values().ravel().tolist()
+        data, size = self._values().tobytes(), self.dtype._size_
         return [unpack(self.dtype, data[start : start + size]) for start in range(0, len(data), size)]
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -410,10 +433,10 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
             raise TypeError("an array of structs that point to other arrays cannot be pickled or deep-copied")
         if self._objects():
             raise TypeError("an array of objects such as meshes cannot be pickled or deep-copied; `clone` shares them")
-        grad = None if self.grad is None else self.grad.numpy()
+        grad = None if self.grad is None else self.grad._values()
         # Most vector and matrix types have no name to be pickled by, but their instances say how to rebuild them.
         dtype = self.dtype() if is_composite(self.dtype) else self.dtype
-        return _unpickle, (self.numpy(), dtype, self.shape, grad, self.retain_grad, self.device)
+        return _unpickle, (self._values(), dtype, self.shape, grad, self.retain_grad, self.device)
 
 
 class ArrayDescriptor:

@@ -8,7 +8,8 @@ from typing import Any
 
 from treadle.frontend.kernel import Kernel
 from treadle.ir.scalars import PTR
-from treadle.runtime.arguments import Packed, block_limits, describe_argument, extent_of, listed
+from treadle.runtime import recording
+from treadle.runtime.arguments import Packed, block_limits, describe_argument, extent_of, listed, pack_argument
 from treadle.runtime.device import Device, DeviceLike, device_at, get_device
 from treadle.runtime.plan import plan_of
 from treadle.runtime.streams import Stream, stream_on
@@ -17,24 +18,28 @@ from treadle.types.packing import unpack
 from treadle.types.scalars import DataType
 
 
-def refuse_adjoint(adjoint: Any) -> None:
-    if adjoint:
-        raise NotImplementedError("this version of Treadle has no gradients, so it cannot launch an adjoint")
-
-
 class Launch:
     """A launch whose arguments are already converted. `launch(..., record_cmd=True)` makes one.
 
     It keeps its arrays alive, and copies every other argument when it is set. One that is made directly has no threads
-    until `set_dim`, and zero or None for each argument without a default.
+    until `set_dim`, and zero or None for each argument without a default. With `adjoint` it runs the kernel's adjoint.
     """
 
     def __init__(
-        self, kernel: Kernel, device: DeviceLike = None, *, max_blocks: int = 0, block_dim: int | None = None
+        self,
+        kernel: Kernel,
+        device: DeviceLike = None,
+        *,
+        max_blocks: int = 0,
+        block_dim: int | None = None,
+        adjoint: bool = False,
     ) -> None:
         if not isinstance(kernel, Kernel) or kernel.is_generic:
             raise TypeError("Launch takes a kernel that is not generic; `launch(..., record_cmd=True)` takes any")
         self.kernel = kernel
+        self.adjoint = bool(adjoint)
+        self._is_recorded = True
+        self._gradients: dict[int, Packed] = {}
         self._ordinal = None if device is None else get_device(device).ordinal
         self._max_blocks, self._block_dim = block_limits(kernel, max_blocks, block_dim)
         self._extent: tuple[int, ...] = (0,)
@@ -50,17 +55,23 @@ class Launch:
         if stream is not None:
             stream_on(None if self._ordinal is None else self.device, stream)
         plan = self.kernel.launch_state or plan_of(self.kernel)
-        plan.launch(self._extent, self._arguments, self._ordinal, stream, self._max_blocks, self._block_dim)
+        if self._is_recorded and not self.adjoint:
+            plan.launch(self._extent, self._arguments, self._ordinal, stream, self._max_blocks, self._block_dim)
+            return
+        with recording.recorded_by(recording.adjoint_launcher(self._gradients) if self.adjoint else None):
+            plan.launch(self._extent, self._arguments, self._ordinal, stream, self._max_blocks, self._block_dim)
 
     def set_dim(self, dim: int | Sequence[int]) -> None:
         """Set the number of threads along each axis."""
         self._extent = extent_of(self.kernel, dim)
 
     def set_param_at_index(self, index: int, value: Any, adjoint: bool = False) -> None:
-        """Set the argument at a position."""
-        refuse_adjoint(adjoint)
+        """Set the argument at a position, or with `adjoint` its gradient."""
         index = self._checked(index)
-        self._arguments[index] = self._pack(index, value)
+        if adjoint:
+            self._set_gradient(index, value)
+        else:
+            self._arguments[index] = self._pack(index, value)
 
     def set_param_by_name(self, name: str, value: Any, adjoint: bool = False) -> None:
         """Set the argument of a name."""
@@ -72,9 +83,11 @@ class Launch:
 
     def set_param_at_index_from_ctype(self, index: int, value: Any, adjoint: bool = False) -> None:
         """Like `set_param_at_index`, but `value` may also be a ctypes object with the parameter's layout."""
-        refuse_adjoint(adjoint)
         index = self._checked(index)
-        self._arguments[index] = self._pack_ctype(index, value)
+        if adjoint:
+            self._set_gradient(index, value)
+        else:
+            self._arguments[index] = self._pack_ctype(index, value)
 
     def set_param_by_name_from_ctype(self, name: str, value: Any) -> None:
         """Like `set_param_by_name`, but `value` may also be a ctypes object with the parameter's layout."""
@@ -83,6 +96,18 @@ class Launch:
     def set_params_from_ctypes(self, values: Sequence[Any]) -> None:
         """Like `set_params`, but a value may also be a ctypes object with its parameter's layout."""
         self._set_leading(values, self._pack_ctype)
+
+    def _set_gradient(self, index: int, value: Any) -> None:
+        if not self.adjoint:
+            raise ValueError(f"this launch of kernel `{self.kernel.key}` was made without adjoint=True")
+        type_ = self.kernel.parameters[index].type
+        if value is None or not _holds_arrays(type_):  # nothing could read the gradient of a value
+            self._gradients.pop(index, None)
+            return
+        what = f"the adjoint of {describe_argument(self.kernel, index)}"
+        self._gradients[index] = packed = pack_argument(type_, value, what, 0, range(type_._size_))
+        for each in packed.arrays:
+            each._retain()
 
     def _set_leading(self, values: Sequence[Any], pack: Callable[[int, Any], Packed]) -> None:
         values = listed(self.kernel, "values", values)

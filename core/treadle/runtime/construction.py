@@ -61,11 +61,20 @@ def copy_of(cls: type[_Array], data: Any, dtype: Any, shape: Any, device: Device
         exports.scalar_layout(data).shape, dtype, shape, data.shape if data.dtype is dtype else None
     )
     if dtype._numpy_ != data.dtype._numpy_:
-        values, dtype, _ = host_values.convert(data.numpy(), dtype)
+        values, dtype, _ = host_values.convert(data._values(), dtype)
         return _of_values(cls, values, dtype, shape, [], device, pinned)
     new = cls._new(dtype, shape, None, device, pinned, zeroed=False)
     copy(new._dense_view(data.dtype, data.shape), data)
     return new
+
+
+def record_copy(recorder: Any, new: "array", source: "array") -> None:
+    """Tell a recorder that `new` was made from the values of `source`."""
+    if new.dtype._numpy_ == source.dtype._numpy_ or new.dtype._scalar_ is source.dtype._scalar_ is not None:
+        recorder._copied(new._dense_view(source.dtype, source.shape), source)
+    else:
+        what = f"converting {type_name(source.dtype)} to {type_name(new.dtype)} with `array(...)`"
+        recorder.record_operation(what, reads=[source], writes=[new], backward=None)
 
 
 def _readable(tensor: Any, dtype: Any) -> Any:

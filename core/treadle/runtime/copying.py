@@ -4,7 +4,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from treadle._native import core
-from treadle.runtime import host_values, layout, transfer
+from treadle.runtime import host_values, layout, recording, transfer
 from treadle.runtime.device import Device
 from treadle.runtime.streams import Stream
 from treadle.types.describe import type_name
@@ -53,11 +53,11 @@ def copy(
     if is_in_blocks or not are_plain:
         _mixed_copies().copy_run(dest, src, dest_offset, src_offset, count, stream)
     elif is_whole:
-        transfer.copy(dest, src, stream)
+        _copy_all(dest, src, stream)
     else:
-        source = src if src.ndim == 1 or src.is_contiguous else transfer.gathered(src, stream, dest.device)
+        source = src if src.ndim == 1 or src.is_contiguous else _gathered(src, stream, dest.device)
         target = dest.flatten()[dest_offset : dest_offset + count]
-        transfer.copy(target, source.flatten()[src_offset : src_offset + count], stream)
+        _copy_all(target, source.flatten()[src_offset : src_offset + count], stream)
     dest._hold(held, is_overwritten=count == dest.size)
 
 
@@ -66,6 +66,22 @@ def _mixed_copies() -> ModuleType:
     from treadle.runtime import mixed_copies
 
     return mixed_copies
+
+
+def _copy_all(target: "array", source: "array", stream: Stream | None) -> None:
+    if core.is_guarded(target):
+        recording.announce_write(target, stream, is_certain=True)
+    transfer.copy(target, source, stream)
+    if (recorder := recording.current_tape()) is not None:
+        recorder._copied(target, source, stream)
+
+
+def _gathered(source: "array", stream: Stream | None, destination: Device) -> "array":
+    packed = transfer.gathered(source, stream, destination)
+    if (recorder := recording.current_tape()) is not None:
+        packed.requires_grad = source.requires_grad
+        recorder._copied(packed, source, stream)
+    return packed
 
 
 def check_reachable(held: list["array"], device: Device) -> None:

@@ -11,6 +11,7 @@ from treadle.runtime import host_values, layout
 from treadle.runtime.array import array
 from treadle.runtime.copying import copy
 from treadle.runtime.device import DeviceLike, get_device
+from treadle.runtime.recording import paused
 from treadle.types.arrays import ArrayType, IndirectArray
 
 if TYPE_CHECKING:
@@ -119,7 +120,8 @@ def full(
     """Return an array whose every element is `value`, by default with the dtype that `value` has in a kernel."""
     dtype = host_values.fill_type(value) if dtype is None else dtype
     result = empty(shape, dtype, device, requires_grad, pinned, retain_grad, **kwargs)
-    result.fill_(value)
+    with paused():  # a recorded fill would discard the gradient of what is really a new input
+        result.fill_(value)
     return result
 
 

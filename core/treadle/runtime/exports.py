@@ -43,6 +43,7 @@ def cuda_interface(a: core.ArrayBase) -> dict[str, Any]:
         described["strides"] = None
     if not a.size:
         described["data"] = (0, not a.writable)
+    core.expose(a)
     a._lend(stream)
     if stream.is_capturing:  # waiting for the stream would spoil the capture
         return described | {"stream": None}
@@ -76,6 +77,8 @@ def capsule(a: core.ArrayBase, stream: Any, versioned: bool, copied: bool, as_pi
 
     Pinned memory goes as CPU memory unless `as_pinned`, as torch's does, since not every consumer takes it otherwise.
     """
+    if not a._is_idle:
+        core.expose(a)  # now, so that the consumer also waits for a tape's copy
     if not a._is_idle and a.device.is_cuda:
         consumer = _consumer(stream)
         a._lend(get_stream(a.device), None if consumer == NO_ORDER else consumer)

@@ -2,11 +2,12 @@
 
 import contextlib
 import warnings
+import weakref
 from typing import Any, NoReturn, Self
 
 from treadle import config
 from treadle._native import core, ffi, lib
-from treadle.runtime import captures, reports
+from treadle.runtime import captures, recording, reports
 from treadle.runtime.device import Device, DeviceLike
 from treadle.runtime.loading import force_load
 from treadle.runtime.status import check
@@ -25,6 +26,7 @@ class Graph:
         self._has_work = False  # the native half sets it
         self._kept: dict[int, Any] = {}  # by id, as is `_writes`
         self._writes: dict[int, Any] = {}
+        self._snapshots: weakref.WeakSet[Any] = weakref.WeakSet()  # that tapes took of values which each launch renews
 
     def __repr__(self) -> str:
         return f"<Graph on {self.device}>"
@@ -113,6 +115,8 @@ def capture_launch(graph: Graph, stream: Stream | None = None) -> None:
             "the graph has no work of its own: it is not from `capture_end`, or its capture was external"
         )
     stream = stream_on(graph.device, stream)
+    if graph._snapshots or core.is_guarded(graph):
+        recording.announce_replay(graph, stream)
     try:
         stream._launch_graph(graph, *graph._launch_arguments)
     finally:

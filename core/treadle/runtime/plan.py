@@ -1,15 +1,18 @@
 """What is worked out once for each kernel, so that its launches can stay in native code."""
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from treadle import config
 from treadle._native import core
 from treadle.compiler.program import program_of
 from treadle.frontend.kernel import Kernel
-from treadle.runtime import reports
+from treadle.runtime import recording, reports
+from treadle.runtime.argument_arrays import ArgumentArrays
 from treadle.runtime.arguments import Packed, PointedTo, describe_argument, extent_of, pack_argument, with_own_arrays
 from treadle.runtime.array import array
 from treadle.runtime.device import Device, device_at, get_device
@@ -46,12 +49,25 @@ class Plan(core.Plan):
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
+        self.use: Any = None  # the tapes'
         self.program = program = program_of(kernel)
         places = zip(kernel.parameters, program.offsets, strict=True)
         slots = tuple(
             _slot(each.type, offset, offset in program.written, program.writes_indirectly) for each, offset in places
         )
-        super().__init__(slots, program.size, Packed)
+        super().__init__(slots, program.size, Packed, program.writes_indirectly)
+
+    @functools.cached_property
+    def arrays(self) -> ArgumentArrays:
+        return ArgumentArrays(self.kernel, self.program)
+
+    def before_writes(self, call: recording.Call) -> None:
+        """Tell the guards on some written argument which of its elements this launch may write."""
+        stream = call[recording.STREAM]
+        indirect = () if _are_writes_announced.get() else self.arrays.written_indirectly_by(call)
+        for part in (*self.arrays.written_by(call), *indirect):
+            if core.is_guarded(part):
+                recording.announce_write(part, stream, is_certain=False)
 
     def extent(self, dim: Any) -> tuple[int, ...]:
         return extent_of(self.kernel, dim)
@@ -109,6 +125,27 @@ class Plan(core.Plan):
         self, site: int, thread: int, values: tuple[int, ...], extent: tuple[int, ...], block: bytes
     ) -> Exception:
         return self.program.fault(site, thread, values, extent, block)
+
+
+_are_writes_announced: ContextVar[bool] = ContextVar("treadle_writes_announced", default=False)
+
+
+@contextlib.contextmanager
+def writing_only(arrays: Sequence[array]) -> Iterator[None]:
+    """Promise that of all the memory which the block's launches reach indirectly, they write only to these arrays."""
+    for each in arrays:
+        recording.before_write(each)
+    token = _are_writes_announced.set(True)
+    try:
+        yield
+    finally:
+        _are_writes_announced.reset(token)
+    for each in arrays:
+        if each._is_idle:
+            each._notify_written()
+        else:
+            each.device.stream._begin_work((each,))
+            each.device.stream._end_work((each,), (each,))
 
 
 def _remedy(device: Device, home: Device) -> str:

@@ -26,6 +26,9 @@ class TensorRules(NamedTuple):
     on_write: Rule | None = None
     current_stream: StreamFinder | None = None
     materialise: Rule | None = None
+    version: Rule | None = None
+    storage_range: Rule | None = None
+    with_gradient: Callable[[Any, Any], Any] | None = None
 
 
 # Each gives the rules of every owner of a type. It is asked on first meeting an instance.
@@ -52,6 +55,9 @@ def _merged(owners: list[TensorRules]) -> TensorRules | None:
         on_write=_combined([rules.on_write for rules in owners], _all_results),
         current_stream=next((rules.current_stream for rules in owners if rules.current_stream), None),
         materialise=_combined([rules.materialise for rules in owners], _first_replacement),
+        version=next((rules.version for rules in owners if rules.version), None),
+        storage_range=next((rules.storage_range for rules in owners if rules.storage_range), None),
+        with_gradient=next((rules.with_gradient for rules in owners if rules.with_gradient), None),
     )
 
 

@@ -5,7 +5,7 @@ import time
 from contextvars import ContextVar
 from typing import Any, Self
 
-from treadle.runtime import streams
+from treadle.runtime import recording, streams
 
 _depth: ContextVar[int] = ContextVar("treadle_timer_depth", default=0)
 
@@ -20,7 +20,8 @@ class ScopedTimer:
         detailed: Also profile the block with cProfile, and print the result.
         dict: Append the milliseconds to `dict[name]`.
         synchronize: Wait for every device at both ends of the block.
-        use_nvtx, color, cuda_filter, report_func, skip_tape: Concern CUDA profiling or a tape, and have no effect.
+        skip_tape: Do not make the block a scope of the tape that is recording.
+        use_nvtx, color, cuda_filter, report_func: Concern CUDA profiling, and have no effect.
     """
 
     enabled = True
@@ -45,10 +46,14 @@ class ScopedTimer:
         self.detailed = detailed
         self.dict = dict
         self.synchronize = synchronize
+        self.skip_tape = skip_tape
         self.elapsed = 0.0
         self.extra_msg = ""
 
     def __enter__(self) -> Self:
+        self._tape = None if self.skip_tape else recording.current_tape()
+        if self._tape is not None:
+            self._tape.record_scope_begin(self.name)
         if not self.active:
             return self
         if self.synchronize:
@@ -63,6 +68,8 @@ class ScopedTimer:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if self._tape is not None:
+            self._tape.record_scope_end()
         if not self.active:
             return
         if self.synchronize:

@@ -9,6 +9,7 @@
 #include <new>
 
 #include "python/array.h"
+#include "python/guards.h"
 
 namespace treadle {
 namespace {
@@ -113,7 +114,7 @@ PyObject* export_dlpack(PyObject*, PyObject* const* arguments, Py_ssize_t count)
     ScalarLayout layout;
     if (!unfold(array, &layout)) return nullptr;
     if (layout.is_dense_from(0)) layout.set_dense_strides();
-    if (!check_strides(layout)) return nullptr;
+    if (!check_strides(layout) || !expose(arguments[0])) return nullptr;
 
     auto* exported = new (std::nothrow) Export{};
     if (!exported) return PyErr_NoMemory();

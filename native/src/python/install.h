@@ -8,6 +8,7 @@ namespace treadle {
 // Each returns false with an exception set on failure.
 bool install_arrays(PyObject* module);
 bool install_streams(PyObject* module);
+bool install_guards(PyObject* module);
 bool install_plan(PyObject* module);
 bool install_launch(PyObject* module);
 

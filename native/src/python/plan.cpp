@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "python/guards.h"
 #include "python/install.h"
 #include "python/observer.h"
 #include "python/streams.h"
@@ -50,6 +51,7 @@ struct Layout {
     std::vector<Slot> slots;
     Py_ssize_t block_size = 0;
     PyObject* packed_type = nullptr;
+    int writes_indirectly = 0;
     std::list<Variant> variants;  // running and queued launches point into it
     std::list<DeviceVariant> device_variants;
     unsigned long long tag = 0;  // marks the reports of queued launches; zero before the first
@@ -62,7 +64,7 @@ struct Plan {
 
 Layout& layout_of(PyObject* plan) { return reinterpret_cast<Plan*>(plan)->layout; }
 
-PyObject *value_name, *bytes_name;
+PyObject *value_name, *bytes_name, *record_name, *before_writes_name;
 
 // ---- The usual arguments. These return false, perhaps with an exception set, for all others. ----
 
@@ -185,6 +187,10 @@ public:
         int32_t device = placement.device;
         if (!choose_device(device)) return false;
         if (!grid_.extent[0] || !grid_.extent[1] || !grid_.extent[2] || !grid_.extent[3]) return true;
+        if (open_recorders || armed_guards) {
+            bool is_taken = false;
+            if (!meet_tapes(device, placement, is_taken) || is_taken) return !PyErr_Occurred();
+        }
         if (device == TR_CPU && (!streams_in_use || placement.at_once)) return run_now();
 
         PyObject* stream = placement.stream ? Py_NewRef(placement.stream) : current_stream(device);
@@ -195,6 +201,61 @@ public:
     }
 
 private:
+    // ---- Tapes ----
+
+    // A recorder takes the launch, and runs it itself. Otherwise the guards on what it writes hear of it first.
+    bool meet_tapes(int32_t device, const Placement& placement, bool& is_taken) {
+        PyObject* recorder = open_recorders && placement.is_recorded ? current_recorder() : Py_NewRef(Py_None);
+        if (!recorder) return false;
+        is_taken = recorder != Py_None;
+        bool done = true;
+        if (is_taken || writes_guarded()) {
+            PyObject* launch = describe(device, placement);
+            PyObject* result = !launch    ? nullptr
+                               : is_taken ? PyObject_CallMethodObjArgs(recorder, record_name, plan_, launch, nullptr)
+                                          : PyObject_CallMethodObjArgs(plan_, before_writes_name, launch, nullptr);
+            done = result != nullptr;
+            Py_XDECREF(result);
+            Py_XDECREF(launch);
+        }
+        Py_DECREF(recorder);
+        return done;
+    }
+
+    bool writes_guarded() {
+        bool found = armed_guards && layout_.writes_indirectly;
+        if (armed_guards) for_each_array(packed_written, [&](PyObject* array) { found = found || is_guarded(array); });
+        return found;
+    }
+
+    // A `Call` of runtime/recording.py.
+    PyObject* describe(int32_t device, const Placement& placement) {
+        PyObject* values = PyTuple_New(count_);
+        for (Py_ssize_t i = 0; values && i < count_; ++i) {
+            PyObject* value = frozen(i);
+            if (!value || PyTuple_SetItem(values, i, value) != 0) Py_CLEAR(values);
+        }
+        if (!values) return nullptr;
+        const bool is_plain = device == TR_CPU && (!streams_in_use || placement.at_once);
+        PyObject* stream = is_plain ? Py_NewRef(Py_None)
+                                    : (placement.stream ? Py_NewRef(placement.stream) : current_stream(device));
+        return Py_BuildValue("NNiNLLN", extent_tuple(grid_), values, device, stream, placement.max_blocks,
+                             placement.block_dim, PyBytes_FromStringAndSize(block_.data, layout_.block_size));
+    }
+
+    // An argument in a form that cannot change: an array, None, a plain number or a `Packed`.
+    PyObject* frozen(Py_ssize_t index) {
+        const Slot& slot = layout_.slots[index];
+        PyObject* value = values_.data[index];
+        if (slot.kind == array && is_packed(value)) {
+            const Items arrays{PyTuple_GetItem(value, packed_arrays)};
+            return Py_NewRef(arrays.size() ? arrays[0] : Py_None);
+        }
+        if (reinterpret_cast<PyObject*>(Py_TYPE(value)) != slot.type) return Py_NewRef(value);
+        PyObject* bytes = PyBytes_FromStringAndSize(block_.data + slot.offset, slot.size);
+        return PyObject_CallFunction(layout_.packed_type, "NO", bytes, value);
+    }
+
     // ---- Running ----
 
     bool run_now() {
@@ -401,7 +462,10 @@ PyObject* plan_new(PyTypeObject* type, PyObject*, PyObject*) {
 int plan_init(PyObject* plan, PyObject* arguments, PyObject*) {
     Layout& layout = layout_of(plan);
     PyObject* slots;
-    if (!PyArg_ParseTuple(arguments, "O!nO", &PyTuple_Type, &slots, &layout.block_size, &layout.packed_type)) return -1;
+    if (!PyArg_ParseTuple(arguments, "O!nOp", &PyTuple_Type, &slots, &layout.block_size, &layout.packed_type,
+                          &layout.writes_indirectly)) {
+        return -1;
+    }
     try {
         layout.slots.resize(Py_SIZE(slots));
     } catch (const std::bad_alloc&) {
@@ -432,8 +496,10 @@ PyObject* launch_values(PyObject* plan, PyObject* dim, PyObject* values, const P
     return launch_plan(plan, dim, Items{values}, Items{nullptr}, placement);
 }
 
+template <bool is_recorded>
 PyObject* plan_launch(PyObject* plan, PyObject* const* arguments, Py_ssize_t count) {
     Placement placement;
+    placement.is_recorded = is_recorded;
     long long device = Placement::unset;
     const bool valid = count == 6 && (arguments[2] == Py_None || read_integer(arguments[2], device)) &&
                        (arguments[3] == Py_None || is_stream(arguments[3])) &&
@@ -447,14 +513,16 @@ PyObject* plan_launch(PyObject* plan, PyObject* const* arguments, Py_ssize_t cou
 
 PyObject* plan_call(PyObject* plan, PyObject* values) {
     static PyObject* const one_thread = PyLong_FromLong(1);
-    return launch_values(plan, one_thread, values, {TR_CPU, nullptr, 0, 0, true});
+    return launch_values(plan, one_thread, values, {TR_CPU, nullptr, 0, 0, true, false});
 }
 
 PyMethodDef plan_methods[] = {
-    {"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(plan_launch)), METH_FASTCALL,
+    {"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(plan_launch<true>)), METH_FASTCALL,
      "launch($self, dim, values, ordinal, stream, max_blocks, block_dim, /)\n--\n\nLaunch the kernel with one value "
      "for "
      "each parameter. `ordinal` and `stream` may be None."},
+    {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(plan_launch<false>)), METH_FASTCALL,
+     "run($self, dim, values, ordinal, stream, max_blocks, block_dim, /)\n--\n\nLaunch it without being recorded."},
     {"call", plan_call, METH_O,
      "call($self, values, /)\n--\n\nRun one thread on the CPU at once, whatever stream is current or captured."},
     {},
@@ -483,7 +551,9 @@ PyObject* launch_plan(PyObject* plan, PyObject* dim, Items inputs, Items outputs
 bool install_plan(PyObject* module) {
     value_name = PyUnicode_InternFromString("value");
     bytes_name = PyUnicode_InternFromString("_bytes");
-    PyObject* type = value_name && bytes_name ? PyType_FromSpec(&plan_spec) : nullptr;
+    record_name = PyUnicode_InternFromString("_launch");
+    before_writes_name = PyUnicode_InternFromString("before_writes");
+    PyObject* type = value_name && bytes_name && record_name && before_writes_name ? PyType_FromSpec(&plan_spec) : nullptr;
     const bool added = type && PyModule_AddObjectRef(module, "Plan", type) == 0;
     Py_XDECREF(type);
     return added;

@@ -18,6 +18,7 @@ struct Placement {
     PyObject* stream = nullptr;  // of `device`; without one, it is the current stream
     long long max_blocks = 0, block_dim = 0;
     bool at_once = false;  // on the CPU, whatever stream is current or captured
+    bool is_recorded = true;
 };
 
 Py_ssize_t parameter_count(PyObject* plan);

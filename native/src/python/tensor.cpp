@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "python/array.h"
+#include "python/guards.h"
 #include "python/ordering.h"
 #include "python/streams.h"
 
@@ -305,6 +306,15 @@ bool notify_watchers(PyObject* watchers) {
     return true;
 }
 
+bool notify_partners(PyObject* written) {
+    for (Array* array = array_of(written); array; array = array->base) {
+        PyObject* on_write = array->source_type ? array->source_type->on_write : nullptr;
+        if (on_write && !call(on_write, array->source)) return false;
+        if (array->watchers && !notify_watchers(array->watchers)) return false;
+    }
+    return true;
+}
+
 }  // namespace
 
 const TensorType* tensor_type_of(PyObject* tensor) {
@@ -314,9 +324,9 @@ const TensorType* tensor_type_of(PyObject* tensor) {
 
     Owned<> fields = call(array_services.describe_tensor_type, type);
     int read_only;
-    PyObject *prepare, *check, *keep, *on_write, *stream, *materialise;
-    if (!fields || !PyArg_ParseTuple(fields.get(), "pOOOOOO", &read_only, &prepare, &check, &keep, &on_write, &stream,
-                                     &materialise)) {
+    PyObject *prepare, *check, *keep, *on_write, *stream, *for_python;
+    if (!fields || !PyArg_ParseTuple(fields.get(), "pOOOOOOOOO", &read_only, &prepare, &check, &keep, &on_write,
+                                     &stream, &for_python, &for_python, &for_python, &for_python)) {
         return nullptr;
     }
     const auto optional = [](PyObject* function) { return function == Py_None ? nullptr : Py_NewRef(function); };
@@ -380,10 +390,8 @@ bool is_borrowed(PyObject* array) { return !device_block_of(array) || array_of(a
 
 bool notify_written(PyObject* written) {
     if (!is_array(written)) return Owned<>(PyObject_CallMethod(written, "_notify_written", nullptr)) != nullptr;
-    for (Array* array = array_of(written); array; array = array->base) {
-        PyObject* on_write = array->source_type ? array->source_type->on_write : nullptr;
-        if (on_write && !call(on_write, array->source)) return false;
-        if (array->watchers && !notify_watchers(array->watchers)) return false;
+    for (const Array* array = array_of(written); array; array = array->base) {
+        if (array->source || array->watchers) return as_own_write(written, notify_partners);
     }
     return true;
 }

@@ -7,7 +7,7 @@ import numpy as np
 import paddle
 
 import treadle as tr
-from treadle.interop import Converter, report_writes
+from treadle.interop import Converter, follow_gradient, report_writes
 
 _FROM_PADDLE = {
     paddle.bool: tr.bool,
@@ -67,6 +67,8 @@ def from_paddle(
         a.grad = tr.from_dlpack(grad.detach(), a.dtype) if isinstance(grad, paddle.Tensor) else grad
     elif tracked if requires_grad is None else requires_grad:
         (_copy_gradient if copy else _share_gradient)(t, a)
+        if not copy and t.is_leaf:
+            follow_gradient(a.grad, t, _current_gradient)
     if retain_grad:
         a.retain_grad = True
     return a.__ctype__() if return_ctype else a
@@ -89,6 +91,29 @@ def _share_gradient(t: paddle.Tensor, a: tr.array) -> None:
     a.grad = tr.from_dlpack(buffer, a.dtype)
     if current is None or not current.is_contiguous():
         t.grad_ = buffer  # assigning to `grad` would copy
+
+
+def _current_gradient(t: paddle.Tensor, gradient: tr.array) -> tr.array:
+    if _is_shared(t, gradient):
+        return gradient
+    a = tr.from_dlpack(t.detach(), gradient.dtype)
+    _share_gradient(t, a)
+    return a.grad
+
+
+def _restored_gradient(t: paddle.Tensor, gradient: tr.array) -> tr.array:
+    """Treadle's own buffer takes the place of the one that `t` has now, since other arrays may be views of it."""
+    if not _is_shared(t, gradient):
+        if (current := t.grad) is None:
+            gradient.zero_()
+        else:
+            gradient.assign(tr.from_dlpack(current.detach().contiguous(), gradient.dtype))
+        t.grad_ = to_paddle(gradient, False)
+    return gradient
+
+
+def _is_shared(t: paddle.Tensor, gradient: tr.array) -> bool:
+    return (current := t.grad) is not None and current.data_ptr() == (gradient.ptr or 0)
 
 
 def _check_gradient_layout(a: tr.array) -> None:
@@ -117,6 +142,8 @@ def to_paddle(a: tr.array, requires_grad: bool | None = None, *, copy: bool = Fa
         if grad is not None:
             _check_gradient_layout(data)
             t.grad_ = to_paddle(grad, False, copy=copy)
+            if not copy:
+                follow_gradient(grad, t, _restored_gradient)
     return t
 
 
@@ -223,6 +250,13 @@ def _check_conversion(t: paddle.Tensor) -> None:
         raise BufferError("the tensor requires a gradient, which would be lost; use `from_paddle`, or `detach()` it")
 
 
+def _storage_range(t: paddle.Tensor) -> tuple[int, int] | None:
+    if not t._is_initialized():
+        return None
+    start = t.data_ptr() - t.offset
+    return start, start + t._holder_size()
+
+
 CONVERTER = Converter(
     from_tensor=from_paddle,
     to_tensor=to_paddle,
@@ -233,4 +267,7 @@ CONVERTER = Converter(
     prepare=_prepare,
     check_conversion=_check_conversion,
     on_write=paddle.Tensor._bump_inplace_version,
+    version=lambda t: t.inplace_version,
+    storage_range=_storage_range,
+    with_gradient=lambda t, dtype: None if t.stop_gradient else from_paddle(t, dtype),
 )

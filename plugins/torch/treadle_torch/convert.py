@@ -8,7 +8,7 @@ from torch._C import _from_dlpack as _from_capsule
 
 import treadle as tr
 from treadle import array, from_dlpack, to_dlpack
-from treadle.interop import Converter, report_writes
+from treadle.interop import Converter, follow_gradient, report_writes
 from treadle_torch.storage import retain, version_counter_of
 
 _FROM_TORCH = {
@@ -57,6 +57,7 @@ def from_torch(
     elif tracked if requires_grad is None else requires_grad:
         if not copy:
             _share_gradient(t, data, a)
+            follow_gradient(a.grad, t, _current_gradient)
         elif (current := _gradient_of(t)) is not None:
             a.grad = _copied(current.detach().to_dense(), a.dtype)
         else:
@@ -86,6 +87,27 @@ def _share_gradient(t: torch.Tensor, data: torch.Tensor, a: array) -> None:
     t.grad = buffer
 
 
+def _current_gradient(t: torch.Tensor, gradient: array) -> array:
+    if _is_shared(t, gradient):
+        return gradient
+    a = from_dlpack(t.detach(), gradient.dtype)
+    _share_gradient(t, t.detach(), a)
+    return a.grad
+
+
+def _restored_gradient(t: torch.Tensor, gradient: array) -> array:
+    """Treadle's own buffer takes the place of the one that `t` has now, since other arrays may be views of it."""
+    if not _is_shared(t, gradient):
+        current, ours = _gradient_of(t), to_torch(gradient, False)
+        t.grad = ours.zero_() if current is None else ours.copy_(current.detach().to_dense())
+    return gradient
+
+
+def _is_shared(t: torch.Tensor, gradient: array) -> bool:
+    current = _gradient_of(t)
+    return current is not None and current.layout == torch.strided and current.data_ptr() == (gradient.ptr or 0)
+
+
 def _gradient_of(t: torch.Tensor) -> torch.Tensor | None:
     if t.is_leaf:
         return t.grad
@@ -112,6 +134,8 @@ def to_torch(a: array, requires_grad: bool | None = None, *, copy: bool = False)
         t.requires_grad = True
         if grad is not None:
             t.grad = to_torch(grad, False, copy=copy)
+            if not copy:
+                follow_gradient(grad, t, _restored_gradient)
     return t
 
 
@@ -151,6 +175,11 @@ def _check_conversion(t: torch.Tensor) -> None:
         raise BufferError("the tensor requires a gradient, which would be lost; use `from_torch`, or `detach()` it")
 
 
+def _storage_range(t: torch.Tensor) -> tuple[int, int] | None:
+    storage = t.untyped_storage()
+    return (storage.data_ptr(), storage.data_ptr() + size) if (size := storage.nbytes()) else None
+
+
 CONVERTER = Converter(
     from_tensor=from_torch,
     to_tensor=to_torch,
@@ -163,4 +192,7 @@ CONVERTER = Converter(
     check_conversion=_check_conversion,
     retain=retain,
     on_write=torch.autograd.graph.increment_version,
+    version=lambda t: 0 if t.is_inference() else t._version,
+    storage_range=_storage_range,
+    with_gradient=lambda t, dtype: from_torch(t, dtype) if t.requires_grad else None,
 )

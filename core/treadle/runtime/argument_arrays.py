@@ -1,0 +1,137 @@
+"""The arrays that a launch's arguments hold or lead to, and the parts of them that it can touch."""
+
+import operator
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any
+
+from treadle.compiler.program import Program
+from treadle.frontend.kernel import Kernel
+from treadle.ir.scalars import U64
+from treadle.passes import footprints
+from treadle.passes.footprints import Box, Footprint
+from treadle.runtime.arguments import Packed, pointed_to
+from treadle.runtime.array import array
+from treadle.runtime.device import device_at
+from treadle.runtime.recording import BLOCK, EXTENT, ORDINAL, VALUES, Call
+from treadle.types.arrays import ArrayType
+
+_MAX_REMEMBERED_BOXES = 1 << 16
+
+
+class ArgumentArrays:
+    """Numbers a kernel's arrays, fields of structs included, in the order of its signature."""
+
+    def __init__(self, kernel: Kernel, program: Program) -> None:
+        self._program = program
+        signature = program.signature
+        self.names = tuple(signature.arrays)
+        parameters = {parameter.name: index for index, parameter in enumerate(kernel.parameters)}
+        parts = [name.partition(".") for name in self.names]
+        self.places = [(parameters[parameter], field) for parameter, _, field in parts]
+        self.offsets = [signature.leaf_offsets[each.data] for each in signature.arrays.values()]
+        self.written = tuple(k for k, offset in enumerate(self.offsets) if offset in program.written)
+        self._footprints: dict[tuple[int, Any], _Boxes] = {}
+        self.of: Callable[[Sequence[Any]], tuple[Any, ...]] = self._gather
+        if len(self.names) > 1 and not program.writes_indirectly and not any(field for _, field in self.places):
+            self.of = operator.itemgetter(*(index for index, _ in self.places))
+
+    def _gather(self, values: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple([array_in(values[index], field) for index, field in self.places])
+
+    def box(self, number: int, kinds: Container[str], extent: tuple[int, ...], block: bytes, a: array) -> Box | None:
+        """The part of the array `a` at that number which ops of these kinds can reach, or None for all of it."""
+        return self._boxes(number, kinds).find(extent, block, a)
+
+    def is_whole(self, number: int, kinds: Container[str]) -> bool:
+        """Whether `box` is None for every launch."""
+        return self._boxes(number, kinds).is_whole
+
+    def _boxes(self, number: int, kinds: Container[str]) -> "_Boxes":
+        if (boxes := self._footprints.get((number, kinds))) is None:
+            boxes = self._footprints[number, kinds] = _Boxes(self._program, self.names[number], kinds)
+        return boxes
+
+    def field_offset(self, number: int) -> int:
+        """Where the descriptor of an array is in the struct argument that holds it."""
+        return self.offsets[number] - self._program.offsets[self.places[number][0]]
+
+    def written_by(self, call: Call) -> Iterator[array]:
+        arrays = self.of(call[VALUES])
+        for number in self.written:
+            if (a := arrays[number]) is not None:
+                yield part_of(a, self.box(number, footprints.WRITES, call[EXTENT], call[BLOCK], a))
+
+    def written_indirectly_by(self, call: Call) -> list[array]:
+        arrays = self.of(call[VALUES])
+        reached = self.indirect(arrays, self.handles(call, arrays)) if self._program.writes_indirectly else []
+        return [a for a in reached if a.writable]
+
+    def handles(self, call: Call, arrays: Sequence[Any]) -> list[Any]:
+        """The objects whose IDs the launch may look up."""
+        if not self._program.uses_handles:
+            return []
+        from treadle.runtime import handles  # not at the top, since handles are published by copies and launches
+
+        signature, block = self._program.signature, call[BLOCK]
+        given = handles.find(int(U64.from_bytes(block, at)) for scalar, at in signature.leaves if scalar is U64)
+        if not given or any(map(_may_hold_ids, (*arrays, *self.indirect(arrays, [])))):
+            return handles.live_on(device_at(call[ORDINAL]))
+        return given
+
+    @staticmethod
+    def indirect(arrays: Sequence[Any], handles: Sequence[Any]) -> list[array]:
+        """The arrays that the launch can reach through pointers that it reads from memory."""
+        records = [handle._record for handle in handles]
+        return records + pointed_to([a for a in arrays if a is not None and a.dtype._scalar_ is None] + records)
+
+
+class _Boxes:
+    """A footprint that remembers its answers, since a rollout asks the same questions in every epoch."""
+
+    def __init__(self, program: Program, name: str, kinds: Container[str]) -> None:
+        self._footprint = Footprint(program.inlined, program.signature.arrays[name], kinds)
+        self._leaves = [program.signature.leaves[position] for position in self._footprint.leaves]
+        self.is_whole = self._footprint.is_whole
+        self._known: dict[Any, Box | None] = {}
+
+    def find(self, extent: tuple[int, ...], block: bytes, a: array) -> Box | None:
+        if self.is_whole:
+            return None
+        key = (extent, a.shape, *[block[at : at + scalar.size] for scalar, at in self._leaves])
+        try:
+            return self._known[key]
+        except KeyError:
+            if len(self._known) >= _MAX_REMEMBERED_BOXES:
+                self._known.clear()
+            leaves = [scalar.from_bytes(block, at) for scalar, at in self._leaves]
+            box = self._known[key] = self._footprint.box(extent, leaves, a.shape)
+            return box
+
+
+def array_in(value: Any, field: str) -> Any:
+    """The array that a converted argument is, or has in a field."""
+    if type(value) is not Packed:
+        return value
+    if not field:
+        return value.arrays[0] if value.arrays else None
+    return value.arrays[value.fields.index(field)] if field in value.fields else None
+
+
+def part_of(a: array, box: Box | None) -> array:
+    """A view of the elements in a box, without a gradient."""
+    if box is None:
+        return a
+    strides = a.strides
+    offset = sum([low * stride for (low, _), stride in zip(box, strides, strict=True)])
+    return array._alias(a.dtype, tuple([high - low for low, high in box]), strides, a._address + offset, a, a.writable)
+
+
+def _may_hold_ids(a: array | None) -> bool:
+    return a is not None and any(scalar.is_int and scalar.size == 8 for scalar, _ in _value_leaves(a.dtype))
+
+
+def _value_leaves(dtype: Any) -> list[Any]:
+    fields = getattr(dtype, "_fields_", None)
+    if fields is None:
+        return [*dtype._leaves_]
+    return [leaf for each in fields.values() if not isinstance(each.type, ArrayType) for leaf in _value_leaves(each.type)]

@@ -1,0 +1,258 @@
+"""A recorded launch: what it needs kept, and how its adjoint is launched."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+from treadle._native import core
+from treadle.errors import GradientError
+from treadle.passes import footprints
+from treadle.passes.footprints import Box
+from treadle.runtime import transfer
+from treadle.runtime.argument_arrays import part_of
+from treadle.runtime.arguments import Packed
+from treadle.runtime.array import array
+from treadle.runtime.plan import plan_of, writing_only
+from treadle.runtime.recording import BLOCK, BLOCK_DIM, EXTENT, MAX_BLOCKS, ORDINAL, STREAM, VALUES, Call, Derivatives
+from treadle.tape import indirect
+from treadle.tape.indirect import Reach
+from treadle.tape.records import Record
+from treadle.tape.snapshots import Region, Snapshot, Stamp
+from treadle.tape.sweep import Sweep, same_layout
+from treadle.tape.uses import AdjointUse, Recipe, Use
+from treadle.types.arrays import DESCRIPTOR_SIZE
+
+_NOTHING: dict[Any, Any] = {}  # shared until a record has something of its own to keep
+_NO_ARRAY = bytes(DESCRIPTOR_SIZE)
+
+
+class LaunchRecord(Record):
+    """`_kept` has a key for each array that may have been overwritten: its number, or if indirect the array itself.
+
+    The value is a snapshot, or None if none was needed.
+    """
+
+    __slots__ = ("_kept", "_stamps", "arrays", "call", "gradient_of", "graph", "pairs", "reach", "stream", "use")
+
+    def __init__(self, use: Use, call: Call, arrays: tuple[Any, ...], gradient_of: Derivatives) -> None:
+        self.use, self.call, self.arrays, self.gradient_of = use, call, arrays, gradient_of
+        self.pairs = core.overlapping_pairs(arrays, use.arrays.written)
+        self.reach = Reach(use.arrays, call, arrays) if use.is_indirect else None
+        self.stream = stream = call[STREAM]
+        self.graph = stream and stream._graph
+        self._kept: dict[Any, Snapshot | None] = _NOTHING
+        self._stamps: dict[array, Stamp] = _NOTHING
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.use.kernel.key
+
+    def reads(self) -> list[tuple[str, array]]:
+        return self._labelled(self.use.reads)
+
+    def writes(self) -> list[tuple[str, array]]:
+        return self._labelled(self.use.writes)
+
+    def _labelled(self, numbers: frozenset[int]) -> list[tuple[str, array]]:
+        return [(self.use.names[k], a) for k, a in enumerate(self.arrays) if k in numbers and a is not None]
+
+    def gradients(self) -> list[Any]:
+        gradient_of = self.gradient_of
+        return [None if a is None else gradient_of(a) for a in self.arrays]
+
+    def _recipe(self, gradients: list[Any]) -> Recipe:
+        inactive = [gradient is None for gradient in gradients]
+        inactive.append(self.reach is None or not self.reach.is_active(self.gradient_of))
+        return self.use.recipe(tuple(inactive), self.pairs)
+
+    # ---- Before something is overwritten ----
+
+    def stamp(self, region: Region) -> None:
+        self._stamps = self._stamps | {region.array: Stamp(region.watches)}
+
+    def protect_from_itself(self, regions: dict[array, Region]) -> None:
+        """Arm snapshots of the old values that the launch is about to destroy."""
+        if (adjoint := self._recipe(self.gradients()).adjoint_if_any) is None:
+            return
+        for number in adjoint.before & self.use.writes.union(*self.pairs):
+            for key, a in self._members(number):
+                regions[a].find_watches()
+                self._keep(key, number, regions[a], adjoint)
+
+    def protect(self, region: Region) -> None:
+        """Arm snapshots of what is needed of an array that something else may be about to overwrite."""
+        adjoint, a = self._recipe(self.gradients()).adjoint_if_any, region.array
+        for number, each in enumerate(self.arrays):
+            if each is a and number not in self._kept:
+                self._keep(number, number, region, adjoint)
+        if self.reach is not None and a in self.reach.arrays and a not in self._kept:
+            self._keep(a, self.use.indirect, region, adjoint)
+
+    def _keep(self, key: Any, number: int, region: Region, adjoint: AdjointUse | None) -> None:
+        snapshot = None
+        if adjoint is not None and number in adjoint.needed:
+            snapshot = region.snapshot(self._box(number, adjoint), self.stream, self.graph)
+        if self._kept is _NOTHING:
+            self._kept = {}
+        self._kept[key] = snapshot
+
+    def _members(self, number: int) -> list[tuple[Any, array]]:
+        """The key and the array of everything that has a number."""
+        if number == self.use.indirect:
+            return [(a, a) for a in self.reach.arrays] if self.reach else []
+        return [] if self.arrays[number] is None else [(number, self.arrays[number])]
+
+    def _box(self, number: int, adjoint: AdjointUse) -> Box | None:
+        """The part of an array that the adjoint reads, which a custom gradient can make more than the kernel read."""
+        if number == self.use.indirect:
+            return None
+        finder = plan_of(adjoint.kernel).arrays
+        if finder.is_whole(number, footprints.READS):
+            return None
+        block = self.call[BLOCK]
+        gradients = [self.arrays[k] for k in adjoint.differentiated]  # which have the same layouts
+        descriptors = [_NO_ARRAY if a is None else a.__treadle_descriptor__() for a in gradients]
+        block = b"".join([block, bytes(-len(block) % 8), *descriptors])
+        return finder.box(number, footprints.READS, self.call[EXTENT], block, self.arrays[number])
+
+    # ---- Backwards ----
+
+    def backward(self, sweep: Sweep) -> None:
+        gradients = self.gradients()
+        recipe = self._recipe(gradients)
+        if recipe.gaps:
+            self._note_gaps(sweep, recipe)
+        if not recipe.has_work:
+            return
+        if not recipe.is_enabled:
+            problem = f"the gradient stops at kernel `{self.name}`, which has enable_backward=False"
+            sweep.warnings[f"{problem}, so the gradients of what came before it are incomplete"] = None
+            return
+        adjoint, call = recipe.adjoint, self.call
+        values = [*call[VALUES]]
+        if self._stamps:
+            self._check_versions(adjoint)
+        stand_ins = self._stand_ins(sweep, adjoint) if self._kept or adjoint.scratch else _NOTHING
+        if stand_ins or self.use.has_packed_arrays:
+            self._substitute(values, stand_ins)
+        values += [gradients[number] for number in adjoint.differentiated]
+        kept = sweep.retains and sweep.before_zeroing((self.arrays[k], gradients[k]) for k in recipe.stored)
+        plan = adjoint.kernel.launch_state or plan_of(adjoint.kernel)
+        if self.reach is None:
+            plan.launch(call[EXTENT], values, call[ORDINAL], None, call[MAX_BLOCKS], call[BLOCK_DIM])
+        else:
+            with contextlib.ExitStack() as stack:
+                self._rewind_indirect(stack, sweep, self.reach, recipe, stand_ins)
+                plan.launch(call[EXTENT], values, call[ORDINAL], None, call[MAX_BLOCKS], call[BLOCK_DIM])
+        if kept:
+            sweep.after_zeroing(kept)
+
+    def _note_gaps(self, sweep: Sweep, recipe: Recipe) -> None:
+        for target, source in recipe.gaps:
+            if target == self.use.indirect and target not in recipe.active:  # its readers cannot be told apart
+                if source in recipe.active:
+                    sweep.warnings[f"the gradient stops at {self.use.labels[target]}, which has none"] = None
+                continue
+            for _, written in self._members(target)[:1]:
+                for _, read in self._members(source)[:1]:
+                    sweep.flow(written, target in recipe.active, read, source in recipe.active, self.use.labels[target])
+
+    def _check_versions(self, adjoint: AdjointUse) -> None:
+        for number in adjoint.needed:
+            for key, a in self._members(number):
+                if a in self._stamps:
+                    self._stamps[a].check(self._kept.get(key), self.use.labels[number])
+
+    def _saved(self, sweep: Sweep, key: Any, number: int) -> tuple[Box | None, array | None]:
+        if key not in self._kept:
+            return None, None
+        if (snapshot := self._kept[key]) is None:
+            raise GradientError(
+                f"{self.use.labels[number]} may have been overwritten before the launch's arrays had all their "
+                "gradients, so its values were not kept; set requires_grad=True before recording"
+            )
+        return snapshot.box, sweep.saved(snapshot)
+
+    def _stand_ins(self, sweep: Sweep, adjoint: AdjointUse) -> dict[int, array]:
+        """Arrays with the old values, to pass in place of the user's, by number."""
+        stand_ins = {}
+        for group, is_scratch in adjoint.staging:
+            numbers = [k for k in group if self.arrays[k] is not None and self.arrays[k].size]
+            saved = [self._saved(sweep, k, k) for k in numbers]
+            if not numbers or (not is_scratch and saved[0][1] is None):
+                continue
+            if not is_scratch and saved[0][0] is None and same_layout(saved[0][1], self.arrays[numbers[0]]):  # type: ignore[arg-type]
+                stand_ins[numbers[0]] = saved[0][1]
+                continue
+            spaces = sweep.workspaces(numbers[0], [self.arrays[k] for k in numbers])
+            for number, space, (box, values) in zip(numbers, spaces, saved, strict=True):
+                if values is None:
+                    box = self._box(number, adjoint)
+                    values = part_of(self.arrays[number], box)
+                transfer.copy(part_of(space, box), values, None)
+                stand_ins[number] = space
+        return stand_ins  # type: ignore[return-value]
+
+    def _substitute(self, values: list[Any], stand_ins: dict[int, array]) -> None:
+        """Put in the stand-ins, and say that nothing is written, since the adjoint writes only to those."""
+        finder = self.use.arrays
+        for number, (index, field) in enumerate(finder.places):
+            value, stand_in = values[index], stand_ins.get(number)
+            if type(value) is Packed and value.written:
+                value = values[index] = value._replace(written=())
+            if number in self.use.pointers and not field and value is not None:
+                a = self.arrays[number] if stand_in is None else stand_in
+                values[index] = Packed(a.__treadle_descriptor__(), a, (a,)) if a is not None else value
+            elif stand_in is not None:
+                values[index] = with_field(value, field, finder.field_offset(number), stand_in) if field else stand_in
+
+    def _rewind_indirect(
+        self, stack: contextlib.ExitStack, sweep: Sweep, reach: Reach, recipe: Recipe, stand_ins: dict[int, array]
+    ) -> None:
+        """Nothing can stand in for indirect memory, so it gets its old contents back for the length of the launch."""
+        number, adjoint = self.use.indirect, recipe.adjoint
+        contents: dict[array, array | None] = {}
+        for a in reach.arrays if number in adjoint.needed else ():
+            saved = self._saved(sweep, a, number)[1]
+            if saved is not None or (number in adjoint.scratch and a.writable):
+                contents[a] = saved
+        if number in recipe.active:
+            for k in self.use.pointers:
+                if (a := self.arrays[k]) is not None:
+                    snapshot = self._kept.get(k)
+                    target, saved = stand_ins.get(k, a), snapshot and snapshot.box is None and sweep.saved(snapshot)
+                    self._repoint(contents, reach, target, saved or target, a)
+            for a in reach.structs:
+                self._repoint(contents, reach, a, contents.get(a) or a, a)
+        for a, values in contents.items():
+            stack.enter_context(indirect.holding(a, values))
+        stack.enter_context(indirect.installed(reach.tangent_records))
+        gradients = map(self.gradient_of, reach.floats) if number in recipe.active else ()
+        stack.enter_context(writing_only([gradient for gradient in gradients if gradient is not None]))
+
+    def _repoint(
+        self, contents: dict[array, array | None], reach: Reach, target: array, structs: array, original: array
+    ) -> None:
+        """Have `target` hold the values of `structs` with the gradients of this pass, if those are others."""
+        held = vars(structs._root).get("_pointed_to") or vars(original._root).get("_pointed_to", {})
+        gradients = [(a, self.gradient_of(a)) for a in held.values()]
+        if any(own is not a._grad or (own is not None and id(own) not in held) for a, own in gradients):
+            contents[target] = indirect.with_gradients(reach.on_host(structs, original), gradients)
+
+
+
+
+
+def with_field(packed: Packed, field: str, offset: int, a: array) -> Packed:
+    """A struct argument with another array in one field."""
+    descriptor, position = a.__treadle_descriptor__(), packed.fields.index(field)
+    data = packed.data[:offset] + descriptor + packed.data[offset + len(descriptor) :]
+    return packed._replace(data=data, arrays=(*packed.arrays[:position], a, *packed.arrays[position + 1 :]))
+
+
+def replaced(use: Use, call: Call, arrays: Iterable[tuple[int, array]]) -> Call:
+    """A launch with other array objects for the same memory, which are given by number."""
+    values: list[Any] = [*call[VALUES]]
+    for number, a in arrays:
+        values[use.arrays.places[number][0]] = a
+    return (call[EXTENT], tuple(values), *call[ORDINAL:])

@@ -1,0 +1,393 @@
+"""`Tape`."""
+
+import contextlib
+import operator
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from treadle._native import core
+from treadle.errors import GradientError
+from treadle.frontend.kernel import Kernel
+from treadle.runtime import recording
+from treadle.runtime.arguments import listed, with_defaults
+from treadle.runtime.array import array
+from treadle.runtime.copying import copy
+from treadle.runtime.device import DeviceLike, get_device
+from treadle.runtime.plan import Plan, instance_for, plan_of
+from treadle.runtime.recording import VALUES, Call, Derivatives, paused, recorded_by
+from treadle.runtime.shared_gradients import reattach
+from treadle.runtime.streams import Stream
+from treadle.runtime.tensor_rules import rules_of
+from treadle.tape import arithmetic
+from treadle.tape.launches import LaunchRecord, replaced
+from treadle.tape.leftovers import Leftover, in_backward
+from treadle.tape.records import Callback, Copy, Fill, Operation, Record
+from treadle.tape.snapshots import Region, VersionWatch, copied, stream_of
+from treadle.tape.sweep import Sweep
+from treadle.tape.uses import Use, use_of
+from treadle.types.arrays import ArrayType
+from treadle.types.describe import type_name
+from treadle.types.structs import Struct
+
+own_gradient: Derivatives = operator.attrgetter("_grad")
+
+
+class Scope(NamedTuple):
+    """The start of a scope before the record at `position`, or with no name the end of one."""
+
+    position: int
+    name: str | None
+    metadata: Any
+
+
+class Tape:
+    """Records the launches, copies and fills within a `with` block, so that `backward` can differentiate them.
+
+    Gradients go to the `.grad` of each array that has `requires_grad`. Arrays may be overwritten, on the tape or after
+    it: the tape first copies whatever its backward pass needs. Each thread or task records on its own tape.
+    """
+
+    _gradient_of: Derivatives = staticmethod(own_gradient)
+    _wants_gradient_buffers = True
+
+    def __init__(self) -> None:
+        self._entry: recorded_by | None = None
+        self._clear()
+
+    def _clear(self) -> None:
+        self.launches: list[Record] = []
+        self.scopes: list[Scope] = []
+        self.loss: array | None = None
+        self._regions: dict[array, Region] = {}
+        self._watches: dict[Any, VersionWatch] = {}
+        self._tensors: dict[int, tuple[Any, array]] = {}  # by the id of a tensor that was passed without converting
+        self._leftovers: list[Leftover] = []
+        self._warned: set[str] = set()
+
+    def __enter__(self) -> Self:
+        if recording.current_tape() is not None:
+            raise RuntimeError("a tape is already recording; tapes cannot be nested")
+        if self._entry is not None:
+            raise RuntimeError("this tape is recording in another thread or task; each needs its own")
+        self._entry = recorded_by(self)
+        self._entry.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        entry, self._entry = self._entry, None
+        if entry is not None:
+            entry.__exit__()
+
+    # ---- Recording ----
+
+    def _region(self, a: array) -> Region:
+        if (region := self._regions.get(a)) is None:
+            a._retain()
+            region = self._regions[a] = Region(a, self._watches)
+        return region
+
+    def _launch(self, plan: Plan, call: Call, runs: bool = True) -> None:
+        use, regions = plan.use or use_of(plan), self._regions
+        arrays = use.arrays.of(call[VALUES])
+        for a in arrays:
+            if a not in regions and a is not None:
+                call, arrays = self._meet(use, call, arrays)
+                break
+        record = self._record_of(use, call, arrays)
+        indirect = [self._region(a) for a in record.reach.arrays] if record.reach else ()
+        if record.pairs or use.updated:
+            record.protect_from_itself(regions)
+        if runs:
+            plan.run(*call[:-1])
+        for a, (is_read, is_written) in zip(arrays, use.roles, strict=False):
+            if a is not None:
+                region = regions[a]
+                region.add(record)
+                region.is_read |= is_read
+                region.is_written |= is_written
+        for region in indirect:
+            region.add(record)
+            region.is_read = True
+            region.is_written |= use.indirect in use.writes
+        self.launches.append(record)
+
+    def _record_of(self, use: Use, call: Call, arrays: tuple[Any, ...]) -> LaunchRecord:
+        return LaunchRecord(use, call, arrays, own_gradient)
+
+    def _meet(self, use: Use, call: Call, arrays: tuple[Any, ...]) -> tuple[Call, tuple[Any, ...]]:
+        """Take in new arrays. A framework's tensor that requires a gradient comes to share it."""
+        adopted = []
+        for number, a in enumerate(arrays):
+            if a is None or a in self._regions:
+                continue
+            if (tensor := core.source_of(a)) is not None and a._grad is None and not use.arrays.places[number][1]:
+                if (shared := self._adopt(tensor, a)) is not None:
+                    adopted.append((number, a := shared))
+            self._region(a)
+        if adopted:
+            call = replaced(use, call, adopted)
+            arrays = use.arrays.of(call[VALUES])
+        return call, arrays
+
+    def _adopt(self, tensor: Any, a: array) -> array | None:
+        known = self._tensors.get(id(tensor))
+        if known is None or known[1]._address != a._address:
+            rules = rules_of(type(tensor))
+            with paused():
+                shared = rules and rules.with_gradient and rules.with_gradient(tensor, a.dtype)
+            if shared is None:
+                return None
+            known = self._tensors[id(tensor)] = tensor, shared
+        shared = known[1]
+        return shared if (shared.dtype, shared.shape) == (a.dtype, a.shape) else shared._view(a.dtype, a.shape, a.strides)
+
+    def _note(self, record: Record, reads: Iterable[array], writes: Iterable[array]) -> None:
+        for a in reads:
+            self._region(a).is_read = True
+        for a in writes:
+            self._region(a).is_written = True
+        self.launches.append(record)
+
+    def _copied(self, target: array, source: array, stream: Stream | None = None) -> None:
+        if arithmetic.float_leaves(target.dtype) and target.size:
+            self._note(Copy(target, source, stream or stream_of(target), self._gradient_of), [source], [target])
+
+    def _filled(self, target: array) -> None:
+        if self._gradient_of(target) is not None:
+            self._note(Fill(target, self._gradient_of), (), [target])
+
+    def record_operation(
+        self,
+        name: str,
+        *,
+        reads: Sequence[array],
+        writes: Sequence[array] = (),
+        accumulates: Sequence[array] = (),
+        needs: Sequence[array] = (),
+        backward: Callable[..., Any] | None,
+        tangent: Callable[[Derivatives], Any] | None = None,
+    ) -> None:
+        record = Operation(name, reads, writes, accumulates, backward, self._gradient_of)
+        if backward is not None and any(self._gradient_of(a) is not None for a in (*writes, *accumulates)):
+            for a in needs:
+                record.need(self._region(a))
+        elif needs:
+            record.is_prepared = False
+        self._note(record, reads, (*writes, *accumulates))
+
+    def record_launch(
+        self,
+        kernel: Kernel,
+        dim: int | Sequence[int],
+        max_blocks: int,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        device: DeviceLike,
+        block_dim: int = 0,
+        metadata: Any = None,
+    ) -> None:
+        """Record a launch that has just run unrecorded. Its arrays must still hold what it read."""
+        values = with_defaults(kernel, listed(kernel, "inputs", inputs) + listed(kernel, "outputs", outputs))
+        if kernel.is_generic:
+            kernel, values = instance_for(kernel, values)
+        ordinal = None if device is None else get_device(device).ordinal
+        with recorded_by(_WithoutRunning(self)):
+            core.Plan.launch(plan_of(kernel), dim, values, ordinal, None, max_blocks, block_dim)
+
+    def record_func(self, backward: Callable[[], Any], arrays: Sequence[array]) -> None:
+        """Call `backward()` at this point of the backward pass. `zero` will clear the gradients of `arrays`."""
+        if not callable(backward):
+            raise TypeError(f"`backward` must be callable, not {type(backward).__name__}")
+        for a in (arrays := [*arrays]):
+            if not isinstance(a, array) or a._grad is None:
+                raise RuntimeError(f"record_func takes Treadle arrays that have requires_grad=True, and {a!r} is not one")
+        self._note(Callback(backward, arrays), arrays, ())
+
+    def record_scope_begin(self, scope_name: str, metadata: Any = None) -> None:
+        """Begin a group of records, which `visualize` draws in a box."""
+        self.scopes.append(Scope(len(self.launches), str(scope_name), metadata or {}))
+
+    def record_scope_end(self, remove_scope_if_empty: bool = True) -> None:
+        """End the innermost scope."""
+        last = self.scopes[-1] if self.scopes else None
+        if remove_scope_if_empty and last and last.name is not None and last.position == len(self.launches):
+            self.scopes.pop()
+        else:
+            self.scopes.append(Scope(len(self.launches), None, None))
+
+    # ---- Gradients ----
+
+    def backward(self, loss: array | None = None, grads: Mapping[Any, Any] | None = None) -> None:
+        """Run the records backwards, adding to the gradients of what they read.
+
+        Args:
+            loss: An array of one number, whose gradient is set to 1.
+            grads: For some results, the gradient to start from, which is copied. Anything that was written into the
+                `.grad` of a result counts too.
+        """
+        with paused(), contextlib.ExitStack() as stack:
+            sweep = Sweep(retains=any(a._retain_grad for a in self._regions))
+            for stream in {record.stream for record in self.launches} if core.streams_in_use() else ():
+                sweep.follow(stream)
+            seeds = self._seeds(loss, grads)
+            self._reattach([a for a, _ in seeds])
+            stack.callback(self._note_leftovers)
+            self._set_leftovers_aside(stack, [self._gradient_of(a) for a, _ in seeds])
+            for a, seed in seeds:
+                self._gradient_of(a).fill_(1) if seed is None else copy(self._gradient_of(a), seed)
+            stack.callback(sweep.restore_retained)
+            stack.callback(in_backward.reset, in_backward.set(True))
+            for record in self.launches[::-1]:
+                record.backward(sweep)
+        for message in [message for message in sweep.warnings if message not in self._warned]:
+            self._warned.add(message)
+            warnings.warn(message, UserWarning, stacklevel=2)
+
+    def _reattach(self, others: list[array]) -> None:
+        reattach([*self._regions, *others])
+
+    def _seeds(self, loss: Any, grads: Mapping[Any, Any] | None) -> list[tuple[array, array | None]]:
+        seeds: list[tuple[array, array | None]] = []
+        if loss is not None:
+            self.loss = loss = self._as_array(loss, "`loss`")
+            if loss.size != 1 or loss.dtype._size_ != getattr(loss.dtype._scalar_, "_size_", 0):
+                raise GradientError(
+                    f"`loss` must hold one number, not {loss.size} of {type_name(loss.dtype)}; "
+                    "for other results, pass their gradients as `grads`"
+                )
+            if not arithmetic.float_leaves(loss.dtype) or not self._accepts_loss(loss):
+                raise GradientError("`loss` must be an array of floats with requires_grad=True")
+            seeds.append((loss, None))
+        if grads is not None and not isinstance(grads, Mapping):
+            raise TypeError(f"`grads` must be a dict from arrays to their gradients, not {type(grads).__name__}")
+        for key, given in (grads or {}).items():
+            a = self._as_array(key, "a key of `grads`")
+            seed = given if isinstance(given, array) else array(given, a.dtype, device=a.device)
+            if seed.size != a.size or seed.dtype._numpy_ != a.dtype._numpy_:
+                raise ValueError(f"`grads` gives {seed!r} as the gradient of {a!r}")
+            self._give_gradient(a)
+            is_own = core.overlapping_pairs((seed, self._gradient_of(a)), (0,))
+            seed = copied(seed, stream_of(seed)) if is_own or seed.shape != a.shape else seed
+            seeds.append((a, seed if seed.shape == a.shape else seed.reshape(a.shape)))
+        for a, _ in seeds:
+            self._region(a)
+        return seeds
+
+    def _accepts_loss(self, loss: array) -> bool:
+        return loss.requires_grad
+
+    def _give_gradient(self, a: array) -> None:
+        a.requires_grad = True
+
+    def _as_array(self, value: Any, what: str) -> array:
+        if id(value) in self._tensors:
+            return self._tensors[id(value)][1]
+        if not isinstance(value, array):
+            raise TypeError(
+                f"{what} must be a Treadle array, or a tensor that required a gradient when it was recorded, "
+                f"not {type(value).__name__}"
+            )
+        return value
+
+    def _set_leftovers_aside(self, stack: contextlib.ExitStack, seeded: list[array]) -> None:
+        leftovers = self._drop_leftovers()
+        for leftover in leftovers:
+            gradient = leftover.gradient
+            if (stream := stream_of(gradient)) is not None and stream._graph is not None:
+                continue
+            left = leftover.set_aside(has_seeds=bool(seeded))
+            if left is not None and (leftover.is_read or not core.overlapping_pairs((gradient, *seeded), (0,))):
+                stack.callback(arithmetic.apply, arithmetic.add_gradient, gradient, left)
+
+    def _note_leftovers(self) -> None:
+        regions = self._regions.values()
+        read = {region.array._root._address for region in regions if region.is_read}
+        gradient_of, is_queued = self._gradient_of, core.streams_in_use()
+        self._leftovers = [
+            Leftover(gradient, a._root._address in read, a.device.stream._graph if is_queued else None)
+            for region in regions
+            if region.is_written and (gradient := gradient_of(a := region.array)) is not None
+        ]
+
+    def _drop_leftovers(self) -> list[Leftover]:
+        leftovers, self._leftovers = self._leftovers, []
+        for leftover in leftovers:
+            leftover.disarm()
+        return leftovers
+
+    @property
+    def gradients(self) -> dict[Any, array]:
+        """The gradient of each array on the tape that has one."""
+        named = [*((a, a) for a in self._regions), *self._tensors.values()]
+        return {key: gradient for key, a in named if (gradient := self._gradient_of(a)) is not None}
+
+    def get_adjoint(self, a: Any) -> Any:
+        """The gradient of a launch's argument: `.grad` for an array, and for a struct another that holds those."""
+        if isinstance(a, Struct):
+            adjoint = type(a)._from_bytes(bytes(a._size_))
+            for name, field in a._fields_.items():
+                if isinstance(value := getattr(a, name), Struct) or isinstance(field.type, ArrayType):
+                    setattr(adjoint, name, self.get_adjoint(value))
+            return adjoint
+        if not isinstance(a, array) and id(a) not in self._tensors:
+            return None
+        return self._gradient_of(self._region(self._as_array(a, "`a`")).array)
+
+    def zero(self) -> None:
+        """Zero the gradient of every array on the tape."""
+        with paused():
+            self._drop_leftovers()
+            self._reattach([])
+            for gradient in map(self._gradient_of, self._regions):
+                if gradient is not None:
+                    gradient.zero_()
+
+    def reset(self) -> None:
+        """Zero the gradients, and forget all records."""
+        self.zero()
+        self._clear()
+
+    def visualize(
+        self,
+        filename: str | os.PathLike[str] | None = None,
+        simplify_graph: bool = True,
+        hide_readonly_arrays: bool = False,
+        array_labels: Mapping[array, str] | None = None,
+        choose_longest_node_name: bool = True,
+        ignore_graph_scopes: bool = False,
+        track_inputs: Sequence[array] | None = None,
+        track_outputs: Sequence[array] | None = None,
+        track_input_names: Sequence[str] | None = None,
+        track_output_names: Sequence[str] | None = None,
+        graph_direction: str = "LR",
+    ) -> str:
+        """Return the tape as a Graphviz diagram, and write it to `filename` if there is one.
+
+        Args:
+            simplify_graph: Draw a sequence of launches that repeats only once, with its count.
+            hide_readonly_arrays: Leave out the arrays that nothing writes, unless they are tracked.
+            array_labels: Names for arrays. Others are named after a parameter that took them.
+            choose_longest_node_name: Take the longest such name, and not the first.
+            ignore_graph_scopes: Do not draw scopes as boxes.
+            track_inputs, track_outputs: Arrays to highlight.
+            track_input_names, track_output_names: Their names.
+            graph_direction: "LR", "RL", "TB" or "BT".
+        """
+        from treadle.tape.pictures import Picture, tracked  # few need it, and every import of Treadle would pay
+
+        marked = tracked(track_inputs, track_input_names, "input") | tracked(track_outputs, track_output_names, "output")
+        picture = Picture(self.launches, marked, array_labels or {}, choose_longest_node_name, hide_readonly_arrays)
+        text = picture.draw([] if ignore_graph_scopes else self.scopes, simplify_graph, graph_direction)
+        if filename is not None:
+            with open(filename, "w", encoding="utf-8") as file:
+                file.write(text)
+        return text
+
+
+class _WithoutRunning(NamedTuple):
+    tape: Tape
+
+    def _launch(self, plan: Plan, call: Call) -> None:
+        self.tape._launch(plan, call, runs=False)

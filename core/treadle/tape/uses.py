@@ -1,0 +1,121 @@
+"""What differentiation needs to know of a kernel, worked out once for each way in which it is launched."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from treadle.compiler import derivatives
+from treadle.compiler.derivatives import INDIRECT
+from treadle.errors import CompileError, GradientError
+from treadle.ir.scalars import PTR
+from treadle.runtime.plan import Plan
+from treadle.tape.arithmetic import float_leaves
+
+Pairs = tuple[tuple[int, int], ...]  # of arrays that overlap, by number
+
+
+class Use:
+    """Arrays go by their numbers in `plan.arrays`, and all indirect memory by the number after the last."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.kernel, self.arrays = plan.kernel, plan.arrays
+        usage, program = derivatives.usage_of(self.kernel), plan.program
+        self.names = (*self.arrays.names, INDIRECT)
+        self.indirect = len(self.arrays.names)
+        self.reads, self.stores, self.writes = map(self.numbers, (usage.reads, usage.stores, usage.writes))
+        dtypes = [program.signature.array_types[name].dtype for name in self.arrays.names]
+        self.floats = frozenset(k for k, dtype in enumerate(dtypes) if float_leaves(dtype)) | {self.indirect}
+        self.pointers = frozenset(k for k, dtype in enumerate(dtypes) if has_pointers(dtype))
+        self.is_indirect = bool(self.pointers) or program.uses_handles
+        self.has_packed_arrays = bool(self.pointers) or any(field for _, field in self.arrays.places)
+        # The old values in these may be needed, and the launch itself destroys them.
+        self.updated = self.writes & self.reads
+        self.roles = [(k in self.reads, k in self.writes) for k in range(self.indirect)]
+        self.labels = [f"array `{name}` of kernel `{self.kernel.key}`" for name in self.arrays.names]
+        self.labels.append(f"an array that kernel `{self.kernel.key}` reaches through a handle or a struct")
+        self._recipes: dict[Any, Recipe] = {}
+
+    @functools.cached_property
+    def flows(self) -> dict[int, frozenset[int]]:
+        flows = derivatives.usage_of(self.kernel).flows
+        return {self.names.index(name): self.numbers(sources) for name, sources in flows.items()}
+
+    def numbers(self, names: Iterable[str]) -> frozenset[int]:
+        return frozenset(map(self.names.index, names))
+
+    def named(self, numbers: Iterable[int]) -> frozenset[str]:
+        return frozenset(self.names[k] for k in numbers)
+
+    def groups(self, pairs: Pairs) -> list[frozenset[int]]:
+        """The sets of arrays that overlap, directly or through others."""
+        groups: list[frozenset[int]] = []
+        for pair in map(frozenset, pairs):
+            groups = [group for group in groups if not group & pair] + [pair.union(*filter(pair.intersection, groups))]
+        return groups
+
+    def recipe(self, inactive: tuple[bool, ...], pairs: Pairs) -> "Recipe":
+        try:
+            return self._recipes[inactive, pairs]
+        except KeyError:
+            active = frozenset(k for k, is_inactive in enumerate(inactive) if not is_inactive) & self.floats
+            return self._recipes.setdefault((inactive, pairs), Recipe(self, active, self.groups(pairs)))
+
+
+class Recipe:
+    """How to run a launch backwards when the arrays in `active` have gradients."""
+
+    def __init__(self, use: Use, active: frozenset[int], groups: list[frozenset[int]]) -> None:
+        self.use, self.active, self.groups = use, active, groups
+        self.has_work = bool(active & use.writes)
+        self.stored = sorted(active & use.stores - {use.indirect})
+        self.is_enabled = (use.kernel.module.options | use.kernel.options)["enable_backward"]
+
+    @functools.cached_property
+    def gaps(self) -> list[tuple[int, int]]:
+        """The flows, as (target, source), in which an end has no gradient. They may be part of a broken chain."""
+        use, active = self.use, self.active
+        if (use.reads | use.writes) & use.floats <= active or not use.writes & use.floats:
+            return []
+        try:
+            flows = [(target, source) for target, sources in use.flows.items() for source in sources & use.floats]
+        except (GradientError, CompileError):  # if it matters, the adjoint says so
+            flows = [(target, source) for target in use.writes & use.floats for source in use.reads & use.floats]
+        return [flow for flow in flows if not active.issuperset(flow) and (flow[1] != use.indirect or flow[1] in active)]
+
+    @functools.cached_property
+    def adjoint(self) -> "AdjointUse":
+        use = self.use
+        aliases = frozenset(map(use.named, self.groups))
+        return AdjointUse(use, derivatives.adjoint_of(use.kernel, use.named(self.active), aliases), self.groups)
+
+    @functools.cached_property
+    def adjoint_if_any(self) -> "AdjointUse | None":
+        """A forward pass must not fail for the sake of a backward pass that may never come, and that raises itself."""
+        try:
+            return self.adjoint if self.has_work and self.is_enabled else None
+        except (GradientError, CompileError):
+            return None
+
+
+class AdjointUse:
+    def __init__(self, use: Use, kernel: Any, groups: list[frozenset[int]]) -> None:
+        self.kernel = kernel
+        self.differentiated = [use.names.index(name) for name in kernel.differentiated]
+        self.before, self.after, self.scratch = map(use.numbers, (kernel.before, kernel.after, kernel.scratch))
+        self.needed = self.before | self.after
+        # The arrays that may need a stand-in, and whether it is written to. Those overlap as their originals do.
+        direct = self.needed - {use.indirect}
+        shared = [group & direct for group in groups if group & self.scratch]
+        self.staging = [(sorted(group), True) for group in shared]
+        self.staging += [([k], k in self.scratch) for k in direct.difference(*shared)]
+
+
+def use_of(plan: Plan) -> Use:
+    if plan.use is None:
+        plan.use = Use(plan)
+    return plan.use
+
+
+@functools.cache
+def has_pointers(dtype: Any) -> bool:
+    return any(scalar is PTR for scalar, _ in dtype._leaves_)
