@@ -83,7 +83,10 @@ def _indices(pointer: Value | None, params: Sequence[Value], array: ArrayParamet
     if base is not params[array.data] or any(stride not in strides and stride.const is None for _, stride in terms):
         return unknown
     steps = [[index for index, stride in terms if stride is own] for own in strides]
-    return [_unchecked(step[0], params[size]) if len(step) == 1 else None for step, size in zip(steps, array.shape, strict=True)]
+    return [
+        _unchecked(step[0], params[size]) if len(step) == 1 else None
+        for step, size in zip(steps, array.shape, strict=True)
+    ]
 
 
 def _unchecked(index: Value, size: Value) -> Value | None:

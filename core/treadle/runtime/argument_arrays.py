@@ -1,5 +1,6 @@
 """The arrays that a launch's arguments hold or lead to, and the parts of them that it can touch."""
 
+import bisect
 import operator
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
@@ -25,10 +26,12 @@ class ArgumentArrays:
         self._program = program
         signature = program.signature
         self.names = tuple(signature.arrays)
-        parameters = {parameter.name: index for index, parameter in enumerate(kernel.parameters)}
-        parts = [name.partition(".") for name in self.names]
-        self.places = [(parameters[parameter], field) for parameter, _, field in parts]
         self.offsets = [signature.leaf_offsets[each.data] for each in signature.arrays.values()]
+        indices = [bisect.bisect_right(signature.offsets, offset) - 1 for offset in self.offsets]
+        # The index of the parameter that holds each, and the field within it if that is a struct.
+        self.places = [
+            (k, name[len(kernel.parameters[k].name) + 1 :]) for k, name in zip(indices, self.names, strict=True)
+        ]
         self.written = tuple(k for k, offset in enumerate(self.offsets) if offset in program.written)
         self._footprints: dict[tuple[int, Any], _Boxes] = {}
         self.of: Callable[[Sequence[Any]], tuple[Any, ...]] = self._gather
@@ -134,4 +137,6 @@ def _value_leaves(dtype: Any) -> list[Any]:
     fields = getattr(dtype, "_fields_", None)
     if fields is None:
         return [*dtype._leaves_]
-    return [leaf for each in fields.values() if not isinstance(each.type, ArrayType) for leaf in _value_leaves(each.type)]
+    return [
+        leaf for each in fields.values() if not isinstance(each.type, ArrayType) for leaf in _value_leaves(each.type)
+    ]

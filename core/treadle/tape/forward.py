@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from treadle._native import core
 from treadle.compiler import derivatives
 from treadle.errors import GradientError
 from treadle.runtime import recording
@@ -12,7 +13,6 @@ from treadle.runtime.copying import copy
 from treadle.runtime.plan import Plan, plan_of
 from treadle.runtime.recording import BLOCK, EXTENT, ORDINAL, VALUES, Call, Derivatives, recorded_by
 from treadle.runtime.streams import Stream
-from treadle._native import core
 from treadle.tape import indirect
 from treadle.tape.arithmetic import float_leaves
 from treadle.tape.indirect import Reach, TangentRecords
@@ -52,14 +52,11 @@ class Forward:
             entry.__exit__()
 
     def _outside(self) -> recorded_by:
-        return recorded_by(self._outer if self._entry is not None else recording.current_tape())
+        return recorded_by(self._outer)
 
     def seed(self, a: array, tangent: array) -> None:
-        """Set the tangent of an array to a copy of `tangent`."""
-        if tangent.shape != a.shape or tangent.dtype._numpy_ != a.dtype._numpy_:
-            raise ValueError(f"{tangent!r} cannot be the tangent of {a!r}, which has another shape or dtype")
-        with self._outside():
-            copy(self.tangent(a), tangent)
+        """Make `tangent`, which has the same layout, the tangent of an array. Writes to the array change it."""
+        self._shadows.put(a, tangent)
 
     def tangent(self, a: array) -> array:
         """The tangent of an array, with its strides. It is zero if the array depends on no seed."""

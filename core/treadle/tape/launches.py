@@ -240,9 +240,6 @@ class LaunchRecord(Record):
             contents[target] = indirect.with_gradients(reach.on_host(structs, original), gradients)
 
 
-
-
-
 def with_field(packed: Packed, field: str, offset: int, a: array) -> Packed:
     """A struct argument with another array in one field."""
     descriptor, position = a.__treadle_descriptor__(), packed.fields.index(field)

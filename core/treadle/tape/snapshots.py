@@ -142,7 +142,9 @@ def copied(a: array, stream: Stream | None) -> array:
     if stream is not None:
         duplicate = transfer._temporary(a, stream)
     elif a.is_contiguous:
-        duplicate = array._allocate(a.dtype, a.shape, a.strides, a.size * a.dtype._size_, 0, False, a.device.ordinal, False)
+        duplicate = array._allocate(
+            a.dtype, a.shape, a.strides, a.size * a.dtype._size_, 0, False, a.device.ordinal, False
+        )
     else:
         duplicate = transfer._dense_like(a, a.device)
     transfer.copy(duplicate, a, stream)

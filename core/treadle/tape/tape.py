@@ -141,7 +141,9 @@ class Tape:
                 return None
             known = self._tensors[id(tensor)] = tensor, shared
         shared = known[1]
-        return shared if (shared.dtype, shared.shape) == (a.dtype, a.shape) else shared._view(a.dtype, a.shape, a.strides)
+        return (
+            shared if (shared.dtype, shared.shape) == (a.dtype, a.shape) else shared._view(a.dtype, a.shape, a.strides)
+        )
 
     def _note(self, record: Record, reads: Iterable[array], writes: Iterable[array]) -> None:
         for a in reads:
@@ -202,7 +204,9 @@ class Tape:
             raise TypeError(f"`backward` must be callable, not {type(backward).__name__}")
         for a in (arrays := [*arrays]):
             if not isinstance(a, array) or a._grad is None:
-                raise RuntimeError(f"record_func takes Treadle arrays that have requires_grad=True, and {a!r} is not one")
+                raise RuntimeError(
+                    f"record_func takes Treadle arrays that have requires_grad=True, and {a!r} is not one"
+                )
         self._note(Callback(backward, arrays), arrays, ())
 
     def record_scope_begin(self, scope_name: str, metadata: Any = None) -> None:
@@ -377,7 +381,9 @@ class Tape:
         """
         from treadle.tape.pictures import Picture, tracked  # few need it, and every import of Treadle would pay
 
-        marked = tracked(track_inputs, track_input_names, "input") | tracked(track_outputs, track_output_names, "output")
+        marked = tracked(track_inputs, track_input_names, "input") | tracked(
+            track_outputs, track_output_names, "output"
+        )
         picture = Picture(self.launches, marked, array_labels or {}, choose_longest_node_name, hide_readonly_arrays)
         text = picture.draw([] if ignore_graph_scopes else self.scopes, simplify_graph, graph_direction)
         if filename is not None:

@@ -80,7 +80,9 @@ class Recipe:
             flows = [(target, source) for target, sources in use.flows.items() for source in sources & use.floats]
         except (GradientError, CompileError):  # if it matters, the adjoint says so
             flows = [(target, source) for target in use.writes & use.floats for source in use.reads & use.floats]
-        return [flow for flow in flows if not active.issuperset(flow) and (flow[1] != use.indirect or flow[1] in active)]
+        return [
+            flow for flow in flows if not active.issuperset(flow) and (flow[1] != use.indirect or flow[1] in active)
+        ]
 
     @functools.cached_property
     def adjoint(self) -> "AdjointUse":
