@@ -95,7 +95,7 @@ def test_generic_kernel_is_fixed_when_recorded():
         ("set_dim", [-1], ValueError, "must not be negative"),
         ("set_param_by_name", ["begin", 1], ValueError, "no parameter `begin`; it has start, step, out"),
         ("set_param_by_name", ["start", 2**31], OverflowError, "argument `start` of kernel `line`"),
-        ("set_param_by_name", ["start", 1, True], NotImplementedError, "gradients"),
+        ("set_param_by_name", ["start", 1, True], ValueError, "without adjoint=True"),
         ("set_param_at_index", [3, 1], IndexError, "none has index 3"),
         ("set_params", [[1, "step"]], TypeError, "argument `step`"),
         ("set_params", [[1, 2, None, 4]], TypeError, "has 3 parameters, but got 4"),
