@@ -5,6 +5,7 @@ from typing import Any
 from treadle.geometry.walks import cell, cells
 from treadle.stdlib.constants import INF
 from treadle.stdlib.language import where
+from treadle.stdlib.scalar import copysign
 from treadle.stdlib.toolkit import helper
 from treadle.types.aliases import vec3
 from treadle.types.numbers import float32, int64
@@ -49,25 +50,19 @@ def most_distance_sq(slot: Any, boxes: Any, point: vec3) -> Any:
 
 
 @helper
-def slabs_of(start: vec3, direction: vec3, radius: float) -> Any:
-    """A ray as `ray_span` wants it, with `radius` added around each box.
-
-    For each axis: the rate, then the row and the origin for the plane that the ray meets first, and for the other.
-    """
-    return [_slab(axis, start[axis], 1.0 / direction[axis], radius) for axis in range(3)]
+def rates_of(direction: vec3) -> vec3:
+    return vec3(*[1.0 / each for each in direction])
 
 
 @helper
-def _slab(axis: int, start: float, rate: float, radius: float) -> Any:
-    lower, upper = (int64(_LOWER + axis), start + radius), (int64(_UPPER + axis), start - radius)
-    return rate, where(rate < 0.0, upper, lower), where(rate < 0.0, lower, upper)
-
-
-@helper
-def ray_span(slot: Any, boxes: Any, slabs: Any) -> Any:
-    """Whether a ray meets the box, and the least t from 0.0 at which it does."""
+def ray_span(slot: Any, boxes: Any, start: vec3, rates: vec3, margin: Any = None) -> Any:
+    """Whether a ray meets the box, grown by `margin`, and the least t from 0.0 at which it does."""
     enters, leaves = float32(0.0), float32(INF)
-    for rate, first, second in slabs:  # A ray that lies in a plane gives NaN, which limits nothing.
-        enters = larger((cell(boxes, first[0], slot) - first[1]) * rate, enters)
-        leaves = smaller((cell(boxes, second[0], slot) - second[1]) * rate, leaves)
+    for axis in range(3):
+        flip = _UPPER * int64(rates[axis] < 0.0)
+        near, far = [cell(boxes, axis + row, slot) - start[axis] for row in (flip, _UPPER - flip)]
+        if margin is not None:
+            near, far = near - copysign(margin, rates[axis]), far + copysign(margin, rates[axis])
+        # A ray that lies in one of the planes gives NaN, which limits nothing.
+        enters, leaves = larger(near * rates[axis], enters), smaller(far * rates[axis], leaves)
     return enters <= leaves * _ROUNDING, enters

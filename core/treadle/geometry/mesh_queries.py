@@ -8,9 +8,7 @@ from treadle.geometry.mesh import MeshRecord
 from treadle.geometry.mesh_access import corners_of, interpolated
 from treadle.geometry.triangles import (
     closest_on_triangle,
-    frame_of,
     furthest_on_triangle,
-    main_axis,
     ratio,
     ray_time,
     ray_weights,
@@ -20,6 +18,7 @@ from treadle.geometry.triangles import (
 from treadle.geometry.walks import bare, checked_root
 from treadle.geometry.winding import winding_number
 from treadle.runtime.handles import record_of
+from treadle.stdlib.constants import INF
 from treadle.stdlib.language import where
 from treadle.stdlib.linalg import cross, dot
 from treadle.stdlib.norms import length, normalize
@@ -228,7 +227,7 @@ def mesh_query_point_sign_parity(
         state, odd = rand_init(0), int32(0)
         for _ in range(n_sample):
             direction = vec3(*[1.0 + perturbation_scale * randf(state, -1.0, 1.0) for _ in range(3)])
-            odd += searches.count_crossings(_searchable(mesh), 0, point, direction) & 1
+            odd += searches.count_crossings(_searchable(mesh), 0, searches.aim(point, direction, INF)) & 1
         found.sign = _sign(odd >= n_sample - odd)
     return found
 
@@ -263,11 +262,11 @@ def mesh_query_ray(id: uint64, start: vec3, dir: vec3, max_t: float, root: int =
     whether there is a hit.
     """
     mesh, hit = record_of(id, MeshRecord), MeshQueryRay()
-    face = searches.first_face_hit(_searchable(mesh), checked_root(mesh.tree, root), start, dir, max_t)
+    ray = searches.aim(start, dir, max_t)
+    face = searches.first_face_hit(_searchable(mesh), checked_root(mesh.tree, root), ray)
     if face >= 0:
         a, b, c = corners_of(mesh, mesh.points, face)
-        axis = main_axis(dir)
-        frame = frame_of(start, dir, axis)
+        axis, frame = ray[2:]
         seen = [sheared(turned(corner, axis), frame) for corner in (a, b, c)]
         weights = ray_weights(*seen)
         area = weights[0] + weights[1] + weights[2]
@@ -280,11 +279,11 @@ def mesh_query_ray(id: uint64, start: vec3, dir: vec3, max_t: float, root: int =
 def mesh_query_ray_anyhit(id: uint64, start: vec3, dir: vec3, max_t: float, root: int = -1) -> bool:
     """Whether `mesh_query_ray` would hit. It stops at the first face that it finds."""
     mesh = record_of(id, MeshRecord)
-    return searches.is_any_face_hit(_searchable(mesh), checked_root(mesh.tree, root), start, dir, max_t)
+    return searches.is_any_face_hit(_searchable(mesh), checked_root(mesh.tree, root), searches.aim(start, dir, max_t))
 
 
 @builtin
 def mesh_query_ray_count_intersections(id: uint64, start: vec3, dir: vec3, root: int = -1) -> int:
     """How many faces a ray crosses for `t >= 0`. Passing through a shared edge or vertex counts once."""
     mesh = record_of(id, MeshRecord)
-    return searches.count_crossings(_searchable(mesh), checked_root(mesh.tree, root), start, dir)
+    return searches.count_crossings(_searchable(mesh), checked_root(mesh.tree, root), searches.aim(start, dir, INF))

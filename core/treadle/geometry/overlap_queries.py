@@ -3,7 +3,7 @@
 from typing import Any
 
 from treadle.frontend.iterators import iterates
-from treadle.geometry.boxes import least_distance_sq, overlaps, ray_span, slabs_of
+from treadle.geometry.boxes import least_distance_sq, overlaps, rates_of, ray_span
 from treadle.geometry.bvh import BvhRecord
 from treadle.geometry.mesh import MeshRecord
 from treadle.geometry.tree import WIDTH, Tree
@@ -74,19 +74,19 @@ def _is_in_sphere(slot: Any, boxes: Any, shape: _Shape) -> bool:
 
 
 @helper
-def _is_on_ray(slot: Any, boxes: Any, slabs: Any, max_dist: float) -> bool:
-    is_met, t = ray_span(slot, boxes, slabs)
+def _is_on_ray(slot: Any, boxes: Any, ray: Any, max_dist: float) -> bool:
+    is_met, t = ray_span(slot, boxes, *ray)
     return is_met & (t <= max_dist) & (t < INF)
 
 
 @helper
 def _open(node: int, probe: Any, state: int) -> Any:
-    tree, triangles, shape, slabs, max_dist = probe
+    tree, triangles, shape, ray, max_dist = probe
     boxes, wanted = boxes_of(tree, node), int32(0)
     if shape.kind == _BOX:
         wanted = sweep(WIDTH, "bits", overlaps, boxes, shape.point, shape.other)
-    elif len(slabs) and shape.kind == _RAY:
-        wanted = sweep(WIDTH, "bits", _is_on_ray, boxes, slabs, max_dist)
+    elif len(ray) and shape.kind == _RAY:
+        wanted = sweep(WIDTH, "bits", _is_on_ray, boxes, ray, max_dist)
     elif len(triangles) and node >= tree[3]:
         wanted = sweep(WIDTH, "bits", _is_face_in_sphere, leaf_at(triangles[0], node - tree[3]), shape)
     else:
@@ -101,13 +101,13 @@ def _is_face_in_sphere(slot: Any, leaf: Any, shape: _Shape) -> bool:
 
 @traversal
 def _next_box(tree: Any, shape: _Shape, cursor: Cursor, max_dist: float) -> Any:
-    slabs, item, goes_on = slabs_of(shape.point, shape.other, shape.radius), int32(-1), True
+    ray, item, goes_on = (shape.point, rates_of(shape.other), shape.radius), int32(-1), True
     while goes_on:
-        cursor, slot, _ = next_slot(tree, cursor, _open, (tree, (), shape, slabs, max_dist), 0)
+        cursor, slot, _ = next_slot(tree, cursor, _open, (tree, (), shape, ray, max_dist), 0)
         goes_on = False
         if slot >= 0:
             if shape.kind == _RAY:  # `max_dist` may have shrunk since the leaf was opened.
-                goes_on = not _is_on_ray(int64(slot), boxes_of(tree, cursor.node), slabs, max_dist)
+                goes_on = not _is_on_ray(int64(slot), boxes_of(tree, cursor.node), ray, max_dist)
             item = where(goes_on, -1, link(tree, cursor.node, slot))
     return cursor, item
 

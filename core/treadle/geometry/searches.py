@@ -5,7 +5,7 @@ Each takes the mesh as `(bare(tree), data_of(triangles))`, and so sees the verti
 
 from typing import Any
 
-from treadle.geometry.boxes import least_distance_sq, most_distance_sq, ray_span, slabs_of
+from treadle.geometry.boxes import least_distance_sq, most_distance_sq, rates_of, ray_span
 from treadle.geometry.tree import WIDTH
 from treadle.geometry.triangles import (
     closest_on_triangle,
@@ -116,16 +116,23 @@ def _weighted_normal(slot: Any, leaf: Any, point: vec3, reach_sq: float) -> Any:
 
 
 @helper
-def _cast(mesh: Any, root: int, start: vec3, direction: vec3, max_t: float, visit: Any, state: Any) -> Any:
+def aim(start: vec3, direction: vec3, max_t: float) -> Any:
+    """A ray as the searches want it. A whole gang can work this out at once, before its threads part."""
     axis = main_axis(direction)
-    probe = (mesh[1], slabs_of(start, direction, -0.0), turned_rows(axis), frame_of(start, direction, axis))
     bound = where(isfinite(start) & isfinite(direction) & (max_t > 0.0), rank_of(max_t), _STOP)
+    return bound, (start, rates_of(direction)), axis, frame_of(start, direction, axis)
+
+
+@helper
+def _cast(mesh: Any, root: int, ray: Any, visit: Any, state: Any) -> Any:
+    bound, line, axis, frame = ray
+    probe = (mesh[1], line, turned_rows(axis), frame)
     return best_first(mesh[0], root, bound, _ray_box, visit, probe, state)
 
 
 @helper
 def _ray_box(slot: Any, boxes: Any, probe: Any) -> Any:
-    is_met, t = ray_span(slot, boxes, probe[1])
+    is_met, t = ray_span(slot, boxes, *probe[1])
     return is_met, rank_of(t)
 
 
@@ -138,8 +145,8 @@ def _ray_triangle(slot: Any, leaf: Any, probe: Any) -> int:
 
 
 @traversal
-def first_face_hit(mesh: Any, root: int, start: vec3, direction: vec3, max_t: float) -> int:
-    return item_at(mesh[0], _cast(mesh, root, start, direction, max_t, _visit_first, int32(-1)))
+def first_face_hit(mesh: Any, root: int, ray: Any) -> int:
+    return item_at(mesh[0], _cast(mesh, root, ray, _visit_first, int32(-1)))
 
 
 @helper
@@ -148,8 +155,8 @@ def _visit_first(leaf: int, bound: int, probe: Any, best: int) -> Any:
 
 
 @traversal
-def is_any_face_hit(mesh: Any, root: int, start: vec3, direction: vec3, max_t: float) -> bool:
-    return _cast(mesh, root, start, direction, max_t, _visit_any, False)
+def is_any_face_hit(mesh: Any, root: int, ray: Any) -> bool:
+    return _cast(mesh, root, ray, _visit_any, False)
 
 
 @helper
@@ -164,8 +171,8 @@ def _is_hit_before(slot: Any, leaf: Any, probe: Any, bound: int) -> bool:
 
 
 @traversal
-def count_crossings(mesh: Any, root: int, start: vec3, direction: vec3) -> int:
-    return _cast(mesh, root, start, direction, INF, _visit_all, int32(0))
+def count_crossings(mesh: Any, root: int, ray: Any) -> int:
+    return _cast(mesh, root, ray, _visit_all, int32(0))
 
 
 @helper
@@ -186,7 +193,7 @@ def is_inside_by_rays(mesh: Any, point: vec3) -> bool:
     axis, backs = int32(0), int32(0)
     while (backs < 2) & (axis - backs < 2):
         direction = vec3(*[float32(axis == each) for each in range(3)])
-        place = _cast(mesh, 0, point, direction, INF, _visit_first, int32(-1))
+        place = _cast(mesh, 0, aim(point, direction, INF), _visit_first, int32(-1))
         if place >= 0:
             a, b, c = corners_in(int64(place % WIDTH), leaf_at(mesh[1], place // WIDTH))
             backs += int32(dot(cross(b - a, c - a), direction) > 0.0)
