@@ -13,11 +13,11 @@ from treadle.runtime.tensors import as_array
 from treadle.types.aliases import vec3
 from treadle.types.arrays import ArrayType
 from treadle.types.scalars import int32
-from treadle.types.structs import struct
+from treadle.types.structs import Struct, struct
 
 
 @struct
-class BvhRecord:
+class BvhRecord(Struct):
     tree: Tree
 
 
@@ -90,7 +90,7 @@ class Bvh(Handle):
     def _adopt(self, shape: Shape) -> None:
         fitted = shape.unfitted_tree()
         self._fit(shape, fitted)
-        self._publish(BvhRecord(fitted))  # type: ignore[call-arg]
+        self._publish(BvhRecord(fitted))
         self._shape = shape
 
     def _fit(self, shape: Shape, into: Any) -> None:

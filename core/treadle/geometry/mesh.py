@@ -13,11 +13,11 @@ from treadle.runtime.tensors import as_array
 from treadle.types.aliases import vec3
 from treadle.types.arrays import ArrayType
 from treadle.types.scalars import int32
-from treadle.types.structs import struct
+from treadle.types.structs import Struct, struct
 
 
 @struct
-class MeshArrays:
+class MeshArrays(Struct):
     """What `mesh_get` gives, and what `Mesh` means as an annotation."""
 
     points: array[vec3]
@@ -26,7 +26,7 @@ class MeshArrays:
 
 
 @struct
-class MeshRecord:
+class MeshRecord(Struct):
     points: array[vec3]
     velocities: array[vec3]
     indices: array[int]
@@ -82,7 +82,7 @@ class Mesh(Handle):
         self._shape = shape
         triangles = empty(len(shape.leaves), dtype=Triangles, device=self.device)
         moments = empty(shape.leaves.stop, dtype=Moments, device=self.device) if winds else None
-        record = MeshRecord(points, velocities, indices, shape.unfitted_tree(), triangles, moments)  # type: ignore[call-arg]
+        record = MeshRecord(points, velocities, indices, shape.unfitted_tree(), triangles, moments)
         self._fit(record)
         self._publish(record)
 

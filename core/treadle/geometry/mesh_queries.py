@@ -28,13 +28,13 @@ from treadle.stdlib.toolkit import builtin, constant_part, helper, ref
 from treadle.stdlib.traversals import data_of
 from treadle.types.aliases import vec3
 from treadle.types.numbers import float32, int32, uint64
-from treadle.types.structs import struct
+from treadle.types.structs import Struct, struct
 
 _ROUNDING = 2**-21  # of a point that is interpolated, relative to its coordinates
 
 
 @struct
-class MeshQueryPoint:
+class MeshQueryPoint(Struct):
     """A point on a mesh: `mesh_eval_position(id, face, u, v)`. Every field is zero unless `result` is true."""
 
     result: bool
@@ -45,7 +45,7 @@ class MeshQueryPoint:
 
 
 @struct
-class MeshQueryRay:
+class MeshQueryRay(Struct):
     """Where a ray meets a mesh: `start + t * dir`. Every field is zero unless `result` is true."""
 
     result: bool

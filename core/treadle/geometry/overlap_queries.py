@@ -27,13 +27,13 @@ from treadle.stdlib.toolkit import builtin, constant_part, helper, ref
 from treadle.stdlib.traversals import data_of, sweep, traversal
 from treadle.types.aliases import vec3
 from treadle.types.numbers import int32, int64, uint64
-from treadle.types.structs import struct
+from treadle.types.structs import Struct, struct
 
 _BOX, _SPHERE, _RAY = range(3)
 
 
 @struct
-class _Shape:
+class _Shape(Struct):
     kind: int
     point: vec3  # the lower corner, the centre or the start
     other: vec3  # the upper corner or the direction
@@ -41,7 +41,7 @@ class _Shape:
 
 
 @struct
-class BvhQuery:
+class BvhQuery(Struct):
     """How far a query of a `Bvh` has come. Loop over it with `for`, or pass it to `bvh_query_next`."""
 
     _id: uint64
@@ -50,7 +50,7 @@ class BvhQuery:
 
 
 @struct
-class MeshQuery:
+class MeshQuery(Struct):
     """How far a query of a `Mesh` has come. Loop over it with `for`, or pass it to `mesh_query_next`."""
 
     _id: uint64

@@ -18,7 +18,7 @@ from treadle.runtime.tensors import as_array
 from treadle.types.arrays import ArrayType
 from treadle.types.composites import matrix
 from treadle.types.scalars import float32, int32
-from treadle.types.structs import struct
+from treadle.types.structs import Struct, struct
 
 WIDTH, DEPTH = lib.TR_TREE_WIDTH, lib.TR_TREE_DEPTH
 MAX_ITEMS = 2**28  # so that an int32 can number the slots, even if each leaf has one item
@@ -31,7 +31,7 @@ Moments: Any = matrix((13, WIDTH), float32)  # see winding.py
 
 
 @struct
-class Tree:
+class Tree(Struct):
     """Only the library writes these arrays, so searches read them unchecked."""
 
     links: ArrayType(int32, 2)  # type: ignore[valid-type]  # what each slot holds, or -1
@@ -55,7 +55,7 @@ class Shape:
 
     def unfitted_tree(self) -> Tree:
         boxes = empty(self.leaves.stop, dtype=Boxes, device=self.links.device)
-        return Tree(self.links, boxes, self.parents, self.leaves.start, self.groups, self.group_roots)  # type: ignore[call-arg]
+        return Tree(self.links, boxes, self.parents, self.leaves.start, self.groups, self.group_roots)
 
 
 def build_shape(

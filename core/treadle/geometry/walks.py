@@ -10,7 +10,7 @@ from treadle.stdlib.toolkit import fault_unless, helper, primitive
 from treadle.stdlib.traversals import advance, data_of, peek, poke, scratch, sweep
 from treadle.types.aliases import vec3, vec3ul
 from treadle.types.numbers import float32, int32, uint32, uint64
-from treadle.types.structs import struct
+from treadle.types.structs import Struct, struct
 
 NEVER = 2**31 - 1  # the rank of what a search does not want
 _SLOT_BITS = WIDTH - 1
@@ -159,7 +159,7 @@ def item_at(tree: Any, place: int) -> int:
 
 
 @struct
-class Cursor:
+class Cursor(Struct):
     """All zeros is a walk that has ended. No value makes one leave its tree, if it starts at a node of it."""
 
     node: int  # or its complement, until the node is opened
