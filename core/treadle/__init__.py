@@ -216,6 +216,7 @@ from treadle.stdlib.exponential import log2 as log2
 from treadle.stdlib.exponential import log10 as log10
 from treadle.stdlib.exponential import sinh as sinh
 from treadle.stdlib.exponential import tanh as tanh
+from treadle.stdlib.gradient import grad as grad
 from treadle.stdlib.inverses import determinant as determinant
 from treadle.stdlib.inverses import inverse as inverse
 from treadle.stdlib.inverses import inverse_approx as inverse_approx

@@ -15,7 +15,9 @@ from treadle.autodiff.marks import refusal
 from treadle.autodiff.replay import Plan, without_effects
 from treadle.autodiff.reverse import Reverse
 from treadle.autodiff.shadows import Request
+from treadle.frontend.diagnostics import Problem
 from treadle.ir import ops
+from treadle.ir.builder import Builder
 from treadle.ir.nodes import Function, Op, Value
 from treadle.ir.rewrite import Rewriter
 
@@ -48,10 +50,9 @@ def adjoint(request: Request, parameters: dict[int, str], aliases: Collection[Co
     plan = Plan(mirrors_threads=_threads_may_share_a_store(flat.function))
     while True:
         pure, originals = without_effects(flat.function, accesses, plan)
-        reverse = Reverse(Activity(pure, _shadow_groups(pure, request, parameters, accesses)))
-        builder = reverse.builder
-        reverse.adjoin(pure.body, [builder.param(param.type) for param in pure.body.params], ())
-        function = Function(f"{pure.name}_adjoint", builder.current)
+        inputs = [pure.body.params[k] for k in request.inputs]
+        reverse = Reverse(Activity(pure, _shadow_groups(pure, request, parameters, accesses), inputs), bool(inputs))
+        function = reverse.adjoint_of(pure, inputs)
         live = liveness(function)
         live.sweep(function.body)
 
@@ -64,6 +65,18 @@ def adjoint(request: Request, parameters: dict[int, str], aliases: Collection[Co
                 needs.recall(op.attr.origin, op.attr.is_recording, used)
         if not needs.changed_plan:
             return AdjointCode(Resolver().rewrite(function), *needs.names())
+
+
+def gradient_of(function: Function) -> Function:
+    """From the same arguments, the gradient of the one result by each float among them."""
+    builder = Builder()
+    params = [builder.param(param.type) for param in function.body.params]
+    builder.current.yields = list(builder.emit("call", params, [function.body.yields[0].type], function))
+    caller = Function(function.name, builder.current)
+    if any(isinstance(memory, str) for memory in Names(caller, {}).touched_by(caller.body.ops[0])[1]):
+        raise Problem(f"grad() cannot take `{function.name}`, because it writes to an array")
+    inputs = tuple(k for k, param in enumerate(params) if param.type.is_float)
+    return adjoint(Request(caller, {}, follows_pointers=False, inputs=inputs), {}, ()).function
 
 
 def _shadow_groups(

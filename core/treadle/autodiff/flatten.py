@@ -34,6 +34,7 @@ def flatten(request: Request) -> Flat:
     params = [builder.param(param.type) for param in request.kernel.body.params]
     for data, shadow in request.shadows.items():
         flattener.set_shadow(params[data], Shadow(params[shadow], TRUE))
+    flattener.varying.update(params[k] for k in request.inputs)
     builder.current.yields = flattener.splice(request.kernel.body, params)
     builder.current.ops[:0] = flattener.locals
     function = Function(request.kernel.name, builder.current)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from treadle.autodiff.activity import Activity
 from treadle.autodiff.checkpoints import Checkpoints
-from treadle.autodiff.cotangents import Cotangent, observed, settled
+from treadle.autodiff.cotangents import Cotangent, settled
 from treadle.autodiff.liveness import liveness
 from treadle.autodiff.partials import zero_for
 from treadle.errors import GradientError
@@ -41,7 +41,7 @@ def adjoin_loop(reverse: "Reverse", op: Op, seeds: list[Cotangent | None]) -> No
         results = adjoint.forwards()
     targets = [*(op.args[k + 1] for k in adjoint.carried), *adjoint.outer]
     for value, result in zip(targets, results, strict=True):
-        reverse.add(value, observed(reverse.builder, [result])[0])
+        reverse.add(value, reverse.observed([result])[0])
     for k in adjoint.sums:
         reverse.add(op.args[k + 1], seeds[k])
 
@@ -63,7 +63,7 @@ class _LoopAdjoint:
         """Emit one trip's adjoint. Gives the new carried cotangents, and what it adds to each outer one."""
         builder, yields = self.builder, self.body.yields[1:]
         seeds = [(yields[k], seed) for k in self.sums if (seed := self.seeds[k])]
-        seeds += [(yields[k], observed(builder, [each])[0]) for k, each in zip(self.carried, incoming, strict=True)]
+        seeds += [(yields[k], self.reverse.observed([each])[0]) for k, each in zip(self.carried, incoming, strict=True)]
         found = {v: settled(builder, each) for v, each in self.reverse.adjoin(self.body, arguments, seeds).items()}
         inner = set(self.params)
         self.outer = [value for value in found if value not in inner]

@@ -9,9 +9,9 @@ from treadle.autodiff import loops
 from treadle.autodiff.activity import Activity
 from treadle.autodiff.cotangents import Cotangent, observed, settled, summed
 from treadle.autodiff.marks import SHADOW_ACCESSES
-from treadle.autodiff.partials import PARTIALS, scaled, zero_for
+from treadle.autodiff.partials import PARTIALS, scaled, widened, zero_for
 from treadle.ir import ops
-from treadle.ir.nodes import FALSE, TRUE, Atomic, Op, Region, Value, const
+from treadle.ir.nodes import FALSE, TRUE, Atomic, Function, Op, Region, Value, const
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I64
 
@@ -19,11 +19,25 @@ Cotangents = dict[Value, Cotangent]
 
 
 class Reverse(Rewriter):
-    def __init__(self, activity: Activity) -> None:
+    def __init__(self, activity: Activity, is_differentiable: bool) -> None:
         super().__init__()
         self.activity = activity
+        self.is_differentiable = is_differentiable  # A cotangent of zero may then have a derivative, so it counts.
         self.cotangents: Cotangents = {}  # by the original value; one that is absent is zero
         self.trips: dict[Op, Value] = {}  # that the latest copy of each loop made
+
+    def adjoint_of(self, function: Function, inputs: Sequence[Value]) -> Function:
+        """It has the same parameters, seeds each result with 1, and gives the cotangent of each of `inputs`."""
+        builder, body = self.builder, function.body
+        seeds = [(value, Cotangent(const(widened(value.type), 1), TRUE, True)) for value in body.yields]
+        found = self.adjoin(body, [builder.param(param.type) for param in body.params], seeds)
+        totals = [settled(builder, found[value]) if value in found else zero_for(value) for value in inputs]
+        builder.current.yields = [builder.cast(total, value.type) for total, value in zip(totals, inputs, strict=True)]
+        return Function(f"{function.name}_adjoint", builder.current)
+
+    def observed(self, values: Sequence[Value]) -> list[Cotangent]:
+        found = observed(self.builder, values)
+        return [each._replace(counts=TRUE) for each in found] if self.is_differentiable else found
 
     # ---- Forwards ----
 
@@ -131,7 +145,7 @@ class Reverse(Rewriter):
             loaded = builder.emit("atomic", (shadow, *zeros), types, Atomic("take", op.attr))
         else:
             loaded = builder.emit("load", (shadow,), types, op.attr)
-        for value, seed in zip(values, observed(builder, loaded), strict=True):
+        for value, seed in zip(values, self.observed(loaded), strict=True):
             self.add(value, seed)
 
     def _call_gradient(self, op: Op, seeds: list[Cotangent | None]) -> None:

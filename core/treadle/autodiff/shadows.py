@@ -29,6 +29,7 @@ class Request:
     shadows: dict[int, int]  # from the position of a pointer parameter to that of its shadow
     follows_pointers: bool  # whether pointers that are read from memory have shadows
     level: int | None = None  # how many forward passes came before this one; None for reverse mode
+    inputs: tuple[int, ...] = ()  # positions of the float parameters to differentiate by
 
 
 class Shadow(NamedTuple):
