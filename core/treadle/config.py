@@ -34,6 +34,9 @@ cache_kernels: bool = True
 kernel_cache_dir: str | None = None
 """Folder of the kernel cache. None means `TREADLE_CACHE_DIR`, or else the user's cache folder."""
 
+kernel_cache_bytes: int = 256 << 20
+"""Size that the kernel cache is kept near, by deleting the entries that were used longest ago."""
+
 # Programs written for Warp set these. They are checked and kept, and have no effect.
 quiet: bool = False
 verbose: bool = False
@@ -62,6 +65,7 @@ _RULES: dict[str, tuple[_Callable[[_Any], bool], str]] = {
     "max_unroll": (_is_count, "a non-negative integer"),
     "cache_kernels": _FLAG,
     "kernel_cache_dir": (lambda path: path is None or isinstance(path, str | _os.PathLike), "a path or None"),
+    "kernel_cache_bytes": (_is_count, "a non-negative integer"),
     **dict.fromkeys(["quiet", "verbose", "verbose_warnings", "enable_backward", "lineinfo"], _FLAG),
     "enable_vector_component_overwrites": _FLAG,
     "log_level": (_is_count, "a level such as LOG_WARNING"),

@@ -107,3 +107,53 @@ assert out.numpy()[0, 0] == 12
         environment = os.environ | {"TREADLE_CACHE_DIR": str(tmp_path), "PYTHONHASHSEED": str(seed)}
         done = subprocess.run([sys.executable, "-c", script, mode], env=environment, capture_output=True, text=True)
         assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_the_size_stays_near_the_limit_and_what_is_in_use_stays(folder):
+    wp.config.kernel_cache_bytes = limit = 1 << 20
+    cache.write(kept := cache.key_of("kept"), b"code")
+    (folder / "notes.txt").write_text("not an entry")
+    sizes = []
+    for number in range(1500):
+        cache.write(cache.key_of(str(number)), bytes(4000))
+        if number % 25 == 0:
+            assert cache.read(kept) == b"code"
+            sizes.append(sum(path.stat().st_size for path in folder.iterdir()))
+    assert limit / 2 < max(sizes) <= limit
+    assert (folder / "notes.txt").exists()
+
+
+MANY_KERNELS = """
+import os, resource, signal, sys
+import numpy as np, treadle as wp
+
+if sys.argv[1] == "killed":
+    os.replace = lambda *paths: os.kill(os.getpid(), signal.SIGKILL)
+if sys.argv[1] == "full":
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+for step in range(6):
+    @wp.kernel
+    def fill(out: wp.array[int]):
+        out[wp.tid()] = wp.tid() * step
+
+    wp.launch(fill, 9, [out := np.zeros(9, np.int32)])
+    assert out.tolist() == [i * step for i in range(9)]
+"""
+
+
+def test_processes_that_race_are_killed_or_run_out_of_room(tmp_path):
+    (script := tmp_path / "kernels.py").write_text(MANY_KERNELS)
+    environment = os.environ | {"TREADLE_CACHE_DIR": str(tmp_path / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
+
+    def run(*fates):
+        options = {"env": environment, "stderr": subprocess.PIPE, "text": True}
+        started = [subprocess.Popen([sys.executable, script, fate], **options) for fate in fates]
+        return [(process.communicate()[1], process.returncode) for process in started]
+
+    (_, killed), (warning, full) = run("killed", "full")
+    assert (killed, full, warning.count("cannot be written")) == (-9, 0, 1)
+    assert not list((tmp_path / "cache").glob("*.code"))
+    assert run("racing", "racing", "racing") == [("", 0)] * 3
+    assert len(list((tmp_path / "cache").glob("*.code"))) == 6
+    assert run("killed") == [("", 0)]  # It has nothing to write.

@@ -17,6 +17,7 @@ _MARKERS = {
     "cuda": "needs a CUDA device, real or the double's",
     "cpu_only": "`device` is only the CPU",
 }
+_ON_THE_DOUBLE = "test_cuda_tests_pass_on_the_double"
 
 
 def pytest_addoption(parser):
@@ -61,7 +62,7 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(name)
     if config.option.cuda_double:
         left_out = {item for item in items if not _needs(item) or "gpu" in _needs(item)}
-    elif any(item.name == "test_cuda_tests_pass_on_the_double" for item in items):
+    elif any(item.name == _ON_THE_DOUBLE for item in items):
         has_gpu = bool(_cuda_aliases(config))
         left_out = {item for item in items if "double" in _needs(item) or (_needs(item) == {"cuda"} and not has_gpu)}
     else:
@@ -69,6 +70,7 @@ def pytest_collection_modifyitems(config, items):
     left_out |= {item for item in items if _needs(item) and "one-lane" in item.name}  # A GPU has no SIMD width.
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+    items.sort(key=lambda item: item.name != _ON_THE_DOUBLE)  # The longest test starts first.
 
 
 def pytest_runtest_setup(item):

@@ -17,6 +17,8 @@ from treadle import config
 _logger = logging.getLogger("treadle")
 _ENTRY_NAME = re.compile(r"[0-9a-f]{40}\.[\w.]+")
 _CHECKSUM_BYTES = 32
+_TRIMS = 32  # while the limit's worth of code is written
+_TRIMMED_SHARE = 0.75  # of the limit
 
 
 def cache_folder() -> Path:
@@ -75,6 +77,8 @@ def read(key: str) -> bytes | None:
         entry = (folder / f"{key}.code").read_bytes()
     except OSError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(folder / f"{key}.code")
     code = entry[_CHECKSUM_BYTES:]
     return code if entry[:_CHECKSUM_BYTES] == _checksum(key, code) else None
 
@@ -93,11 +97,31 @@ def write(key: str, code: bytes) -> None:
         if partial:
             with contextlib.suppress(OSError):
                 os.unlink(partial)
+    # Listing a large folder takes longer than compiling. A key is as good as a dice roll, and needs no shared counter.
+    if int(key, 16) / 16 ** len(key) * config.kernel_cache_bytes <= _TRIMS * len(code):
+        _trim(folder, _TRIMMED_SHARE * config.kernel_cache_bytes)
+
+
+def _trim(folder: Path, size: float) -> None:
+    """Also removes, in their turn, the partial entries of processes that were killed."""
+    entries = []
+    with contextlib.suppress(OSError):
+        for path in _entries(folder):
+            with contextlib.suppress(OSError):  # Another process may be trimming too.
+                status = path.stat()
+                entries.append((status.st_mtime_ns, status.st_size, path))
+    for _, own, path in sorted(entries, reverse=True):
+        size -= own
+        if size < 0:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+def _entries(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if _ENTRY_NAME.fullmatch(path.name)] if folder.is_dir() else []
 
 
 def clear_kernel_cache() -> None:
     """Delete the compiled kernels on disk. Other files in the folder, and kernels that are loaded, stay."""
-    folder = cache_folder()
-    for path in folder.iterdir() if folder.is_dir() else ():
-        if _ENTRY_NAME.fullmatch(path.name):
-            path.unlink(missing_ok=True)
+    for path in _entries(cache_folder()):
+        path.unlink(missing_ok=True)
