@@ -12,7 +12,7 @@ from treadle.frontend.places import Memory
 from treadle.frontend.values import Typed, presence
 from treadle.ir.nodes import TRUE, Value, const
 from treadle.ir.scalars import I64, PTR
-from treadle.types.indirect import Fabric, Indexed, index_fields
+from treadle.types.indirect import INDEX_FIELDS, Fabric, Indexed
 
 _ZERO, _ONE, _NULL = const(I64, 0), const(I64, 1), const(PTR, 0)
 
@@ -35,7 +35,7 @@ def outline_of(ctx: Context, value: Typed, name: str) -> Array:
     """An array without memory that has the shape of `value`. Only the outer axis of an array of arrays has a size."""
     if issubclass(value.type, Indexed):
         data = Array.of(_field(value, "data"), name)
-        lists = [Array.of(_field(value, field), name) for field in index_fields(value.type.ndim)]
+        lists = [Array.of(_field(value, field), name) for field in INDEX_FIELDS[: value.type.ndim]]
         pairs = zip(lists, data.shape, strict=True)
         shape = tuple(ctx.builder.pure("select", each.present, each.shape[0], size) for each, size in pairs)
     elif issubclass(value.type, Fabric):
@@ -61,7 +61,7 @@ def subscript(ctx: Context, value: Typed, keys: Sequence[Any], name: str) -> Any
 
 def _select(ctx: Context, value: Typed, keys: Sequence[Any], name: str) -> Any:
     builder, data = ctx.builder, Array.of(_field(value, "data"), name)
-    lists = [_field(value, field) for field in index_fields(value.type.ndim)]
+    lists = [_field(value, field) for field in INDEX_FIELDS[: value.type.ndim]]
     positions = []
     for axis, (key, listed, size) in enumerate(zip(keys, lists, data.shape, strict=False)):
         indices = Array.of(listed, name)

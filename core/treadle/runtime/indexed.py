@@ -9,8 +9,7 @@ from treadle.runtime.array import _Element, _InKernels, _Rank, array
 from treadle.runtime.device import Device
 from treadle.runtime.indirect import Indirect, Selection, check_described, index_array, shared
 from treadle.runtime.layout import Shape
-from treadle.types.arrays import MAX_RANK
-from treadle.types.indirect import Indexed, index_fields
+from treadle.types.indirect import INDEX_FIELDS, Indexed
 
 
 class indexedarray(Indirect, Indexed, _InKernels[_Element, _Rank]):
@@ -42,13 +41,13 @@ class indexedarray(Indirect, Indexed, _InKernels[_Element, _Rank]):
 
     @classmethod
     def _over(cls, data: array, lists: Sequence[array | None]) -> Self:
-        fields = dict(zip(index_fields(data.ndim), [*lists, *[None] * data.ndim], strict=False))
+        fields = dict(zip(INDEX_FIELDS[: data.ndim], [*lists, *[None] * data.ndim], strict=False))
         return cls._made(data.dtype, data.ndim, data=data, **fields)
 
     @property
     def indices(self) -> builtins.list[array | None]:
         """The indices of each of four axes. None stands for a whole axis, or a missing one."""
-        return [vars(self).get(field) for field in index_fields(MAX_RANK)]
+        return [*map(vars(self).get, INDEX_FIELDS)]
 
     @property
     def shape(self) -> Shape:

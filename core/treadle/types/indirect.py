@@ -14,6 +14,7 @@ from treadle.types.describe import as_type, is_array_type, is_generic, type_name
 from treadle.types.structs import Struct, set_fields
 
 INDICES = ArrayType(scalars.int32)
+INDEX_FIELDS = tuple(f"indices{axis}" for axis in range(MAX_RANK))
 
 
 class IndirectStruct(Struct, IndirectArray):
@@ -48,7 +49,7 @@ class Indexed(IndirectStruct):
 
     @classmethod
     def _field_types(cls, dtype: Any, ndim: int) -> dict[str, Any]:
-        return {"data": ArrayType(dtype, ndim)} | dict.fromkeys(index_fields(ndim), INDICES)
+        return {"data": ArrayType(dtype, ndim)} | dict.fromkeys(INDEX_FIELDS[:ndim], INDICES)
 
 
 class Fabric(IndirectStruct):
@@ -70,10 +71,6 @@ class IndexedFabric(IndirectStruct):
     @classmethod
     def _field_types(cls, dtype: Any, ndim: int) -> dict[str, Any]:
         return {"fa": cls._whole_._of(dtype, ndim), "indices": INDICES}
-
-
-def index_fields(ndim: int) -> list[str]:
-    return [f"indices{axis}" for axis in range(ndim)]
 
 
 @functools.cache
