@@ -13,7 +13,10 @@ from treadle.runtime.arguments import Packed, block_limits, describe_argument, e
 from treadle.runtime.device import Device, DeviceLike, device_at, get_device
 from treadle.runtime.plan import plan_of
 from treadle.runtime.streams import Stream, stream_on
+from treadle.runtime.tensors import as_array
 from treadle.types.arrays import ArrayType
+from treadle.types.describe import is_indirect
+from treadle.types.indirect import Indexed
 from treadle.types.packing import unpack
 from treadle.types.scalars import DataType
 
@@ -105,6 +108,9 @@ class Launch:
             self._gradients.pop(index, None)
             return
         what = f"the adjoint of {describe_argument(self.kernel, index)}"
+        if is_indirect(type_) and issubclass(type_, Indexed):  # only its data has a gradient
+            data = value.data if isinstance(value, type_) else value
+            value = type_._kind_(as_array(data, type_._fields_["data"].type, True, what))
         self._gradients[index] = packed = pack_argument(type_, value, what, 0, range(type_._size_))
         for each in packed.arrays:
             each._retain()

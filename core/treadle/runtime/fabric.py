@@ -11,7 +11,7 @@ from treadle.runtime.array import _Element, _InKernels, _Rank, array
 from treadle.runtime.device import Device, get_device
 from treadle.runtime.indirect import Indirect, Selection, check_described, index_array
 from treadle.runtime.layout import Shape
-from treadle.runtime.recording import paused
+from treadle.runtime.recording import current_tape, paused
 from treadle.types import scalars
 from treadle.types.composites import matrix, quaternion, vector
 from treadle.types.indirect import Fabric, IndexedFabric, bucket_type
@@ -109,7 +109,8 @@ class fabricarray(_Borrowed, Fabric, _InKernels[_Element, _Rank]):
 
     def _long_runs(self) -> Sequence[tuple[slice, array]]:
         first, stop = int(self.first), int(self.first) + self.size
-        if self.size < _LONG_RUN * len(self._runs):
+        # A tape follows a gradient into the buckets, and warns that it stops there, only if kernels reach them.
+        if self.size < _LONG_RUN * len(self._runs) or current_tape() is not None:
             return ()
         spans = [(max(start, first), min(start + items.size, stop), start, items) for start, items in self._runs]
         return [(slice(a - first, b - first), items[a - start : b - start]) for a, b, start, items in spans if a < b]
