@@ -102,7 +102,7 @@ class Indirect(IndirectStruct, Arithmetic):
         """Return a copy of the elements as an ordinary array."""
         return elementwise.gathered(self, self.requires_grad)
 
-    def to(self, device: DeviceLike) -> Self | array:
+    def to(self, device: DeviceLike) -> Any:
         """Return the array itself if it is on `device`, and otherwise a contiguous copy there."""
         return self if (device := get_device(device)) is self.device else self.contiguous().to(device)
 
