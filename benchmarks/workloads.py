@@ -187,7 +187,7 @@ def neighbours():
     @wp.kernel
     def kernel(grid: wp.uint64, points: wp.array[wp.vec3], radius: float, out: wp.array[float]):
         i = wp.hash_grid_point_id(grid, wp.tid())
-        here, total = points[i], float(0.0)  # noqa: UP018 (Warp needs the cast)
+        here, total = points[i], float(0.0)
         for j in wp.hash_grid_query(grid, here, radius):
             total += wp.max(radius * radius - wp.length_sq(points[j] - here), 0.0)
         out[i] = total

@@ -1,6 +1,7 @@
 """IDs: where they are taken, how bad ones fail, and what keeps their objects' memory alive."""
 
 import copy
+import ctypes
 import gc
 import itertools
 import os
@@ -239,15 +240,15 @@ def test_many_short_lives_leave_memory_flat():
     def usage():
         return wp.get_memory_usage().current_bytes, sys.getallocatedblocks()
 
-    for _ in range(5000):  # Python's own free lists fill up.
-        Tag()
+    Tag()
     slots, before = len(handle_table._latest_ids), usage()
-    ids = np.fromiter((Tag().id for _ in range(10_000)), np.int64)
+    ids = np.fromiter((Tag().id for _ in range(20_000)), np.int64)
+    after = usage()
     assert len(np.unique(ids)) == len(ids)
     assert ids.max() < 2**31
-    assert len(handle_table._latest_ids) <= slots + 2  # A slot serves 8,191 objects.
-    assert usage()[0] <= before[0]
-    assert usage()[1] < before[1] + 1000
+    assert len(handle_table._latest_ids) <= slots + 3  # A slot serves 8,191 objects.
+    assert after[0] <= before[0]
+    assert after[1] < before[1] + 1000
 
 
 def test_a_full_table_raises_and_recovers(monkeypatch):
@@ -350,6 +351,22 @@ def test_graphs_and_recorded_launches_keep_objects_and_notice_dead_ids(device, r
             with pytest.raises(wp.HandleError, match="its object is gone"):
                 replay()
                 wp.synchronize()
+
+
+def test_the_graph_of_another_librarys_capture_keeps_the_objects_that_it_may_use(double, cuda):
+    bag, out, stream = Bag([5.0]), wp.zeros(1), wp.Stream(cuda_stream=double.create_stream())
+    is_held = has_memory(bag)
+    with double.context():
+        double.call("cuStreamBeginCapture", stream.cuda_stream, 0)
+    with wp.ScopedCapture(stream=stream, external=True) as capture:
+        wp.launch(by_handle, 1, [bag.id, out], stream=stream)
+    with double.context():
+        double.call("cuStreamEndCapture", stream.cuda_stream, ctypes.byref(ctypes.c_uint64()))
+    del bag
+    wp.synchronize()
+    assert is_held()
+    del capture
+    assert not is_held()
 
 
 def test_objects_can_be_made_and_dropped_during_a_capture(device):

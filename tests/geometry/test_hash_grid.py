@@ -121,6 +121,12 @@ def test_groups_are_kept_apart(device):
     np.testing.assert_array_equal(grouped_visits(), everyone)
 
 
+def test_a_group_can_be_a_literal_and_queries_work_from_python():
+    grid, index = built(np.zeros((3, 3), np.float32), 1.0, groups=np.int32([4, 0, 4])), wp.int32()
+    query = wp.hash_grid_query(grid, wp.vec3(), 1, group=4)
+    assert [(wp.hash_grid_query_next(query, index), int(index)) for _ in range(3)] == [(True, 0), (True, 2), (False, 2)]
+
+
 @wp.func
 def first_odd(query: wp.HashGridQuery):
     for j in query:

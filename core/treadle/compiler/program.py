@@ -19,6 +19,7 @@ from treadle.ir.nodes import Function
 from treadle.ir.scalars import Number
 from treadle.ir.verifier import verify
 from treadle.passes import estimate
+from treadle.passes.convoys import form_convoys
 from treadle.passes.escapes import refuse_escapes
 from treadle.passes.facts import Facts
 from treadle.passes.finite import check_finite
@@ -27,7 +28,6 @@ from treadle.passes.inline import inline
 from treadle.passes.lookups import hoist_lookups
 from treadle.passes.provenance import Provenance, is_local
 from treadle.passes.specialise import specialise
-from treadle.passes.convoys import form_convoys
 from treadle.passes.width import choose_width
 from treadle.passes.writes import cheapen_writes, summed_arrays
 

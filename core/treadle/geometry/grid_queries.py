@@ -21,7 +21,7 @@ from treadle.stdlib.toolkit import (
 from treadle.types import scalars
 from treadle.types.aliases import vec3ui
 from treadle.types.numbers import float64, int64, uint32, uint64
-from treadle.types.structs import struct
+from treadle.types.structs import Struct, struct
 
 _FARTHEST_CELL = 2.0**61  # Those beyond count as this one, so that differences fit in an int64.
 _WRONG_PRECISION = "the HashGrid holds float%d points, but the query is in float%d"
@@ -29,7 +29,7 @@ _NO_SUCH_POINT = "hash_grid_point_id() got the index %d, but the grid has %d poi
 
 
 @struct
-class HashGridRecord:
+class HashGridRecord(Struct):
     """Cells are numbered with x fastest, so the points of a row of cells are one run of `order`."""
 
     order: array[int]  # the indices of the points, sorted by cell, then by group, then by index
@@ -42,7 +42,7 @@ class HashGridRecord:
 
 
 @struct
-class HashGridQuery:
+class HashGridQuery(Struct):
     """The state of a loop over the points in a box of cells. `hash_grid_query` makes one."""
 
     # Only integers, so that a loop over it can be run again for its derivative, and it can dangle from nothing.
@@ -89,7 +89,7 @@ def first_at_least(values: Any, begin: uint32, end: uint32, wanted: int64) -> ui
 
 
 @builtin
-def hash_grid_query(id: uint64, point: FloatVector3, max_dist: Float, group: Any = None) -> HashGridQuery:
+def hash_grid_query(id: uint64, point: FloatVector3, max_dist: Float, group: int | None = None) -> HashGridQuery:
     """The candidates for neighbours of `point`, for a `for` loop or for `hash_grid_query_next`.
 
     They are the indices of the points in every cell that the box `point ± max_dist` touches, each once. Some are

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self
 
 from treadle import config
 from treadle._native import core, ffi, lib
-from treadle.runtime import captures, recording, reports
+from treadle.runtime import captures, handles, recording, reports
 from treadle.runtime.device import Device, DeviceLike
 from treadle.runtime.loading import force_load
 from treadle.runtime.status import check
@@ -23,7 +23,7 @@ class Graph:
     def __init__(self, device: Device) -> None:
         self.device = device
         self._native: Any = None
-        self._has_work = False  # the native half sets it
+        self._has_work = self._uses_handles = False  # the native half sets these, the second only on CUDA
         self._kept: dict[int, Any] = {}  # by id, as is `_writes`
         self._writes: dict[int, Any] = {}
         self._snapshots: weakref.WeakSet[Any] = weakref.WeakSet()  # that tapes took of values which each launch renews
@@ -102,6 +102,8 @@ def _end(stream: Stream) -> Graph:
             captures.discard(graph)
     if made[0]:
         graph._complete(made[0])
+    elif graph._uses_handles:  # Another library's replays take no lease, and may look up any of these.
+        graph._keep(handles.live_on(graph.device))
     core.release_finished()
     return graph
 

@@ -42,7 +42,7 @@ class Handle(scalars.Identified):
     device: Device
     _record: array  # one element, at one address for life
 
-    def _publish(self, record: Struct) -> None:
+    def _publish(self, record: Any) -> None:
         """Give kernels this record: at once the first time, and later in the order of the current stream."""
         arrays = arrays_in([record])
         check_reachable(arrays, self.device)

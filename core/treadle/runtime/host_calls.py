@@ -122,7 +122,9 @@ def _is_integer(value: Any) -> bool:
 def _sample(value: Any, trusts_numpy: bool) -> Any:
     if type(value) is tuple:
         return tuple(_sample(item, trusts_numpy) for item in value)
-    if isinstance(value, array | Identified) or (isinstance(value, DataType) and held_arrays(value)):
+    if isinstance(value, Identified):
+        return adopt(scalars.handle(value.id), "the argument")
+    if isinstance(value, array) or (isinstance(value, DataType) and held_arrays(value)):
         return zero(type_of(value))
     try:
         return adopt(type_of(value)(value) if trusts_numpy and isinstance(value, np.generic) else value, "the argument")

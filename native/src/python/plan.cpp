@@ -283,6 +283,8 @@ private:
         }
         const DeviceVariant* variant = find_device_variant(device);
         if (!variant) return false;
+        auto* graph = variant->code.uses_handles ? static_cast<PyObject*>(tr_capture_owner(native)) : nullptr;
+        if (graph && PyObject_SetAttrString(graph, "_uses_handles", Py_True) != 0) return false;
         const tr_device_launch launch{
             grid_, block_.data, size, &variant->code, placement.block_dim, placement.max_blocks, layout_.tag};
         // The driver waits when its own queue is full.
