@@ -341,6 +341,8 @@ typedef struct tr_reports {
     size_t argument_bytes;
 } tr_reports;
 
+/* Non-zero if a CUDA device has some to take. It costs next to nothing. */
+int32_t tr_device_has_reports(int32_t device);
 /* Takes the prints, and the fault too if `with_fault`. They are valid until this thread's next call. */
 tr_status tr_take_reports(int32_t device, int32_t with_fault, tr_reports* reports);
 

@@ -1,11 +1,12 @@
 """Kernels that read some of their plain parameters from memory, where the host cannot see the values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from treadle.compiler.program import program_of
 from treadle.frontend.function import Parameter
-from treadle.frontend.kernel import Kernel
+from treadle.frontend.kernel import DerivedKernel, Kernel
 from treadle.ir.builder import Builder
 from treadle.ir.nodes import Function, Site, Value, const, verbatim
 from treadle.ir.rewrite import Rewriter
@@ -13,23 +14,26 @@ from treadle.ir.scalars import Type
 from treadle.types.arrays import ArrayType
 
 
-class _Indirect(Kernel):
-    def __init__(self, primal: Kernel, stored: Mapping[str, Any]) -> None:
-        vars(self).update(vars(primal), launch_state=None, compiled=None, _indirect={})
-        self.primal, self.stored = primal, stored
-        self.parameters = tuple(
+def reading_from_memory(kernel: Kernel, stored: Mapping[str, Any]) -> Kernel:
+    """A concrete kernel that takes, for each name in `stored`, a one-element array of that dtype."""
+    known, key = program_of(kernel).derived, (reading_from_memory, *stored.items())
+    if key not in known:
+        parameters = [
             Parameter(each.name, ArrayType(stored[each.name])) if each.name in stored else each
-            for each in primal.parameters
-        )
+            for each in kernel.parameters
+        ]
+        known.setdefault(key, DerivedKernel(kernel, parameters, lambda: _lowered(kernel, parameters)))
+    return known[key]
 
-    def lower(self) -> Function:
-        function, rewriter = self.primal.lower(), Rewriter()
-        builder, arguments = rewriter.builder, []
-        for declared, passed in zip(self.primal.parameters, self.parameters, strict=True):
-            leaves = [builder.param(scalar) for scalar, _ in passed.type._leaves_]
-            arguments += leaves if passed is declared else _loaded(builder, leaves[0], passed.type.dtype, declared)
-        rewriter.splice(function.body, arguments)
-        return replace(function, body=builder.current)
+
+def _lowered(kernel: Kernel, parameters: Sequence[Parameter]) -> Function:
+    function, rewriter = program_of(kernel).lowered, Rewriter()
+    builder, arguments = rewriter.builder, []
+    for declared, passed in zip(kernel.parameters, parameters, strict=True):
+        leaves = [builder.param(scalar) for scalar, _ in passed.type._leaves_]
+        arguments += leaves if passed is declared else _loaded(builder, leaves[0], passed.type.dtype, declared)
+    rewriter.splice(function.body, arguments)
+    return replace(function, body=builder.current)
 
 
 def _loaded(builder: Builder, data: Value, dtype: Any, parameter: Parameter) -> list[Value]:
@@ -47,9 +51,3 @@ def _converted(builder: Builder, value: Value, wanted: Type, parameter: Paramete
         what = verbatim(f"argument `{parameter.name}` must be {parameter.type.__name__}")
         builder.require(fits, (value,), Site(f"{what}, and %d does not fit in it", OverflowError))
     return builder.cast(value, wanted)
-
-
-def reading_from_memory(kernel: Kernel, stored: Mapping[str, Any]) -> Kernel:
-    """A concrete kernel that takes, for each name in `stored`, a one-element array of that dtype."""
-    known, key = vars(kernel).setdefault("_indirect", {}), tuple(stored.items())
-    return known.get(key) or known.setdefault(key, _Indirect(kernel, stored))

@@ -4,6 +4,7 @@ from treadle.interop.discovery import PluginState, plugin_states
 from treadle.interop.hooks import AutogradAdapter, Converter, StreamBridge, follow_gradient, hookimpl, report_writes
 from treadle.interop.ops.operator import Operator
 from treadle.interop.ops.specs import TensorSpec
+from treadle.interop.ops.xla import XlaCall
 
 __all__ = [
     "AutogradAdapter",
@@ -12,6 +13,7 @@ __all__ = [
     "PluginState",
     "StreamBridge",
     "TensorSpec",
+    "XlaCall",
     "follow_gradient",
     "hookimpl",
     "plugin_states",

@@ -181,7 +181,7 @@ def provide(name: str, namespace: dict[str, Any]) -> Callable[..., Any]:
     """
     prefix = next((prefix for prefix in _FUNCTIONS if name.startswith(prefix)), None)
     if prefix is None:
-        raise AttributeError(_missing(name))
+        return _own_function(name)
     if name == "from_ptr" and "ptr" not in _plugins():
         raise AttributeError(f"{_missing(name)}, which Warp has deprecated; use `array(ptr=, shape=, dtype=)`")
     plugins, plugin_name = _named_plugins(), name.removeprefix(prefix)
@@ -196,6 +196,18 @@ def provide(name: str, namespace: dict[str, Any]) -> Callable[..., Any]:
     except PluginError as error:
         retry.__name__, retry.__qualname__, retry.__doc__ = name, name, f"Raises PluginError: {error}"
         return retry
+
+
+def _own_function(name: str) -> Callable[..., Any]:
+    """One that the adapter of a plugin named x offers under a name that begins with `x_`."""
+    plugin = _named_plugins().get(name.partition("_")[0]) if name.strip("_") == name and "_" in name else None
+    try:
+        functions = getattr(plugin and plugin.answer("treadle_autograd_adapter"), "functions", {})
+    except PluginError as error:
+        raise AttributeError(f"{_missing(name)}: {error}") from error
+    if name not in functions:
+        raise AttributeError(_missing(name))
+    return functions[name]
 
 
 def owner_of(tensor_type: type) -> Plugin | None:

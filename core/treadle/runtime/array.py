@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime import construction, exports, host_values, layout, recording, transfer
+from treadle.runtime import captures, construction, exports, host_values, layout, recording, transfer
 from treadle.runtime.arithmetic import Arithmetic
 from treadle.runtime.copying import check_reachable, copy
 from treadle.runtime.device import CPU, Device, DeviceLike, get_device
@@ -142,6 +142,8 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
         """Keep arrays and objects alive. If all of the memory `is_overwritten`, new objects replace the old."""
         if not kept:
             return
+        if trace := captures.current_trace():
+            trace.pointed_to(kept)
         if objects := {id(each): each for each in kept if isinstance(each, scalars.Identified)}:
             earlier = {} if is_overwritten and self._root is self else vars(self._root).get("_identified", {})
             vars(self._root)["_identified"] = earlier | objects

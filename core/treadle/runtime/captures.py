@@ -3,6 +3,7 @@
 import threading
 import warnings
 import weakref
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from treadle._native import ffi, lib
@@ -16,6 +17,11 @@ class _Capture(NamedTuple):
 
 # By `Graph`, which the native core only borrows.
 _open: dict[Any, _Capture] = {}
+
+
+# The capture that `op` is making in this context. It is told what a graph is not: see interop/ops/tracing.py.
+tracing: ContextVar[Any] = ContextVar("treadle_trace", default=None)
+current_trace = tracing.get
 
 
 def add(graph: Any, stream: Any) -> None:
@@ -36,6 +42,11 @@ def refuse_host_read() -> None:
             "cannot wait for cpu or read its arrays while one of its streams is being captured, "
             "since the work is only recorded"
         )
+
+
+def abort(graph: Any) -> None:
+    """End a capture without a result."""
+    _abort(_open[graph])
 
 
 def abort_all() -> None:

@@ -18,7 +18,7 @@ from treadle.frontend.values import describe
 from treadle.ir import handle_table as layout
 from treadle.ir.nodes import Site, const
 from treadle.ir.scalars import I32, I64, PTR, U32, U64, Number
-from treadle.runtime import handle_table
+from treadle.runtime import captures, handle_table
 from treadle.runtime.array import array
 from treadle.runtime.construction import on_host
 from treadle.runtime.copying import check_reachable, copy
@@ -79,6 +79,8 @@ class Handle(scalars.Identified):
         _live[id_] = weakref.ref(self, lambda _: _bury(device, id_, owner))
         handle_table.enter(device, id_, _kind_of(type_), self._record._address)
         self.id = id_
+        if trace := captures.current_trace():  # its ID may be all that a launch is given
+            trace.pointed_to([self])
 
     def _replace_record(self, record: Struct, arrays: list[array]) -> None:
         device, stream, type_ = self.device, self.device.stream, self._record.dtype

@@ -162,12 +162,16 @@ class Stream(core.StreamBase):
     # Dense transfers on a CUDA stream. `writes` are the arrays that hold the address.
 
     def _memcpy(self, target: Any, source: Any, size: int) -> None:
+        if trace := captures.current_trace():
+            trace.copied(target, source, self)
         self._begin_work((source, target))
         to, origin = ffi.cast("void*", target._address), ffi.cast("void*", source._address)
         check(lib.tr_enqueue_memcpy(self._native, to, target.device.ordinal, origin, size))
         self._end_work((source, target), (target,))
 
     def _memset(self, target: int, value: int, value_size: int, count: int, writes: tuple[Any, ...] = ()) -> None:
+        if trace := captures.current_trace():
+            trace.set(target, value.to_bytes(value_size, "little"), count, self)
         self._begin_work(writes)
         check(lib.tr_enqueue_memset(self._native, ffi.cast("void*", target), value, value_size, count))
         self._end_work(writes, writes)

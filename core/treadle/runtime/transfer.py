@@ -25,6 +25,8 @@ def allocate(
     low, high = layout.byte_range(shape, strides, dtype._size_)
     pinned = pinned and device.is_cpu and is_cuda_available()
     new = cls._allocate(dtype, shape, strides, high - low, -low, zeroed, device.ordinal, pinned)
+    if trace := captures.current_trace():
+        trace.allocated(new, low, high)
     if not zeroed or (new._is_idle and not pinned):
         return new
     if pinned:
@@ -168,8 +170,10 @@ def _copy_on_host(target: _Array, source: _Array, stream: Stream) -> None:
     if stream._is_immediate:
         _wait_for_queues(source)
         target._copy_from(source)
-    else:
-        target._copy_from(source, stream)
+        return
+    if trace := captures.current_trace():
+        trace.copied(target, source, stream)
+    target._copy_from(source, stream)
 
 
 def _copy_on_device(target: _Array, source: _Array, stream: Stream) -> None:
@@ -283,6 +287,8 @@ def fill(target: core.ArrayBase, element: bytes) -> None:
     if target.device.is_cpu:
         if not stream.is_capturing:
             _wait_for_device_copies(target)
+        elif trace := captures.current_trace():
+            trace.filled(target, element, stream)
         return target._fill(element) if stream._is_immediate else target._fill(element, stream)
     if not target.writable:
         raise ValueError(_READ_ONLY)

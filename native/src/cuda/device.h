@@ -65,6 +65,7 @@ public:
     // Makes the log that kernels report to. From then on `mapped_log` needs no lock.
     void prepare_log();
     tr_device_log* mapped_log() const { return mapped_log_; }
+    bool has_reports() const;
 
     // Waits for the whole context, and frees `shared_blocks` and idle pinned memory. It must be called without the
     // lock.

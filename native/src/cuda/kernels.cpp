@@ -69,6 +69,10 @@ void CudaDevice::prepare_log() {
     });
 }
 
+bool CudaDevice::has_reports() const {
+    return log_ && (load(log_->fault[TR_WORD_LENGTH]) || load(log_->prints[load(log_->tail) % TR_PRINT_WORDS]));
+}
+
 void CudaDevice::take_reports(bool with_fault, Mail& mail) {
     refuse_inherited();
     if (with_fault && !failure_.empty()) throw Error("while releasing a resource, " + std::exchange(failure_, {}));
@@ -84,6 +88,12 @@ void CudaDevice::take_reports(bool with_fault, Mail& mail) {
 
 using namespace treadle;
 using namespace treadle::cuda;
+
+int32_t tr_device_has_reports(int32_t device) {
+    bool found = false;
+    locked([&] { found = CudaDevice::at(device).has_reports(); });
+    return found;
+}
 
 tr_status tr_load_ptx(int32_t device, const char* ptx, const char* entry, tr_device_kernel* kernel) {
     return guarded([&] {

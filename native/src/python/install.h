@@ -11,5 +11,8 @@ bool install_streams(PyObject* module);
 bool install_guards(PyObject* module);
 bool install_plan(PyObject* module);
 bool install_launch(PyObject* module);
+bool install_recipes(PyObject* module);
+bool install_shortcuts(PyObject* module);
+bool install_xla(PyObject* module);
 
 }  // namespace treadle

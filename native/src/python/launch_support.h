@@ -39,7 +39,7 @@ class Scratch {
 public:
     explicit Scratch(size_t count)
         : data(count <= stack_count ? stack_ : static_cast<Item*>(PyMem_Calloc(count, sizeof(Item)))) {
-        if (data == stack_) std::memset(stack_, 0, count * sizeof(Item));
+        if (count <= stack_count) std::memset(stack_, 0, count * sizeof(Item));
         if (!data) PyErr_NoMemory();
     }
     Scratch(const Scratch&) = delete;

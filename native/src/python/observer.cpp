@@ -55,27 +55,14 @@ private:
 
     static int32_t on_print(tr_observer* self, const tr_report* reports, size_t count) {
         Observer& observer = *static_cast<Observer*>(self);
-        return observer.with_gil([&] {
-            PyObject* batch = make_tuple(count, [&](Py_ssize_t i) {
-                return Py_BuildValue("KN", static_cast<unsigned long long>(reports[i].site), values_tuple(reports[i]));
-            });
-            PyObject* result = PyObject_CallMethod(observer.plan_, "print", "(N)", batch);
-            Py_XDECREF(result);
-            return result != nullptr;
-        });
+        return observer.with_gil([&] { return print_reports(observer.plan_, reports, count); });
     }
 
     static void on_fault(tr_observer* self, const tr_report* report) {
         Observer& observer = *static_cast<Observer*>(self);
         observer.with_gil([&] {
             const auto* block = static_cast<const char*>(observer.launch_.arguments);
-            PyObject* exception = PyObject_CallMethod(
-                observer.plan_, "fault", "KLNNN", static_cast<unsigned long long>(report->site),
-                static_cast<long long>(report->thread), values_tuple(*report), extent_tuple(observer.launch_.grid),
-                PyBytes_FromStringAndSize(block, observer.block_size_));
-            if (exception) PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(exception)), exception);
-            Py_XDECREF(exception);
-            return false;
+            return raise_fault(observer.plan_, *report, observer.launch_.grid, block, observer.block_size_), false;
         });
     }
 
@@ -90,6 +77,23 @@ private:
 
 PyObject* extent_tuple(const tr_grid& grid) {
     return make_tuple(grid.rank, [&](Py_ssize_t i) { return PyLong_FromLongLong(grid.extent[i]); });
+}
+
+bool print_reports(PyObject* plan, const tr_report* reports, size_t count) {
+    PyObject* batch = make_tuple(count, [&](Py_ssize_t i) {
+        return Py_BuildValue("KN", static_cast<unsigned long long>(reports[i].site), values_tuple(reports[i]));
+    });
+    PyObject* result = PyObject_CallMethod(plan, "print", "(N)", batch);
+    Py_XDECREF(result);
+    return result != nullptr;
+}
+
+void raise_fault(PyObject* plan, const tr_report& report, const tr_grid& grid, const char* block, size_t block_size) {
+    PyObject* exception = PyObject_CallMethod(plan, "fault", "KLNNN", static_cast<unsigned long long>(report.site),
+                                              static_cast<long long>(report.thread), values_tuple(report),
+                                              extent_tuple(grid), PyBytes_FromStringAndSize(block, block_size));
+    if (exception) PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(exception)), exception);
+    Py_XDECREF(exception);
 }
 
 void run_observed(const tr_launch& launch, size_t block_size, PyObject* plan, FirstError& error) {

@@ -200,6 +200,20 @@ public:
         return done;
     }
 
+    bool find_code(const tr_grid& grid, const char* block, int32_t device, Code& code) {
+        if (!block_.data || !find_tag()) return false;
+        grid_ = grid;
+        std::memcpy(block_.data, block, layout_.block_size);
+        if (device == TR_CPU) {
+            Variant* variant = find_variant();
+            if (variant) code = {device, variant->code.admits, &variant->code, &variant->history, nullptr, 0};
+            return variant;
+        }
+        const DeviceVariant* variant = find_device_variant(device);
+        if (variant) code = {device, variant->admits, nullptr, nullptr, &variant->code, layout_.tag};
+        return variant;
+    }
+
 private:
     // ---- Tapes ----
 
@@ -275,6 +289,9 @@ private:
         const int32_t device = tr_stream_device(native);
         const auto size = static_cast<size_t>(layout_.block_size);
         if (!find_tag() || (tr_capture_owner(native) && !keep_objects(stream))) return false;
+        if (PyObject* trace = trace_of(stream)) {
+            return hand_over(trace, placement) && submit(stream, nullptr, [] { return TR_OK; });
+        }
         if (device == TR_CPU) {
             Variant* variant = find_variant();
             if (!variant) return false;
@@ -290,6 +307,15 @@ private:
         // The driver waits when its own queue is full.
         return submit(stream, nullptr,
                       [&] { return without_gil([&] { return tr_enqueue_device_launch(native, &launch); }); });
+    }
+
+    // A trace needs no code yet, since it may drop the launch.
+    bool hand_over(PyObject* trace, const Placement& placement) {
+        PyObject* result = PyObject_CallMethod(trace, "launched", "ONNLL", plan_, extent_tuple(grid_),
+                                               PyBytes_FromStringAndSize(block_.data, layout_.block_size),
+                                               placement.max_blocks, placement.block_dim);
+        Py_XDECREF(result);
+        return result != nullptr;
     }
 
     // For a graph. Queued work needs no more than its lease on the handle table.
@@ -544,6 +570,23 @@ PyType_Spec plan_spec{"treadle._native._core.Plan", sizeof(Plan), 0, Py_TPFLAGS_
 }  // namespace
 
 Py_ssize_t parameter_count(PyObject* plan) { return layout_of(plan).slots.size(); }
+
+size_t block_size(PyObject* plan) { return layout_of(plan).block_size; }
+
+bool pack_value(PyObject* plan, Py_ssize_t index, PyObject* value, char* block) {
+    const Slot& slot = layout_of(plan).slots[index];
+    if (pack_usual(slot, value, block + slot.offset)) return true;
+    PyErr_Clear();
+    PyObject* packed = PyObject_CallMethod(plan, "pack", "nO", index, value);
+    if (!packed) return false;
+    std::memcpy(block + slot.offset, PyBytes_AsString(PyTuple_GetItem(packed, packed_data)), slot.size);
+    Py_DECREF(packed);
+    return true;
+}
+
+bool find_code(PyObject* plan, const tr_grid& grid, const char* block, int32_t device, Code& code) {
+    return Call{plan, Items{nullptr}, Items{nullptr}}.find_code(grid, block, device, code);
+}
 
 PyObject* launch_plan(PyObject* plan, PyObject* dim, Items inputs, Items outputs, const Placement& placement) {
     Call call{plan, inputs, outputs};

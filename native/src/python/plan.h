@@ -6,6 +6,7 @@
 
 #include <Python.h>
 
+#include "core/recipe.h"
 #include "python/launch_support.h"
 
 namespace treadle {
@@ -22,6 +23,12 @@ struct Placement {
 };
 
 Py_ssize_t parameter_count(PyObject* plan);
+size_t block_size(PyObject* plan);
+
+// These two return false with an exception set. The first puts a value that holds no array at its place in `block`.
+bool pack_value(PyObject* plan, Py_ssize_t index, PyObject* value, char* block);
+// The code stays valid for as long as the plan.
+bool find_code(PyObject* plan, const tr_grid& grid, const char* block, int32_t device, Code& code);
 
 // `inputs` and `outputs` together hold one value for each parameter. Returns None, or null with an exception set.
 PyObject* launch_plan(PyObject* plan, PyObject* dim, Items inputs, Items outputs, const Placement& placement);

@@ -26,6 +26,15 @@ PyObject* process_streams;  // the same for the whole process
 PyObject* first_stream;     // ordinal -> the stream of a device that has none in either
 PyObject* reclaim;          // stream -> None, freeing what memory it can
 
+// A trace is a capture that leaves nothing queued, so it counts towards `streams_in_use` only while it is open.
+bool streams_were_used = false;
+PyObject* open_traces;  // a set
+
+void note_use(bool is_used) {
+    streams_were_used |= is_used;
+    streams_in_use = streams_were_used || PySet_Size(open_traces) > 0;
+}
+
 bool succeeded(PyObject* result) {
     Py_XDECREF(result);
     return result != nullptr;
@@ -64,6 +73,11 @@ bool check(tr_status status) {
 bool is_stream(PyObject* object) { return PyObject_TypeCheck(object, stream_type) && native_of(object); }
 
 tr_stream* native_stream(PyObject* stream) { return native_of(stream); }
+
+PyObject* trace_of(PyObject* stream) {
+    PyObject* graph = graph_of(stream);
+    return graph && PySet_Contains(open_traces, graph) == 1 ? graph : nullptr;
+}
 
 PyObject* current_stream(int32_t device) {
     PyObject* ordinal = PyLong_FromLong(device);
@@ -168,7 +182,7 @@ template <class Open>
 PyObject* open_with(PyObject* self, Open open) {
     if (native_of(self)) return PyErr_Format(PyExc_RuntimeError, "a Stream can be initialised only once");
     if (!check(without_gil([&] { return open(&native_of(self)); }))) return nullptr;
-    streams_in_use |= !tr_stream_is_immediate(native_of(self));
+    note_use(!tr_stream_is_immediate(native_of(self)) && !trace_of(self));
     Py_RETURN_NONE;
 }
 
@@ -201,7 +215,7 @@ PyObject* begin_capture(PyObject* self, PyObject* arguments) {
     PyObject* graph;
     int external;
     if (!PyArg_ParseTuple(arguments, "Op", &graph, &external)) return nullptr;
-    streams_in_use = true;
+    note_use(PySet_Contains(open_traces, graph) != 1);
     return check(tr_capture_begin(native_of(self), external, graph)) ? Py_NewRef(Py_None) : nullptr;
 }
 
@@ -363,6 +377,15 @@ PyObject* outlive_lookups(PyObject*, PyObject* arguments) {
     Py_RETURN_NONE;
 }
 
+PyObject* set_tracing(PyObject*, PyObject* arguments) {
+    PyObject* graph;
+    int is_open;
+    if (!PyArg_ParseTuple(arguments, "Op", &graph, &is_open)) return nullptr;
+    if ((is_open ? PySet_Add : PySet_Discard)(open_traces, graph) < 0) return nullptr;
+    note_use(false);
+    Py_RETURN_NONE;
+}
+
 PyObject* release_from_python(PyObject*, PyObject*) { return release_finished(), Py_NewRef(Py_None); }
 PyObject* in_use_from_python(PyObject*, PyObject*) { return PyBool_FromLong(streams_in_use); }
 
@@ -370,6 +393,7 @@ PyMethodDef functions[] = {
     {"configure_streams", configure_streams, METH_VARARGS, nullptr},
     {"current_stream", current_stream_from_python, METH_VARARGS, nullptr},
     {"outlive_lookups", outlive_lookups, METH_VARARGS, nullptr},
+    {"set_tracing", set_tracing, METH_VARARGS, nullptr},
     {"release_finished", release_from_python, METH_NOARGS, nullptr},
     {"streams_in_use", in_use_from_python, METH_NOARGS, nullptr},
     {},
@@ -378,6 +402,7 @@ PyMethodDef functions[] = {
 }  // namespace
 
 bool install_streams(PyObject* module) {
+    if (!(open_traces = PySet_New(nullptr))) return false;
     stream_type = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&specification));
     return stream_type && PyModule_AddType(module, stream_type) == 0 && PyModule_AddFunctions(module, functions) == 0;
 }

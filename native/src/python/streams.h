@@ -13,6 +13,8 @@ bool check(tr_status status);
 
 bool is_stream(PyObject* object);
 tr_stream* native_stream(PyObject* stream);
+// The `Trace` that the stream is being captured into, borrowed, or null.
+PyObject* trace_of(PyObject* stream);
 
 // A new reference to the `Stream` that this thread or task uses on a device.
 PyObject* current_stream(int32_t device);

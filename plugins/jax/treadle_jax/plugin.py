@@ -1,8 +1,8 @@
-"""The entry point. It imports JAX only when asked for the converter."""
+"""The entry point. It imports JAX only when asked for the converter or the adapter."""
 
 import sys
 
-from treadle.interop import Converter, hookimpl
+from treadle.interop import AutogradAdapter, Converter, hookimpl
 
 
 @hookimpl
@@ -16,3 +16,10 @@ def treadle_converter() -> Converter:
     from treadle_jax.convert import CONVERTER
 
     return CONVERTER
+
+
+@hookimpl
+def treadle_autograd_adapter() -> AutogradAdapter:
+    from treadle_jax import autograd
+
+    return autograd  # type: ignore[return-value]  # it has no allocator, as XLA makes the results

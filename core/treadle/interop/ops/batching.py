@@ -17,7 +17,7 @@ class Axis(NamedTuple):
 
 
 class Loop(NamedTuple):
-    count: int
+    trips: int
     strides: list[int]  # in items, for each operand and then each result
 
 
@@ -41,6 +41,8 @@ class _Adding(Operator):
 
 
 class Batched(Operator):
+    _is_batch = True
+
     def __init__(self, inner: Operator, axes: tuple[Axis, ...]) -> None:
         super().__init__(f"{inner.name}_batched", inner.operand_count, inner.result_count, inner._primal)
         self.inner, self.axes = inner, axes  # outermost first
@@ -77,6 +79,9 @@ class Batched(Operator):
             for k in axis.mapped:
                 specs[k] = specs[k]._replace(shape=specs[k].shape[1:])
         return specs, counts
+
+    def _item_specs(self, specs: Sequence[Any]) -> Sequence[Any]:
+        return self.items(specs)[0]
 
     def loops(self, counts: Sequence[int]) -> list[Loop]:
         loops, inside = [], [1] * (self.operand_count + self.result_count)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from treadle.interop.ops.operator import Operator, Positions
-from treadle.interop.ops.specs import TensorSpec, flat_zeros, size_of, viewed_like
+from treadle.interop.ops.specs import TensorSpec, bytes_of, flat_zeros, viewed_like
 from treadle.runtime.array import array
 from treadle.runtime.device import Device
 from treadle.types import scalars
@@ -162,7 +162,11 @@ class Derivative(Operator):
         if not all(map(_is_float, (*inputs, *outputs))):
             raise TypeError(f"op `{self._primal.name}` has derivatives only of and with respect to tensors of floats")
         for seed, value in zip(specs[first:], outputs if self.is_reverse else inputs, strict=True):
-            if not _is_float(seed) or seed.dtype._scalar_ is not value.dtype._scalar_ or _bytes(seed) != _bytes(value):
+            if (
+                not _is_float(seed)
+                or seed.dtype._scalar_ is not value.dtype._scalar_
+                or bytes_of(seed) != bytes_of(value)
+            ):
                 wanted = f"{type_name(value.dtype)} of shape {value.shape}"
                 raise TypeError(f"a tangent or gradient for op `{self._primal.name}` must be {wanted}, not {seed}")
         return inputs if self.is_reverse else outputs
@@ -175,10 +179,6 @@ class Derivative(Operator):
             wanted = enumerate(core._results(specs))
             everything = [targets[k] if k in targets else flat_zeros(spec, device) for k, spec in wanted]
             core._execute(specs, _apart([operands[k] for k in sources]), everything, device)
-
-
-def _bytes(spec: TensorSpec) -> int:
-    return size_of(spec) * spec.dtype._size_
 
 
 def _apart(operands: Sequence[Any]) -> list[Any]:

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from treadle.interop.ops.operator import Operator
 
 
-def run(operator: "Operator", operands: Sequence[Any]) -> tuple[Any, ...]:
+def imported(operator: "Operator", operands: Sequence[Any]) -> tuple[Framework, list[Any], list[Any]]:
+    """Whose the tensors are, then the operands with a spec for each tensor, and with an array."""
     operator._check_count(operands)
     primal = operator._primal
     operands = [each.stored if type(each) is TensorValue else each for each in operands]  # an op within an op
@@ -31,14 +32,19 @@ def run(operator: "Operator", operands: Sequence[Any]) -> tuple[Any, ...]:
     with paused():
         for k, tensor in tensors.items():
             specs[k], values[k] = _imported(tensor, framework, f"argument {primal.describe(k)} of op `{primal.name}`")
+    return framework, specs, values
+
+
+def run(operator: "Operator", operands: Sequence[Any]) -> tuple[Any, ...]:
+    framework, specs, values = imported(operator, operands)
     device = common_device(operator, values) or get_device()
     if framework is TREADLE:
         return _run_on_arrays(operator, specs, values, device)
     stream = framework.stream(device)
     if device.is_cpu and stream.is_capturing:
-        raise RuntimeError(f"op `{primal.name}` returns finished {framework.name} tensors, so it cannot be captured")
+        raise RuntimeError(f"op `{operator.name}` returns finished {framework.name} tensors, so it cannot be captured")
     with paused(), ScopedStream(stream, sync_enter=any(isinstance(each, Handle) for each in values)):
-        return _run_on_tensors(operator, specs, values, device, framework, next(iter(tensors.values())))
+        return _run_on_tensors(operator, specs, values, device, framework, next(filter(is_tensor, operands)))
 
 
 def _imported(tensor: Any, framework: Framework, what: str) -> tuple[TensorSpec, array]:

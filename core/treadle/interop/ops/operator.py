@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from treadle.interop.ops import eager
+from treadle._native import core
+from treadle.interop.ops.shortcuts import KNOWN_TYPES, run_without
 from treadle.interop.ops.specs import TensorSpec, unfolded
 from treadle.runtime.array import array
 from treadle.runtime.device import Device
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from treadle.interop.ops.primal import Primal
 
 Positions = tuple[int, ...]
+
+_take_shortcut = core.take_shortcut
 
 
 class Operator:
@@ -24,15 +27,20 @@ class Operator:
     name: str
     operand_count: int
     result_count: int
+    _is_batch = False
 
     def __init__(self, name: str, operand_count: int, result_count: int, primal: "Primal") -> None:
         self.name, self.operand_count, self.result_count = name, operand_count, result_count
         self._primal = primal  # whose operands come first
         self._transforms: dict[tuple[Any, ...], Operator] = {}
+        self._shortcuts: dict[bytes, Any] = {}
+        declaration = primal.declaration
+        self._shaping = bytes(name in declaration.shaping for name in declaration.inputs).ljust(operand_count, b"\0")
 
     def run(self, *operands: Any) -> tuple[Any, ...]:
         """Compute the results from real tensors of one library, on its current stream and unseen by its autograd."""
-        return eager.run(self, operands)
+        found = _take_shortcut(self._shortcuts, KNOWN_TYPES, self._shaping, operands)
+        return found if type(found) is tuple else run_without(self, operands, found)
 
     def results(self, *operands: Any) -> tuple[TensorSpec, ...]:
         """The shapes and dtypes of the results, from operands with a `TensorSpec` in place of each tensor."""
@@ -89,6 +97,10 @@ class Operator:
     def _execute(self, specs: Sequence[Any], operands: Sequence[Any], results: Sequence[array], device: Device) -> None:
         """Queue the work. Tensors are arrays of any shape, contiguous for a derivative, and `results` hold zeros."""
         raise NotImplementedError
+
+    def _item_specs(self, specs: Sequence[Any]) -> Sequence[Any]:
+        """Without the axes of a batch."""
+        return specs
 
     def _jvp(self, wrt: Positions, of: Positions) -> "Operator":
         from treadle.interop.ops.derivatives import Derivative

@@ -20,9 +20,11 @@ from treadle.types.describe import is_generic
 
 
 class Primal(Operator):
-    def __init__(self, declaration: Declaration) -> None:
-        super().__init__(declaration.name, len(declaration.inputs), len(declaration.results), self)
-        self.declaration = declaration
+    """After the inputs, it takes new points for each mesh at a position in `with_points`."""
+
+    def __init__(self, declaration: Declaration, with_points: tuple[int, ...] = ()) -> None:
+        self.declaration, self.with_points = declaration, with_points
+        super().__init__(declaration.name, len(declaration.inputs) + len(with_points), len(declaration.results), self)
 
     def describe(self, position: int) -> str:
         """An operand of this or of any derived operator."""

@@ -30,6 +30,10 @@ def size_of(spec: TensorSpec) -> int:
     return math.prod(spec.shape)
 
 
+def bytes_of(spec: TensorSpec) -> int:
+    return size_of(spec) * spec.dtype._size_
+
+
 def flat_zeros(spec: TensorSpec, device: Device) -> array:
     """Flat, because a batched tensor can have more axes than an array."""
     return zeros(size_of(spec), spec.dtype, device)

@@ -1,0 +1,106 @@
+"""Ops as one JAX primitive. Its rules only ask the operator for another."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from treadle.interop import Operator
+from treadle_jax import lowering
+from treadle_jax.convert import dtype_to_jax
+from treadle_jax.warp_forms import jax_callable, jax_kernel
+
+functions = {"jax_kernel": jax_kernel, "jax_callable": jax_callable}
+
+call_p = Primitive("treadle_op")
+call_p.multiple_results = True
+
+
+def wrap(operator: Operator) -> Callable[..., Sequence[Any]]:
+    def call(*operands: Any) -> Sequence[Any]:
+        fixed, tensors = operator.fix(*operands, as_tensor=_unless_narrowed)
+        return _bind(fixed, tensors)
+
+    return call
+
+
+def _unless_narrowed(floats: np.ndarray) -> np.ndarray | None:
+    """As an operand, a number can change without another compilation."""
+    return floats if jax.dtypes.canonicalize_dtype(floats.dtype) == floats.dtype else None
+
+
+def _bind(operator: Operator, tensors: Sequence[Any]) -> Sequence[Any]:
+    # Within `shard_map`, operands must vary over the same axes. The transpose of this cast sums a shared one's gradient.
+    varying = [lowering.varying_axes(jax.typeof(each)) for each in tensors]
+    if axes := frozenset().union(*varying):
+        pairs = zip(tensors, varying, strict=True)
+        tensors = [jax.lax.pcast(each, tuple(axes - own), to="varying") if own != axes else each for each, own in pairs]
+    return call_p.bind(*tensors, operator=operator)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _jitted(operator: Operator, *tensors: Any) -> Sequence[Any]:
+    return call_p.bind(*tensors, operator=operator)
+
+
+@call_p.def_impl
+def _run(*tensors: Any, operator: Operator) -> Sequence[Any]:
+    with jax.disable_jit(False):  # which would come back here
+        return _jitted(operator, *tensors)
+
+
+@call_p.def_abstract_eval
+def _result_types(*avals: Any, operator: Operator) -> list[Any]:
+    found = []
+    for shape, scalar in operator.results(*map(lowering.spec_of, avals)):
+        dtype = np.dtype(dtype_to_jax(scalar))
+        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise TypeError(
+                f"op `{operator.name}` returns {dtype}, which JAX would narrow to 32 bits; "
+                'enable x64 with `jax.config.update("jax_enable_x64", True)`'
+            )
+        found.append(lowering.aval_like(avals[0], shape, dtype))
+    return found
+
+
+def _is_float(value: Any) -> bool:
+    return jnp.issubdtype(value.dtype, jnp.floating)
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, operator: Operator) -> tuple[Sequence[Any], list[Any]]:
+    results = _bind(operator, primals)
+    wrt = [k for k, tangent in enumerate(tangents) if type(tangent) is not ad.Zero and _is_float(primals[k])]
+    of = [k for k, result in enumerate(results) if _is_float(result)]
+    found = _bind(operator.jvp(wrt, of), [*primals, *(tangents[k] for k in wrt)]) if wrt and of else ()
+    known = dict(zip(of, found, strict=False))
+    zeros = (ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results)
+    return results, [known.get(k, zero) for k, zero in enumerate(zeros)]
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, operator: Operator) -> list[Any]:
+    """The operator is linear in the undefined operands, so its vjp at any point is its transpose."""
+    wrt = [k for k, operand in enumerate(operands) if ad.is_undefined_primal(operand)]
+    of = [k for k, cotangent in enumerate(cotangents) if type(cotangent) is not ad.Zero]
+    if not of:
+        return [None] * len(operands)
+    point = [ad.zeros_like_aval(each.aval) if k in wrt else each for k, each in enumerate(operands)]
+    gradients = dict(zip(wrt, _bind(operator.vjp(wrt, of), [*point, *(cotangents[k] for k in of)]), strict=True))
+    return [gradients.get(k) for k in range(len(operands))]
+
+
+def _batch(operands: Sequence[Any], axes: Sequence[Any], *, operator: Operator) -> tuple[Sequence[Any], list[int]]:
+    mapped = [k for k, axis in enumerate(axes) if axis is not None]
+    moved = [each if axis is None else jnp.moveaxis(each, axis, 0) for each, axis in zip(operands, axes, strict=True)]
+    return _bind(operator.batched(mapped), moved), [0] * operator.result_count
+
+
+ad.primitive_jvps[call_p] = _jvp
+ad.primitive_transposes[call_p] = _transpose
+batching.primitive_batchers[call_p] = _batch
+for _platform in lowering.PLATFORMS:
+    mlir.register_lowering(call_p, functools.partial(lowering.lower, _platform), platform=_platform)

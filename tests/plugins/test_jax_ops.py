@@ -1,0 +1,297 @@
+"""Ops under JAX's transforms, against the same maths in plain JAX."""
+
+import gc
+import os
+import subprocess
+import sys
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+from op_kernels import (
+    coupled,
+    coupled_maths,
+    gather,
+    generic,
+    project,
+    project_kernel,
+    rollout,
+    rollout_body,
+    rollout_maths,
+    scale,
+    scale_kernel,
+    square,
+    step_kernel,
+)
+
+import treadle as tr
+
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+X = jnp.array([0.5, -1.0, 2.0, 0.25])
+W = jnp.array([1.0, 3.0, -2.0, 0.5])
+A = jnp.float32(1.5)
+BATCH = jnp.stack([X, W, X * W])
+
+
+def assert_close(got, wanted):
+    assert jax.tree.structure(got) == jax.tree.structure(wanted)
+    for mine, theirs in zip(jax.tree.leaves(got), jax.tree.leaves(wanted), strict=True):
+        assert isinstance(mine, jax.Array) and (mine.shape, mine.dtype) == (theirs.shape, theirs.dtype)
+        np.testing.assert_allclose(mine, theirs, rtol=2e-5, atol=1e-5)
+
+
+def loss_of(f):
+    def loss(x, w, a):
+        y, total = f(x, w, a)
+        return (y * y * W).sum() + 3 * total
+
+    return loss
+
+
+def scanned(f):
+    def run(x, w, a):
+        return jax.lax.scan(lambda x, w: (lambda y, total: (0.1 * y, total))(*f(x, w, a)), x, w * BATCH)
+
+    return run
+
+
+ALL = (0, 1, 2)
+TRANSFORMS = {
+    "plain": lambda f: f,
+    "number": lambda f: lambda x, w, a: f(x, w, 2.5),
+    "vmap": lambda f: lambda x, w, a: jax.vmap(f, (0, None, None))(BATCH, w, a),
+    "vmap of axis 1": lambda f: lambda x, w, a: jax.vmap(f, (None, 1, 0))(x, BATCH.T, w[:3]),
+    "vmap of vmap": lambda f: (
+        lambda x, w, a: jax.vmap(jax.vmap(f, (0, None, None)), (None, 0, None))(BATCH, BATCH[:2], a)
+    ),
+    "empty vmap": lambda f: lambda x, w, a: jax.vmap(f, (0, None, None))(BATCH[:0], w, a),
+    "scan": scanned,
+    "grad": lambda f: jax.grad(loss_of(f), ALL),
+    "grad of one result": lambda f: jax.grad(lambda *args: f(*args)[1], ALL),
+    "grad of one tensor twice": lambda f: jax.grad(lambda x, w, a: loss_of(f)(x, x, a)),
+    "jvp": lambda f: lambda *args: jax.jvp(f, args, (W, X, A)),
+    "jacfwd": lambda f: jax.jacfwd(f, ALL),
+    "jacrev": lambda f: jax.jacrev(f, ALL),
+    "hessian": lambda f: jax.hessian(loss_of(f), ALL),
+    "reverse over reverse": lambda f: jax.jacrev(jax.grad(loss_of(f), ALL), ALL),
+    "reverse over forward": lambda f: jax.jacrev(jax.jacfwd(loss_of(f), ALL), ALL),
+    "forward over forward": lambda f: jax.jacfwd(jax.jacfwd(loss_of(f), ALL), ALL),
+    "third order": lambda f: jax.jacrev(jax.jacfwd(jax.grad(loss_of(f)))),
+    "vmap of grad": lambda f: lambda x, w, a: jax.vmap(jax.grad(loss_of(f), ALL), (0, None, None))(BATCH, w, a),
+    "grad of vmap": lambda f: jax.grad(
+        lambda x, w, a: jax.vmap(loss_of(f), (0, None, None))(x * BATCH, w, a) @ X[:3], ALL
+    ),
+    "hessian of vmap": lambda f: jax.hessian(lambda x, w, a: jax.vmap(loss_of(f), (None, 0, None))(x, BATCH, a).sum()),
+    "grad of scan": lambda f: jax.grad(lambda *args: scanned(f)(*args)[1].sum(), ALL),
+    "grad of remat": lambda f: jax.grad(jax.checkpoint(loss_of(f)), ALL),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms_match_plain_jax(name):
+    transform = TRANSFORMS[name]
+    assert_close(jax.jit(transform(coupled))(X, W, A), jax.jit(transform(coupled_maths))(X, W, A))
+
+
+def test_transforms_outside_jit():
+    for name in "plain", "vmap", "grad", "jvp":
+        assert_close(TRANSFORMS[name](coupled)(X, W, A), jax.jit(TRANSFORMS[name](coupled_maths))(X, W, A))
+    with jax.disable_jit():
+        assert_close(scale(X, 2.0), 2 * X)
+
+
+def test_a_changing_float_compiles_nothing_new(caplog):
+    scale(X, 1.0)
+    with jax.log_compiles():
+        results = [scale(X, float(a)) for a in range(3)]
+    assert not caplog.records
+    assert_close(results, [a * X for a in range(3)])
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jacrev, jax.jacfwd, jax.hessian])
+def test_a_function_with_temporaries_and_a_traced_scalar(transform):
+    def through(f):
+        return jax.jit(transform(lambda inputs: f(inputs[0], inputs[1], 3)))((X, jnp.float32(0.3)))
+
+    assert_close(through(rollout), through(rollout_maths))
+
+
+def test_vectors_inout_and_integers():
+    points, axis = BATCH.T, X[:3]
+
+    def loss(project, square, gather, points, axis):
+        heights, moved = project(points, axis)
+        return (gather(square(heights), jnp.array([2, 0, 0]), jnp.int32(1)) @ moved[:3]).sum()
+
+    plain = (lambda p, axis: (p @ axis, p + axis), lambda x: x * x, lambda x, indices, shift: x[indices + shift])
+    gradient = jax.jit(jax.value_and_grad(loss, (3, 4)), static_argnums=(0, 1, 2))
+    assert_close(gradient(project, square, gather, points, axis), gradient(*plain, points, axis))
+
+
+def test_dtypes_follow_x64():
+    @tr.kernel
+    def widen(x: tr.array[float], y: tr.array[tr.float64]):
+        y[tr.tid()] = tr.float64(x[tr.tid()])
+
+    with pytest.raises(TypeError, match="returns float64, which JAX would narrow"):
+        tr.op(widen, outputs={"y": "x"})(X)
+    with jax.enable_x64():
+        x = jnp.asarray(np.array([1.0, 2.0]) / 3)
+        np.testing.assert_array_equal(generic(x, 0.1), x * 0.1)
+        np.testing.assert_array_equal(jax.jit(scale)(X, 2.0), 2 * X)  # a float64 tracer for a float32 parameter
+
+
+def test_the_program_calls_native_code_and_no_python():
+    text = jax.jit(jax.grad(lambda x: scale(x, 2.0).sum())).lower(X).as_text()
+    assert text.count("custom_call @treadle_op") == 1 and "callback" not in text
+
+
+def test_a_fault_is_a_jax_error_with_our_message():
+    with pytest.raises(
+        Exception, match=r"IndexError: index 4 is out of bounds for axis 0 of `x`(.|\n)*op_kernels.py"
+    ) as info:
+        jax.jit(gather)(X, jnp.array([0, 3]), 1).block_until_ready()
+    assert isinstance(info.value, jax.errors.JaxRuntimeError)
+    assert_close(jax.jit(gather)(X, jnp.array([0, 2]), 1), X[1::2])
+
+
+def test_a_kernel_prints(capsys):
+    @tr.kernel
+    def shout(x: tr.array[float], y: tr.array[float]):
+        tr.printf("saw %g\n", x[tr.tid()])
+        y[tr.tid()] = 1.0
+
+    jax.jit(tr.op(shout, outputs={"y": 2}))(X).block_until_ready()
+    assert capsys.readouterr().out == "saw 0.5\nsaw -1\n"
+
+
+def test_mistakes_name_their_cause():
+    def peek(x: tr.array[float], y: tr.array[float]):
+        y.fill_(float(x.numpy()[0]))
+
+    with pytest.raises(TypeError, match="`w` is from NumPy and `x` from jax"):
+        coupled(X, np.asarray(W), 1.0)
+    with pytest.raises(TypeError, match="`steps` was passed to the op as a tensor"):
+        jax.jit(rollout)(X, 0.3, 3)
+    with pytest.raises(RuntimeError, match=r"only recorded(.|\n)*while tracing op `peek`"):
+        tr.op(peek, outputs={"y": "x"})(X)
+    assert_close(scale(X, 2.0), 2 * X)
+
+
+def test_an_order_that_cannot_be_given_raises():
+    @tr.func
+    def cube(x: float):
+        return x * x * x
+
+    @tr.func_grad(cube)
+    def _(x: float, adj_result: float):
+        tr.adjoint[x] += 3.0 * x * x * adj_result
+
+    @tr.kernel
+    def cubes(x: tr.array[float], y: tr.array[float]):
+        y[tr.tid()] = cube(x[tr.tid()])
+
+    def loss(x):
+        return tr.op(cubes, outputs={"y": "x"})(x).sum()
+
+    assert_close(jax.grad(loss)(X), 3 * X * X)
+    with pytest.raises(tr.GradientError, match="func_grad"):
+        jax.hessian(loss)(X)
+
+
+@tr.struct
+class Source:
+    values: tr.array[float]
+
+
+@tr.kernel
+def read_through(sources: tr.array[Source], y: tr.array[float]):
+    y[tr.tid()] = sources[0].values[tr.tid()] + sources[1].values[tr.tid()]
+
+
+def test_constants_and_memory_that_structs_point_to():
+    def body(x: tr.array[float], y: tr.array[float]):
+        constant = tr.array(np.asarray([1.0, 2.0, 3.0, 4.0]), dtype=float)
+        tr.launch(read_through, 4, [tr.array([Source(x), Source(constant)], dtype=Source), y])
+
+    assert_close(jax.jit(jax.vmap(tr.op(body, outputs={"y": "x"})))(BATCH), BATCH + jnp.arange(1, 5))
+
+
+def test_a_compiled_op_keeps_its_arrays_only_while_it_lives():
+    @tr.kernel
+    def read(source: Source, x: tr.array[float], y: tr.array[float]):
+        y[tr.tid()] = x[tr.tid()] * source.values[tr.tid()]
+
+    def jitted(values):
+        source = Source(tr.array(np.asarray(values)))
+        return weakref.ref(source.values), jax.jit(lambda x: op(source, x)).lower(X).compile()
+
+    op = tr.op(read, outputs={"y": "x"})
+    (first, times_w), (_, times_x) = jitted(W), jitted(X)
+    gc.collect()
+    assert_close((times_w(X), times_x(X)), (X * W, X * X))
+    del times_w
+    jax.clear_caches()
+    gc.collect()
+    jitted(X)
+    gc.collect()
+    assert first() is None
+
+
+def test_warps_forms():
+    @tr.kernel
+    def both(a: float, x: tr.array[float], doubled: tr.array[float]):
+        doubled[tr.tid()] = 2.0 * x[tr.tid()]
+        x[tr.tid()] *= a
+
+    assert_close(tr.jax_kernel(scale_kernel)(X, 2.0), [2 * X])
+    assert_close(tr.jax_kernel(scale_kernel, output_dims={"y": 3})(X, 1.0, launch_dims=2), [X[:3].at[2].set(0)])
+    assert_close(tr.jax_kernel(both, 2, in_out_argnames=["x"])(3.0, X), [3 * X, 2 * X])
+    assert_close(tr.jax_kernel(project_kernel, 2)(BATCH.T, (0.0, 1.0, 0.0))[0], W)
+    assert_close(jax.grad(lambda x: tr.jax_kernel(step_kernel, enable_backward=True)(x, 1.0)[0].sum())(X), 1 - 2 * X)
+    assert_close(tr.jax_callable(rollout_body)(X, 0.3, 2), [rollout_maths(X, 0.3, 2)])
+    with pytest.raises(ValueError, match="num_outputs=4"):
+        tr.jax_kernel(scale_kernel, 4)
+
+
+SHARDED = """
+import jax, jax.numpy as jnp, numpy as np
+from jax.sharding import PartitionSpec as P
+from op_kernels import coupled, coupled_maths
+
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+events = []
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
+x, w = np.linspace(-1, 1, 16, dtype=np.float32), np.float32([1, 3, -2, 0.5])
+
+def part(f, x, w, a):
+    y, total = f(x, w, a)
+    return (y * y).sum() + total
+
+def sharded(x, w, a):
+    mesh = jax.sharding.Mesh(jax.devices(), "rows")
+    local = lambda *args: jax.lax.psum(part(coupled, *args), "rows")
+    return jax.shard_map(local, mesh=mesh, in_specs=(P("rows"), P(), P()), out_specs=P())(x, w, a)
+
+def whole(x, w, a):
+    return sum(part(coupled_maths, rows, w, a) for rows in x.reshape(4, 4))
+
+got, wanted = (jax.jit(jax.value_and_grad(f, (0, 1, 2)))(x, w, 1.5) for f in (sharded, whole))
+jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), got, wanted)
+print(jax.device_count(), sum(event.endswith("cache_misses") for event in events))
+"""
+
+
+def test_shard_map_on_four_devices_and_the_persistent_cache(tmp_path):
+    environment = os.environ | {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": "4",
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1] / "interop"), os.environ.get("PYTHONPATH", "")]),
+    }
+    for misses in 2, 0:
+        done = subprocess.run([sys.executable, "-c", SHARDED], env=environment, capture_output=True, text=True)
+        assert done.stdout.split() == ["4", str(misses)], done.stderr
