@@ -106,6 +106,34 @@ def test_one_lane_on_one_thread_adds_floats_in_order():
     assert out[0] == np.cumsum(x)[-1]
 
 
+def test_a_sum_that_no_thread_reaches_touches_no_memory():
+    @wp.kernel
+    def total(x: wp.array(dtype=int), out: wp.array(dtype=int), far: wp.array(dtype=int)):
+        if out:
+            out[0] += x[wp.tid()]
+        if x[wp.tid()] < 0:
+            far[2_000_000_000] += 1
+
+    x, out = np.ones(100, np.int32), np.zeros(1, np.int32)
+    for target in None, out:
+        wp.launch(total, len(x), [x, target, wp.zeros(1, dtype=int)])
+    assert out[0] == len(x)
+
+
+def test_a_broadcast_element_can_be_read_and_added_to():
+    @wp.kernel
+    def add(x: wp.array(dtype=float), out: wp.array(dtype=float)):
+        out[wp.tid()] += x[wp.tid()]
+
+    out = np.zeros(100, np.float32)
+    for x in np.broadcast_to(np.float32(2), 100), np.ones(100, np.float32):
+        wp.launch(add, 100, [x, out])
+    assert (out == 3).all()
+    one = np.zeros(1, np.float32)
+    wp.launch(add, 100, [out, np.lib.stride_tricks.as_strided(one, (100,), (0,))])
+    assert one[0] == 300
+
+
 def test_a_spin_lock_does_not_deadlock():
     @wp.kernel
     def locked_increment(lock: wp.array(dtype=int), counter: wp.array(dtype=int)):
@@ -198,11 +226,18 @@ def test_gangs_are_not_used_where_they_would_lose():
         for k in range(starts[i], starts[i + 1]):
             x[k] = x[columns[k]]
 
+    @wp.kernel
+    def histograms(starts: wp.array(dtype=int), x: wp.array(dtype=int), out: wp.array(dtype=int)):
+        counts = wp.zeros(2048, dtype=int)
+        for k in range(starts[wp.tid()], starts[wp.tid() + 1]):
+            out[k] = counts[x[k]]
+            counts[x[k]] = k
+
     def width(kernel, extent):
         program = program_of(kernel)
         return program.prepare(extent, program.signature.typical_arguments(extent), host_target()).width
 
-    assert width(sparse_rows, (10_000,)) == width(mixed, (1,)) == 1
+    assert width(sparse_rows, (10_000,)) == width(histograms, (10_000,)) == width(mixed, (1,)) == 1
     assert width(mixed, (10_000,)) >= host_target().lanes
 
 

@@ -77,7 +77,8 @@ class Gang(MaskBody):
 
     def distance(self, index: Value, stride: Value, fetch: Callable[[Value], Operand]) -> Operand:
         """index * stride in 64 bits."""
-        factors = [self.convert("sext", fetch(index), "i64"), fetch(stride)]
+        is_checked = index.op is not None and index.op.name == "index"  # So it is not negative, and widens for free.
+        factors = [self.convert("zext" if is_checked else "sext", fetch(index), "i64"), fetch(stride)]
         if factors[0].count != factors[1].count:
             factors = [factor if factor.count else self.splat(factor, self.width) for factor in factors]
         return self.binary("mul", *factors)

@@ -23,10 +23,20 @@ def emit_index(gang: Gang, op: Op) -> list[Operand]:
     given, size = (gang.like(arg, op.results[0]) for arg in op.args)
     common = size_type if index_type.size <= size_type.size else I64
     index, limit = arithmetic.cast(gang, given, index_type, common), arithmetic.cast(gang, size, size_type, common)
-    if index_type.is_signed:
-        is_negative = gang.binary("ashr", index, index.filled(common.bits - 1))
-        index = gang.binary("add", index, gang.binary("and", is_negative, limit))
-    fault_if(gang, op, gang.compare("uge", index, limit), [(given, index_type), (gang.whole(op.args[1]), size_type)])
+    reported = [(given, index_type), (gang.whole(op.args[1]), size_type)]
+    if index_type.is_signed and not index.count:
+        # Negative indices are rare, so wrapping waits for the check to fail, and an address waits for nothing.
+        usual = gang.block
+        with gang.when(gang.compare("uge", index, limit), rare=True):
+            wrapped = gang.binary("add", index, limit)
+            fault_if(gang, op, gang.compare("uge", wrapped, index), reported)  # Only a valid index carries.
+            rare = gang.block
+        (index,) = gang.phis([[(index, usual), (wrapped, rare)]])
+    else:
+        if index_type.is_signed:
+            is_negative = gang.binary("ashr", index, index.filled(common.bits - 1))
+            index = gang.binary("add", index, gang.binary("and", is_negative, limit))
+        fault_if(gang, op, gang.compare("uge", index, limit), reported)
     return [arithmetic.cast(gang, index, common, size_type)]
 
 

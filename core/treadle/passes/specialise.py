@@ -36,7 +36,9 @@ def specialise(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts)
 def _known_stride(array: ArrayParameter, position: int, facts: Facts) -> Value | None:
     pure, stride = facts.builder.pure, facts.params[position]
     if position == array.strides[-1]:
-        known = const(I64, array.item_size)
+        if facts.holds(pure("eq", stride, known := const(I64, array.item_size))):
+            return known
+        known = const(I64, 0)  # One element is broadcast.
     elif facts.rank == 1 and facts.holds(
         pure("le", const(I64, LARGE_LAUNCH), facts.extent(0)),
         pure("lt", const(I64, 0), stride),

@@ -7,7 +7,7 @@ from treadle.ir.scalars import I64
 from treadle.passes import estimate
 from treadle.passes.facts import LARGE_LAUNCH, Facts
 from treadle.passes.lanes import UNIFORM, Lanes
-from treadle.passes.provenance import offset_chain
+from treadle.passes.provenance import is_local, offset_chain
 
 _MAX_DOUBLED_OPS = 2000  # Twice the width takes about twice as long to compile.
 _MAX_FIELDS = 256  # of one element. Moving more in every lane takes LLVM many seconds.
@@ -54,6 +54,13 @@ def _has_rows_of(facts: Facts, length: int, threads: int = 0) -> bool:
     )
 
 
+def _fills_local_array(op: Op) -> bool:
+    steps = op.regions[0].ops if op.name == "for" and op.args[0].const else []
+    return bool(steps) and all(
+        step.name in ("offset", "load", "store") and is_local(offset_chain(step.args[0])[0]) for step in steps
+    )
+
+
 class _Costs:
     """Simple ops for each thread: run alone, and run in a full gang."""
 
@@ -73,6 +80,8 @@ class _Costs:
             if callee not in self.callees:
                 self.callees[callee] = _Costs(callee, self.callees).of(op.attr.body, is_masked)
             return self.callees[callee]
+        if _fills_local_array(op):  # Its trips are known, and would outweigh those that are only guessed.
+            return 0, 0
         if op.regions:
             diverges = self.lanes.diverges(op)
             alone, together = map(sum, zip(*(self.of(each, is_masked or diverges) for each in op.regions), strict=True))
