@@ -72,6 +72,10 @@ def has_floats(a: array) -> bool:
     return a.dtype._scalar_ in scalars.FLOATS
 
 
+def may_have_derivatives(a: array) -> bool:
+    return has_floats(a) and (a.requires_grad or current_tape() is not None)
+
+
 def result_of(shape: int | tuple[int, ...], dtype: Any, *sources: array) -> array:
     """An uninitialised array, which has a gradient if it will be computed from one that has."""
     result = scratch(shape, dtype, sources[0].device)

@@ -125,6 +125,13 @@ def as_line(a: array) -> array | None:
     return strided(a, axis) if axis else None
 
 
+def in_groups(line: array, size: int, dtype: Any = None) -> tuple[array, array]:
+    """Views of a 1-D array: its whole groups of `size` elements as rows, and the elements after them."""
+    (groups, rest), step = divmod(len(line), size), line.strides[0]
+    whole = strided(line, (groups, size * step), (size, step), dtype=dtype)
+    return whole, strided(line, (rest, step), offset=groups * size * step, dtype=dtype)
+
+
 def plain(dtype: Any) -> Any:
     """A scalar or vector with the components of `dtype`, so that types of one size share their kernels."""
     return vector(dtype._length_, dtype._scalar_) if dtype._shape_ else dtype

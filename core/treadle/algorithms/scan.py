@@ -4,19 +4,21 @@ A thread owns a short run of elements. The runs' totals are scanned in the same 
 total before it. The order of additions depends only on the length, and rounding errors grow with its logarithm.
 """
 
+import functools
 from typing import Any
 
 from treadle.algorithms.linear import apply_multilinear, duplicate, line_of, written_as_line
-from treadle.algorithms.operands import Operands, overlap, plain, scratch, strided, wide
-from treadle.frontend.kernel import kernel
+from treadle.algorithms.operands import Operands, in_groups, overlap, plain, wide
+from treadle.frontend.kernel import Kernel, kernel
 from treadle.runtime.array import array
-from treadle.runtime.creation import array2d
+from treadle.runtime.creation import array2d, zeros
 from treadle.runtime.device import DeviceLike, get_device
 from treadle.runtime.host_values import element_type
 from treadle.runtime.launch import launch
 from treadle.stdlib.language import tid, where
 
 _RUN = 16
+_SHORT = 1024  # One thread scans this many.
 _unrolled_kernel = kernel(module_options={"max_unroll": _RUN})
 
 
@@ -56,20 +58,19 @@ def array_scan_temp_storage_size(count: int, dtype: Any, device: DeviceLike = No
 
 def scan(source: array, target: array, inclusive: bool, accumulate: bool = False) -> None:
     """`array_scan` of 1-D arrays that are the same or apart, without checks. Call it under `paused()`."""
-    dtype, runs = plain(source.dtype), len(source) // _RUN
-    carries = scratch(runs + 1, wide(dtype), source.device)
-    carries[:1].zero_()
-    if runs:
-        heads = [strided(a, (runs, _RUN * a.strides[0]), (_RUN, a.strides[0]), dtype=dtype) for a in (source, target)]
-        totals = carries[1:]
-        launch(_total_runs, runs, [heads[0], totals])
-        scan(totals, totals, inclusive=True)
-        launch(_scan_runs, runs, [*heads, carries, inclusive, accumulate])
-    if rest := len(source) % _RUN:
-        tails = [
-            strided(a, (rest, a.strides[0]), offset=runs * _RUN * a.strides[0], dtype=dtype) for a in (source, target)
-        ]
-        launch(_scan_rest, 1, [*tails, carries, inclusive, accumulate])
+    dtype, carry = plain(source.dtype), None
+    if len(source) > _SHORT:
+        runs, source = in_groups(source, _RUN, dtype)
+        sums, target = in_groups(target, _RUN, dtype)
+        count = len(runs)
+        carries = zeros(count + _RUN - count % _RUN, wide(dtype), source.device)  # whole runs, and at least one more
+        launch(_total_runs, count, [runs, carries])
+        scan(carries, carries, inclusive=False)
+        launch(_scan_runs, count, [runs, sums, carries, inclusive, accumulate])
+        carry = carries[count:] if len(source) else None
+    if len(source):
+        views = [a if a.dtype is dtype else a._view(dtype, a.shape, a.strides) for a in (source, target)]
+        launch(_scan_short(dtype), 1, [*views, carry, inclusive, accumulate])
 
 
 @_unrolled_kernel
@@ -99,10 +100,20 @@ def _scan_runs(runs: array2d[Any], sums: array2d[Any], carries: array[Any], incl
             sums[i, k] = sums.dtype(carry + before)
 
 
-@kernel
-def _scan_rest(values: array[Any], sums: array[Any], carries: array[Any], inclusive: bool, accumulate: bool) -> None:
-    carry, partial = carries[-1], carries.dtype()
-    for k in range(len(values)):
-        before, partial = partial, partial + carries.dtype(values[k])
-        result = sums.dtype(carry + where(inclusive, partial, before))
-        sums[k] = sums[k] + result if accumulate else result
+@functools.cache
+def _scan_short(dtype: Any) -> Kernel:
+    wider = wide(dtype)
+
+    @kernel
+    def scan_short(
+        values: array[dtype], sums: array[dtype], start: array[wider], inclusive: bool, accumulate: bool
+    ) -> None:  # type: ignore[valid-type]
+        carry, partial = start[0] if start else wider(), wider()
+        for k in range(len(values)):
+            before, partial = partial, partial + wider(values[k])
+            result = dtype(carry + where(inclusive, partial, before))
+            sums[k] = sums[k] + result if accumulate else result
+            if k % (2 * _RUN) == 2 * _RUN - 1:
+                carry, partial = carry + partial, wider()
+
+    return scan_short
