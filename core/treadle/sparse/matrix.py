@@ -1,0 +1,257 @@
+"""`BsrMatrix` and its storage.
+
+An operation that changes the pattern builds a new matrix, and only then lets the destination `_take` it. So operands
+may be the destination, and a failure leaves it as it was.
+"""
+
+import warnings
+from types import ModuleType
+from typing import Any, Generic, Self, TypeVar
+
+from treadle.algorithms.operands import Operands, scratch, strided
+from treadle.frontend.kernel import kernel
+from treadle.runtime.array import array
+from treadle.runtime.copying import copy
+from treadle.runtime.creation import zeros
+from treadle.runtime.device import Device
+from treadle.runtime.launch import launch
+from treadle.runtime.recording import paused
+from treadle.runtime.streams import get_stream
+from treadle.runtime.tensor_rules import is_tensor
+from treadle.sparse.rows import check_room, find_rows
+from treadle.stdlib.language import tid
+from treadle.types.composites import matrix
+from treadle.types.describe import type_name
+from treadle.types.scalars import int32
+
+_Block = TypeVar("_Block")
+
+
+class BsrMatrix(Generic[_Block]):
+    """A matrix of `nrow` by `ncol` blocks, of which few are stored. Make one with `bsr_zeros` or the like.
+
+    Row `r` has the blocks `values[offsets[r] : offsets[r + 1]]`, in the rising `columns` at the same indices. The
+    arrays may be longer than that. `nnz` is the number of blocks, or after work in a graph an upper bound on it.
+    """
+
+    row_counts = None  # Rows have no padding.
+    __array_ufunc__ = None  # NumPy's operators then leave the work to ours.
+
+    def __init__(self, nrow: int, ncol: int, offsets: array, columns: array, values: array) -> None:
+        self.nrow, self.ncol, self.nnz = nrow, ncol, len(columns)
+        self.offsets, self.columns, self.values = offsets, columns, values
+        self._is_shared = False  # with another library, which must not see the pattern change
+
+    @property
+    def dtype(self) -> Any:
+        """The type of a block: a scalar or a matrix."""
+        return self.values.dtype
+
+    @property
+    def scalar_type(self) -> Any:
+        return self.dtype._scalar_
+
+    @property
+    def block_shape(self) -> tuple[int, int]:
+        return self.dtype._shape_ or (1, 1)
+
+    @property
+    def block_size(self) -> int:
+        """The number of scalars in a block."""
+        return self.block_shape[0] * self.block_shape[1]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns of scalars."""
+        return self.nrow * self.block_shape[0], self.ncol * self.block_shape[1]
+
+    @property
+    def device(self) -> Device:
+        return self.values.device
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.values.requires_grad
+
+    @property
+    def scalar_values(self) -> array:
+        """A view of `values` as scalars, with three dimensions."""
+        (height, width), size = self.block_shape, self.scalar_type._size_
+        axes = (len(self.values), self.values.strides[0]), (height, width * size), (width, size)
+        return strided(self.values, *axes, dtype=self.scalar_type)
+
+    def nnz_sync(self) -> int:
+        """Wait for the exact number of blocks, and store it in `nnz`."""
+        if self.device.is_capturing:
+            raise RuntimeError("the number of blocks cannot be read while a graph is captured; `nnz` is a bound on it")
+        self.nnz = int(self.offsets[self.nrow :][:1].numpy()[0])
+        return self.nnz
+
+    def notify_nnz_changed(self, nnz: int | None = None, nnz_capacity: int | None = None) -> None:
+        """Set `nnz`, by default from `offsets`, and make room for that many blocks, or `nnz_capacity` if it is more."""
+        operands = Operands("notify_nnz_changed")
+        capacity = 0 if nnz_capacity is None else operands.count("nnz_capacity", nnz_capacity)
+        if nnz is not None:
+            self.nnz = operands.count("nnz", nnz)
+        elif nnz_capacity is None:
+            self.nnz_sync()
+        if (capacity := max(capacity, self.nnz)) > self._capacity:
+            self._grow(capacity)
+
+    def uncompress_rows(self, out: Any = None) -> Any:
+        """The row of each of the first `nnz` blocks, and -1 for those that are not in use."""
+        if out is None:
+            rows = out = scratch(self.nnz, int32, self.device)
+        else:
+            operands = Operands("uncompress_rows")
+            operands.place("self", self.device)
+            rows = operands.array("out", out, int32, 1, written=True)
+            operands.check_room("out", rows, self.nnz, "one for each block")
+        with paused():
+            launch(find_rows, self.nnz, [self.offsets, self.nrow, rows])
+        return out
+
+    def transpose(self) -> "BsrMatrix":
+        """A transposed copy."""
+        return _functions().bsr_transposed(self)
+
+    def eval(self) -> Self:
+        """The matrix itself, since operators are evaluated at once."""
+        return self
+
+    def __repr__(self) -> str:
+        return f"<BsrMatrix of {self.nrow} x {self.ncol} {type_name(self.dtype)}, nnz={self.nnz}, on {self.device}>"
+
+    # ---- Storage ----
+
+    @property
+    def _capacity(self) -> int:
+        return min(len(self.columns), len(self.values))
+
+    @property
+    def _pattern(self) -> tuple[array, array]:
+        return self.offsets[: self.nrow + 1], self.columns
+
+    @property
+    def _matrices(self) -> array:
+        """`values` as matrices, even if they are scalars."""
+        return self.values._view(matrix(self.block_shape, self.scalar_type), self.values.shape, self.values.strides)
+
+    def _bound(self) -> int:
+        """How many blocks a launch must cover. A graph may meet other patterns when it is launched."""
+        return self._capacity if self.device.is_capturing else self.nnz_sync()
+
+    def _fits(self, nrow: int, blocks: int) -> bool:
+        is_writable = self.offsets.writable and self.columns.writable and self.values.writable
+        return is_writable and not self._is_shared and len(self.offsets) > nrow and self._capacity >= blocks
+
+    def _grow(self, capacity: int) -> None:
+        """Move to new arrays."""
+        old = self.offsets, self.columns, self.values
+        self.offsets = scratch(len(self.offsets), int32, self.device)
+        self.columns = zeros(capacity, int32, self.device)
+        self.values = zeros(capacity, self.dtype, self.device, self.requires_grad)
+        self._is_shared = False
+        for new, each in zip((self.offsets, self.columns, self.values), old, strict=True):
+            copy(new, each[: len(new)])
+
+    def _prepare(self, blocks: int, is_read: bool = False) -> None:
+        """Ahead of captured work that will change the pattern, make room for its result."""
+        if not self.device.is_capturing or self._fits(self.nrow, blocks):
+            return
+        written = get_stream(self.device)._graph._writes.values()
+        if is_read and not any(getattr(each, "_root", None) is self.offsets._root for each in written):
+            message = (
+                "a matrix that is updated in a graph needs more room, so every launch will start from its present "
+                f"contents; to let updates add up, call `notify_nnz_changed(nnz_capacity={blocks})` before the capture"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        self._grow(max(blocks, self._capacity))
+
+    def _take(self, new: "BsrMatrix", failed: array | None = None) -> None:
+        """Become `new`, which nothing else refers to, unless `failed[0]` is set when the work runs.
+
+        The present arrays are kept if they are large enough, since graphs and users may hold them.
+        """
+        if self._fits(new.nrow, new.nnz):
+            failed = zeros(1, int32, self.device) if failed is None else failed
+            blocks = min(self._capacity, new._capacity)
+            if new._capacity > blocks:
+                launch(check_room, 1, [new.offsets[new.nrow :], blocks, failed])
+            launch(_copy_unless, new.nrow + 1, [self.offsets, new.offsets, failed])
+            launch(_copy_unless, blocks, [self.columns, new.columns, failed])
+            self._take_values(new.values[:blocks], failed)
+        else:
+            new.values.requires_grad |= self.requires_grad
+            self.offsets, self.columns, self.values, self._is_shared = new.offsets, new.columns, new.values, False
+        self.nrow, self.ncol, self.nnz = new.nrow, new.ncol, new.nnz
+
+    def _take_values(self, values: array, failed: array) -> None:
+        self.values.requires_grad |= values.requires_grad
+        launch(_copy_unless, len(values), [self.values, values, failed])
+        if unused := self.values[len(values) :]:
+            launch(_clear_unless, len(unused), [unused, failed])
+
+    # ---- Operators ----
+
+    def __add__(self, y: "BsrMatrix") -> "BsrMatrix":
+        return _functions().sums.combined("+", self, y, 1, 1) if isinstance(y, BsrMatrix) else NotImplemented
+
+    def __sub__(self, y: "BsrMatrix") -> "BsrMatrix":
+        return _functions().sums.combined("-", self, y, 1, -1) if isinstance(y, BsrMatrix) else NotImplemented
+
+    def __iadd__(self, x: "BsrMatrix") -> Self:
+        return _functions().bsr_axpy(x, self)
+
+    def __isub__(self, x: "BsrMatrix") -> Self:
+        return _functions().bsr_axpy(x, self, alpha=-1)
+
+    def __mul__(self, alpha: float) -> "BsrMatrix":
+        return _functions().bsr_axpy(self, alpha=alpha)
+
+    __rmul__ = __mul__
+
+    def __imul__(self, alpha: float) -> Self:
+        return _functions().bsr_scale(self, alpha)
+
+    def __truediv__(self, divisor: float) -> "BsrMatrix":
+        return self * (1 / divisor)
+
+    def __neg__(self) -> "BsrMatrix":
+        return self * -1
+
+    def __matmul__(self, y: Any) -> Any:
+        if isinstance(y, BsrMatrix):
+            return _functions().bsr_mm(self, y)
+        return _functions().bsr_mv(self, y) if isinstance(y, array) or is_tensor(y) else NotImplemented
+
+    def __rmatmul__(self, x: Any) -> Any:
+        return _functions().bsr_mv(self, x, transpose=True) if isinstance(x, array) or is_tensor(x) else NotImplemented
+
+    def __imatmul__(self, y: "BsrMatrix") -> Self:
+        if not isinstance(y, BsrMatrix):
+            return NotImplemented
+        product = self @ y
+        if product.dtype is not self.dtype:
+            return product  # type: ignore[no-any-return]
+        self._take(product)
+        return self
+
+
+def _functions() -> ModuleType:
+    # Not at the top, since they are all written in terms of the class.
+    from treadle import sparse
+
+    return sparse
+
+
+@kernel
+def _copy_unless(target: array[Any], source: array[Any], failed: array[int]) -> None:
+    if failed[0] == 0:
+        target[tid()] = source[tid()]
+
+
+@kernel
+def _clear_unless(target: array[Any], failed: array[int]) -> None:
+    if failed[0] == 0:
+        target[tid()] = target.dtype()
