@@ -8,10 +8,10 @@ import warnings
 from types import ModuleType
 from typing import Any, Generic, Self, TypeVar
 
+from treadle.algorithms.linear import result_of
 from treadle.algorithms.operands import Operands, scratch, strided
 from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
-from treadle.runtime.copying import copy
 from treadle.runtime.creation import zeros
 from treadle.runtime.device import Device
 from treadle.runtime.launch import launch
@@ -41,6 +41,7 @@ class BsrMatrix(Generic[_Block]):
         self.nrow, self.ncol, self.nnz = nrow, ncol, len(columns)
         self.offsets, self.columns, self.values = offsets, columns, values
         self._is_shared = False  # with another library, which must not see the pattern change
+        self._moves, self._moves_done = 0, zeros(1, int32, values.device)  # to new arrays: captured, and launched
 
     @property
     def dtype(self) -> Any:
@@ -146,24 +147,28 @@ class BsrMatrix(Generic[_Block]):
         return is_writable and not self._is_shared and len(self.offsets) > nrow and self._capacity >= blocks
 
     def _grow(self, capacity: int) -> None:
-        """Move to new arrays."""
-        old = self.offsets, self.columns, self.values
-        self.offsets = scratch(len(self.offsets), int32, self.device)
-        self.columns = zeros(capacity, int32, self.device)
-        self.values = zeros(capacity, self.dtype, self.device, self.requires_grad)
-        self._is_shared = False
+        """Move to new arrays. A graph does so only at its first launch, unless it has just computed the old ones."""
+        skip, old = zeros(1, int32, self.device), (self.offsets, self.columns, self.values)
+        if self.device.is_capturing and not _is_among(self.offsets, get_stream(self.device)._graph._writes):
+            self._moves += 1
+            launch(_begin_move, 1, [self._moves_done, self._moves, skip])
+        self.offsets, self.columns = (
+            scratch(len(self.offsets), int32, self.device),
+            scratch(capacity, int32, self.device),
+        )
+        self.values, self._is_shared = result_of(capacity, self.dtype, self.values), False
         for new, each in zip((self.offsets, self.columns, self.values), old, strict=True):
-            copy(new, each[: len(new)])
+            _overwrite(new, each[: len(new)], skip)
 
-    def _prepare(self, blocks: int, is_read: bool = False) -> None:
+    def _prepare(self, blocks: int) -> None:
         """Ahead of captured work that will change the pattern, make room for its result."""
         if not self.device.is_capturing or self._fits(self.nrow, blocks):
             return
-        written = get_stream(self.device)._graph._writes.values()
-        if is_read and not any(getattr(each, "_root", None) is self.offsets._root for each in written):
+        graph = get_stream(self.device)._graph
+        if _is_among(self.offsets, graph._kept) and not _is_among(self.offsets, graph._writes):
             message = (
-                "a matrix that is updated in a graph needs more room, so every launch will start from its present "
-                f"contents; to let updates add up, call `notify_nnz_changed(nnz_capacity={blocks})` before the capture"
+                "a matrix needs new arrays in a graph that has already read the old ones, which later launches will "
+                f"go on reading; call `notify_nnz_changed(nnz_capacity={blocks})` before the capture"
             )
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         self._grow(max(blocks, self._capacity))
@@ -178,8 +183,8 @@ class BsrMatrix(Generic[_Block]):
             blocks = min(self._capacity, new._capacity)
             if new._capacity > blocks:
                 launch(check_room, 1, [new.offsets[new.nrow :], blocks, failed])
-            launch(_copy_unless, new.nrow + 1, [self.offsets, new.offsets, failed])
-            launch(_copy_unless, blocks, [self.columns, new.columns, failed])
+            _overwrite(self.offsets, new._pattern[0], failed)
+            _overwrite(self.columns, new.columns[:blocks], failed)
             self._take_values(new.values[:blocks], failed)
         else:
             new.values.requires_grad |= self.requires_grad
@@ -188,9 +193,7 @@ class BsrMatrix(Generic[_Block]):
 
     def _take_values(self, values: array, failed: array) -> None:
         self.values.requires_grad |= values.requires_grad
-        launch(_copy_unless, len(values), [self.values, values, failed])
-        if unused := self.values[len(values) :]:
-            launch(_clear_unless, len(unused), [unused, failed])
+        _overwrite(self.values, values, failed)
 
     # ---- Operators ----
 
@@ -245,13 +248,29 @@ def _functions() -> ModuleType:
     return sparse
 
 
+def _is_among(a: array, held: dict[int, Any]) -> bool:
+    return any(isinstance(each, array) and each._root is a._root for each in held.values())
+
+
+def _overwrite(target: array, source: array, skip: array) -> None:
+    """Copy, and clear the rest of `target`, unless `skip[0]` is set when the work runs."""
+    launch(_copy_unless, len(source), [target[: len(source)], source, skip])
+    if unused := target[len(source) :]:
+        launch(_clear_unless, len(unused), [unused, skip])
+
+
 @kernel
-def _copy_unless(target: array[Any], source: array[Any], failed: array[int]) -> None:
-    if failed[0] == 0:
+def _copy_unless(target: array[Any], source: array[Any], skip: array[int]) -> None:
+    if skip[0] == 0:
         target[tid()] = source[tid()]
 
 
 @kernel
-def _clear_unless(target: array[Any], failed: array[int]) -> None:
-    if failed[0] == 0:
+def _clear_unless(target: array[Any], skip: array[int]) -> None:
+    if skip[0] == 0:
         target[tid()] = target.dtype()
+
+
+@kernel
+def _begin_move(moves_done: array[int], move: int, skip: array[int]) -> None:
+    skip[0], moves_done[0] = int(moves_done[0] >= move), max(moves_done[0], move)

@@ -76,7 +76,7 @@ def bsr_mm(
     elif room is None and x.device.is_capturing:
         raise RuntimeError("bsr_mm in a graph needs `max_new_nnz`, `reuse_topology` or the 'masked' topology")
     if z is not None and room is not None:
-        z._prepare(room + z.nnz * bool(beta), is_read=bool(beta) or z is x or z is y)
+        z._prepare(room + z.nnz * bool(beta))
     with paused():
         failed = zeros(1, int32, x.device)
         offsets, columns = map(clone, known) if known else _product_pattern(x, y, room, failed)

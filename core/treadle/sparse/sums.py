@@ -53,7 +53,7 @@ def bsr_axpy(
     if is_masked or x is y:
         add_masked(y, x, alpha, beta)
     else:
-        y._prepare(x.nnz * bool(alpha) + y.nnz * bool(beta), is_read=bool(beta))
+        y._prepare(x.nnz * bool(alpha) + y.nnz * bool(beta))
         y._take(union(x, y, alpha, beta))
     return y
 
