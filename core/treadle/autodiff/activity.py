@@ -59,6 +59,8 @@ class Flows:
         elif name in SHADOW_WRITES or name == "contest":
             shadow, *values = args[name == "contest" :]
             yield from ((values, root) for root in self._roots([shadow]))
+        elif name == "cut":
+            yield args, op
         elif name == "opaque":
             yield [arg for arg in args if arg.type.is_float], op
             yield self._roots(args[k] for k in op.attr.sources), op

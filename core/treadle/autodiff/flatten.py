@@ -60,6 +60,8 @@ class _Flattener(ShadowRewriter):
     def _call(self, op: Op, args: list[Value]) -> Sequence[Value]:
         callee: Function = op.attr
         rules, is_reached = callee.rules, self._is_reached(callee, args)
+        if rules and rules.cut and self.request.marks_cuts and not self.is_frozen:
+            self.builder.emit("cut", [arg for arg in args if arg.type.is_float], (), rules.cut)
         if (rules and rules.is_constant) or (not is_reached and (self.is_forward or self._is_plain(callee))):
             return self._kept(callee, args)
         if self.builder.op_count > _MAX_FLAT_OPS:

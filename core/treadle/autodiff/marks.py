@@ -8,6 +8,7 @@
 | shadow_add | shadow, values | byte offsets | They gain it |
 | contest | pointer, shadow, values | `Atomic` | An atomic `min` or `max`, whose winner gives the derivative |
 | opaque | scalars | `Opaque` | Zeros, whose derivative is given by a function, or refused |
+| cut | scalars | reason | Their derivatives end here, which the user should hear of |
 | recall | those of another op | `Recall` | That op, if its results turn out to be needed |
 
 Ordinary memory ops and calls carry no derivative.
@@ -37,6 +38,10 @@ class Recall:
     is_effect: bool = False
 
 
-def refusal(message: str, location: Location | None) -> GradientError:
+def located(message: str, location: Location | None) -> str:
     where = f"\n  in {location.function}, at {location.file}:{location.line}\n      {location.text}" if location else ""
-    return GradientError(message + where)
+    return message + where
+
+
+def refusal(message: str, location: Location | None) -> GradientError:
+    return GradientError(located(message, location))

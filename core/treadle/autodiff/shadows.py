@@ -30,6 +30,7 @@ class Request:
     follows_pointers: bool  # whether pointers that are read from memory have shadows
     level: int | None = None  # how many forward passes came before this one; None for reverse mode
     inputs: tuple[int, ...] = ()  # positions of the float parameters to differentiate by
+    marks_cuts: bool = False  # for a function that is only analysed
 
 
 class Shadow(NamedTuple):

@@ -1,6 +1,7 @@
 """The kernels that differentiate a kernel, and what the tape has to know about the memory of both."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from treadle.autodiff.activity import Flows
 from treadle.autodiff.adjoint import adjoint
 from treadle.autodiff.flatten import flatten
 from treadle.autodiff.forward import with_tangents
+from treadle.autodiff.marks import located
 from treadle.autodiff.shadows import Request
 from treadle.compiler.lock import compiling
 from treadle.compiler.program import Program, program_of
@@ -19,7 +21,7 @@ from treadle.frontend.function import Parameter
 from treadle.frontend.kernel import DerivedKernel, Kernel
 from treadle.ir import ops
 from treadle.ir.builder import Builder
-from treadle.ir.nodes import FALSE, Function, Region, Site, Value, const, verbatim
+from treadle.ir.nodes import FALSE, Function, Op, Region, Site, Value, const, verbatim
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I64
 from treadle.passes.facts import ArrayParameter
@@ -52,6 +54,15 @@ class Usage:
         everything = frozenset({*program_of(self._kernel).signature.arrays, INDIRECT})
         return _memoised(self._kernel, "flows", lambda: self._find_flows(_Extended(self._kernel, everything, "shadow")))
 
+    @cached_property
+    def cuts(self) -> dict[str, frozenset[str]]:
+        """For each place where a built-in drops a derivative: what to tell the user, and the arrays that flow there."""
+        program = program_of(self._kernel)
+        if not any(function.rules and function.rules.cut for function in program.lowered.with_callees()):
+            return {}
+        extended = _Extended(self._kernel, frozenset({*program.signature.arrays, INDIRECT}), "shadow")
+        return _memoised(self._kernel, "cuts", lambda: _find_cuts(extended))
+
     def _find_flows(self, extended: "_Extended") -> dict[str, frozenset[str]]:
         function = flatten(extended.request()).function
         graph, names = Flows(function), Names(function, extended.shadow_names)
@@ -60,6 +71,19 @@ class Usage:
             sources = graph.reached(graph.sources.get(memory, ()), backwards=True)
             found.setdefault(str(names.of_root(memory)), set()).update(map(names.of_root, graph.memories & sources))
         return {name: _named(found[name]) for name in self.writes}
+
+
+def _find_cuts(extended: "_Extended") -> dict[str, frozenset[str]]:
+    function = flatten(replace(extended.request(), marks_cuts=True)).function
+    graph, names = Flows(function), Names(function, extended.shadow_names)
+    cuts: dict[str, list[Op]] = {}
+    for op in function.body.walk():
+        if op.name == "cut":
+            cuts.setdefault(located(op.attr, op.location), []).append(op)
+    return {
+        message: _named([*map(names.of_root, graph.memories & graph.reached(places, backwards=True))])
+        for message, places in cuts.items()
+    }
 
 
 def _named(memories: Collection[Any]) -> frozenset[str]:

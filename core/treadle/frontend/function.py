@@ -49,7 +49,8 @@ class Overload:
         self.inline = inline
         self.is_traversal = False
         self.aliases: dict[str, str] = {}  # other keywords for its parameters
-        self.is_constant = False  # These four are set by the decorators in gradients.py.
+        self.is_constant = False  # These five are set by the decorators in gradients.py.
+        self.cut = ""
         self.tangent: Overload | None = None
         self.gradients: list[Overload] = []
         self.replays: list[Overload] = []

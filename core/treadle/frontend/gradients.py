@@ -137,6 +137,17 @@ def nondifferentiable(f: Callable[P, R]) -> Function[P, R]:
     return Function(f.__name__, overload)
 
 
+def cuts_derivative(reason: str) -> Callable[[Callable[P, R]], Function[P, R]]:
+    """A nondifferentiable helper whose arguments may well have derivatives. Tapes warn with `reason` if they do."""
+
+    def decorate(f: Callable[P, R]) -> Function[P, R]:
+        function = nondifferentiable(f)
+        function._overloads[0].cut = reason
+        return function
+
+    return decorate
+
+
 @dataclass
 class GivenRules:
     """`nodes.Rules` for one lowered function. They are read when first needed, so they may follow its first launch."""
@@ -149,6 +160,10 @@ class GivenRules:
     @property
     def is_constant(self) -> bool:
         return self.overload.is_constant
+
+    @property
+    def cut(self) -> str:
+        return self.overload.cut
 
     @property
     def has_gradient(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
 from treadle.frontend.function import intrinsic
+from treadle.frontend.gradients import cuts_derivative
 from treadle.frontend.literals import coerce
 from treadle.geometry.nanovdb import layout
 from treadle.geometry.volume_tables import (
@@ -247,11 +248,19 @@ def volume_lookup_v(id: uint64, i: int, j: int, k: int) -> vec3f:
     return _value(id, i, j, k, vec3f)
 
 
+@cuts_derivative(f"the gradient stops at volume_store(): {NO_GRADIENT}")
+def _stored(value: Any) -> Any:
+    return value
+
+
 @builtin
 def volume_store(id: uint64, i: int, j: int, k: int, value: Any) -> None:
-    """Set a voxel to `value`, which must have the volume's dtype. Outside the allocated tiles, it does nothing."""
+    """Set a voxel to `value`, which must have the volume's dtype. Outside the allocated tiles, it does nothing.
+
+    No gradient passes through it, and a tape warns if `value` has one.
+    """
     volume = _volume_of(id, _value_type(type(value)))
-    store_at(volume, _link(id, i, j, k), slot_in_leaf(i, j, k), value)
+    store_at(volume, _link(id, i, j, k), slot_in_leaf(i, j, k), _stored(value))
 
 
 @builtin

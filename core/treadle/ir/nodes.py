@@ -104,6 +104,10 @@ class Rules(Protocol):
         """Its results have no derivative."""
 
     @property
+    def cut(self) -> str:
+        """What to tell the user if an argument has a derivative, which is then lost. Most functions have nothing."""
+
+    @property
     def tangent(self) -> "Function | None":
         """Maps its arguments, its results and the arguments' tangents to the results' tangents."""
 

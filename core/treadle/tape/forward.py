@@ -72,6 +72,8 @@ class Forward:
         active = {k for k, tangent in enumerate(tangents) if tangent is not None}
         if reach is not None and reach.is_active(find):
             active.add(use.indirect)
+        for message in use.cuts(active):
+            warnings.warn(message, stacklevel=2)
         # An array that is None or empty has no tangent, but the kernel's code cannot know that.
         while active and (missing := {k for k, sources in use.flows.items() if k not in active and active & sources}):
             if use.indirect in missing:

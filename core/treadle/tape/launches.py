@@ -122,6 +122,8 @@ class LaunchRecord(Record):
         recipe = self._recipe(gradients)
         if recipe.gaps:
             self._note_gaps(sweep, recipe)
+        for message in recipe.cuts:
+            sweep.warnings[message] = None
         if not recipe.has_work:
             return
         if not recipe.is_enabled:

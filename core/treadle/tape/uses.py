@@ -40,6 +40,11 @@ class Use:
         flows = derivatives.usage_of(self.kernel).flows
         return {self.names.index(name): self.numbers(sources) for name, sources in flows.items()}
 
+    def cuts(self, active: Iterable[int]) -> list[str]:
+        """A warning for each place where a built-in drops a derivative that comes from these arrays."""
+        cuts = derivatives.usage_of(self.kernel).cuts
+        return [message for message, sources in cuts.items() if sources & self.named(active)]
+
     def numbers(self, names: Iterable[str]) -> frozenset[int]:
         return frozenset(map(self.names.index, names))
 
@@ -83,6 +88,10 @@ class Recipe:
         return [
             flow for flow in flows if not active.issuperset(flow) and (flow[1] != use.indirect or flow[1] in active)
         ]
+
+    @functools.cached_property
+    def cuts(self) -> list[str]:
+        return self.use.cuts(self.active) if self.active else []
 
     @functools.cached_property
     def adjoint(self) -> "AdjointUse":
