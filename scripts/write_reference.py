@@ -37,6 +37,7 @@ SECTIONS = {
     "sampling": "Samplers",
     "noise": "Noise",
     "search": "Searching",
+    "gradient": "Derivatives",
     "mesh_queries": "Mesh queries",
     "mesh_access": "Mesh data",
     "overlap_queries": "Overlap queries",
