@@ -7,6 +7,8 @@ from treadle.compiler.derivatives import adjoint_of
 
 pytestmark = pytest.mark.usefixtures("device")
 
+Long = wp.types.vector(20, f64)
+
 
 @wp.kernel
 def relax(u: Table, sweeps: wp.array[int]):
@@ -52,7 +54,7 @@ def test_local_arrays_of_mixed_sizes_and_references():
     def sort_of_horner(x: Table, y: Doubles):
         i = wp.tid()
         samples = wp.zeros(shape=4, dtype=Sample)
-        big = wp.types.vector(20, f64)(0.5)
+        big = Long(0.5)
         for k in range(x.shape[1]):
             place = (i + k) % 4
             samples[place].value += x[i, k] * samples[(place + 3) % 4].value + x[i, 0]
