@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _TOO_LONG = Site("a loop of %d trips is too long to differentiate", GradientError)
 # For each op that hands a sum on with a partial of 1, which of its arguments may hold that sum.
-_SUM_PATTERNS = {
+_SUM_PATTERNS: dict[str, list[tuple[bool, ...]]] = {
     "add": [(True, False), (False, True)],
     "sub": [(True, False)],
     "fma": [(False, False, True)],
