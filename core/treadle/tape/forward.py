@@ -51,7 +51,8 @@ class Forward:
         if entry is not None:
             entry.__exit__()
 
-    def _outside(self) -> recorded_by:
+    def outside(self) -> recorded_by:
+        """Leave the work within a `with` block to the recorder around this one."""
         return recorded_by(self._outer)
 
     def seed(self, a: array, tangent: array) -> None:
@@ -79,7 +80,7 @@ class Forward:
             if use.indirect in missing:
                 warnings.warn(f"the tangent stops at {use.labels[use.indirect]}, which holds no floats", stacklevel=2)
             active |= missing
-        with self._outside():
+        with self.outside():
             if active.isdisjoint(use.writes):
                 return core.Plan.launch(plan, *call[:BLOCK])
             level = _level_of(use.kernel)
@@ -113,7 +114,7 @@ class Forward:
         }
 
     def _copied(self, target: array, source: array, stream: Stream | None = None) -> None:
-        with self._outside():
+        with self.outside():
             if self._outer is not None:
                 self._outer._copied(target, source, stream)
             if self._shadows.spread_to([target], [source], self._shadows.find):
@@ -122,7 +123,7 @@ class Forward:
                 tangent.zero_()
 
     def _filled(self, target: array) -> None:
-        with self._outside():
+        with self.outside():
             if self._outer is not None:
                 self._outer._filled(target)
             if (tangent := self._shadows.find(target)) is not None:
@@ -138,7 +139,7 @@ class Forward:
         tangent: Callable[[Derivatives], Any] | None = None,
         **rest: Any,
     ) -> None:
-        with self._outside():
+        with self.outside():
             if self._outer is not None:
                 self._outer.record_operation(
                     name, reads=reads, writes=writes, accumulates=accumulates, tangent=tangent, **rest
