@@ -448,6 +448,7 @@ from treadle.types.scalars import Scalar as Scalar
 from treadle.types.structs import struct as struct
 
 if _typing.TYPE_CHECKING:
+    from treadle import autograd as autograd
     from treadle import sparse as sparse
     from treadle import utils as utils
 
@@ -476,10 +477,8 @@ __all__ = [
     if not _name.startswith("_") and not _inspect.ismodule(_value) and not hasattr(_builtins, _name)
 ]
 
-_LAZY_MODULES = (
-    "sparse",
-    "utils",
-)  # which few programs need, and so are not part of every start
+# Few programs need these, so they are not part of every start.
+_LAZY_MODULES = ("autograd", "sparse", "utils")
 
 
 def __getattr__(name: str) -> _typing.Any:

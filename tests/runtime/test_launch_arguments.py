@@ -180,7 +180,7 @@ X = floats(1, 2)
         ({"device": "cuda:0"}, RuntimeError, "'cuda:0' is not available"),
         ({"block_dim": 2048}, ValueError, "`block_dim` of kernel `scale` must be at most 1024"),
         ({"max_blocks": 1.5}, TypeError, "`max_blocks` of kernel `scale` must be an integer"),
-        ({"adj_inputs": [None]}, NotImplementedError, "gradients"),
+        ({"adj_outputs": [None] * 9, "adjoint": True}, TypeError, "adjoints"),
         ({"stream": object()}, TypeError, "treadle.Stream"),
         ({"input": []}, TypeError, "unexpected keyword argument 'input'"),
     ],

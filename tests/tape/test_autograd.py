@@ -173,7 +173,7 @@ def test_checkpoints_need_memory_for_the_square_root_of_the_steps():
     with wp.Tape() as tape:
         loss = summed(checkpoint(step, x, 400))
     tape.backward(loss)
-    check(x.grad[:1], np.float32(1.001) ** 400)
+    check(x.grad[:1], 1.001**400)
     assert len(most) == 800 and max(most) - start < 55 * x.capacity
 
 

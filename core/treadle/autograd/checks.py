@@ -49,7 +49,9 @@ def gradcheck(
     """
     subject = Subject(function, dim, inputs, outputs, device=device, max_blocks=max_blocks, block_dim=block_dim)
     limits, charts = (max_outputs_per_var, max_inputs_per_var), (plot_relative_error, plot_absolute_error)
-    return _check(subject, input_output_mask, limits, eps, atol, rtol, charts, show_summary, raise_exception, restore_inputs)
+    return _check(
+        subject, input_output_mask, limits, eps, atol, rtol, charts, show_summary, raise_exception, restore_inputs
+    )
 
 
 def gradcheck_tape(

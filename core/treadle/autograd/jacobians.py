@@ -47,7 +47,9 @@ def jacobian(
         restore_inputs: False keeps the changes that a Python function makes to its inputs.
     """
     subject = Subject(function, dim, inputs, outputs, device=device, max_blocks=max_blocks, block_dim=block_dim)
-    return _published(subject, by_adjoints(subject, input_output_mask, max_outputs_per_var, restore_inputs), plot_jacobians)
+    return _published(
+        subject, by_adjoints(subject, input_output_mask, max_outputs_per_var, restore_inputs), plot_jacobians
+    )
 
 
 def jacobian_fd(
@@ -65,7 +67,7 @@ def jacobian_fd(
     metadata: Any = None,
     restore_inputs: bool = True,
 ) -> dict[Pair, array]:
-    """Like `jacobian`, but by central differences with the step `eps`, for at most `max_inputs_per_var` scalars each."""
+    """Like `jacobian`, but by central differences of step `eps`, for at most `max_inputs_per_var` scalars each."""
     subject = Subject(function, dim, inputs, outputs, device=device, max_blocks=max_blocks, block_dim=block_dim)
     matrices = by_differences(subject, input_output_mask, max_inputs_per_var, eps, restore_inputs)
     return _published(subject, matrices, plot_jacobians)
@@ -92,7 +94,9 @@ def by_adjoints(subject: Subject, mask: Mask | None, max_rows: int, restores_inp
     return matrices
 
 
-def by_differences(subject: Subject, mask: Mask | None, max_columns: int, eps: float, restores_inputs: bool) -> Matrices:
+def by_differences(
+    subject: Subject, mask: Mask | None, max_columns: int, eps: float, restores_inputs: bool
+) -> Matrices:
     if not eps > 0:
         raise ValueError(f"`eps` must be positive, not {eps!r}")
     with subject.repeatable(restores_inputs) as restore:
@@ -115,7 +119,9 @@ def by_differences(subject: Subject, mask: Mask | None, max_columns: int, eps: f
             for column in _leading(_flat(subject.inputs[source]).size, max_columns):
                 (low, below), (high, above) = moved(source, column, -eps), moved(source, column, eps)
                 if low == high:
-                    raise ValueError(f"eps={eps} is lost in rounding when added to {low} in `{subject.input_names[source]}`")
+                    raise ValueError(
+                        f"eps={eps} is lost in rounding when added to {low} in `{subject.input_names[source]}`"
+                    )
                 for target in above:
                     matrices[source, target][:, column] = (above[target] - below[target]) / (high - low)
     return matrices

@@ -87,7 +87,9 @@ def _directions(subject: Subject, tangents: Tangents) -> dict[array, array]:
     if not isinstance(tangents, Mapping) and (
         not isinstance(tangents, list | tuple) or len(tangents) != len(subject.inputs)
     ):
-        raise ValueError(f"`tangents` must be a dict, or a list with an item for each of the {len(subject.inputs)} inputs")
+        raise ValueError(
+            f"`tangents` must be a dict, or a list with an item for each of the {len(subject.inputs)} inputs"
+        )
     directions: dict[array, array] = {}
     for a, given in tangents.items() if isinstance(tangents, Mapping) else zip(subject.inputs, tangents, strict=True):
         if given is None:

@@ -47,7 +47,9 @@ class Subject:
         if results is None and self.outputs:
             return self.outputs
         if not isinstance(results, array | list | tuple):
-            raise TypeError(f"`{self.name}` must return a Treadle array or a list of them, not {type(results).__name__}")
+            raise TypeError(
+                f"`{self.name}` must return a Treadle array or a list of them, not {type(results).__name__}"
+            )
         return [results] if isinstance(results, array) else [*results]
 
     @contextlib.contextmanager

@@ -10,9 +10,10 @@ from treadle.frontend.kernel import Kernel
 from treadle.ir.scalars import U64
 from treadle.passes import footprints
 from treadle.passes.footprints import Box, Footprint
+from treadle.runtime import handles
 from treadle.runtime.arguments import Packed, pointed_to
 from treadle.runtime.array import array
-from treadle.runtime.device import device_at
+from treadle.runtime.device import device_at, devices_in_use
 from treadle.runtime.recording import BLOCK, EXTENT, ORDINAL, VALUES, Call
 from treadle.types.arrays import ArrayType
 
@@ -73,13 +74,15 @@ class ArgumentArrays:
         """The objects whose IDs the launch may look up."""
         if not self._program.uses_handles:
             return []
-        from treadle.runtime import handles  # not at the top, since handles are published by copies and launches
-
         signature, block = self._program.signature, call[BLOCK]
         given = handles.find(int(U64.from_bytes(block, at)) for scalar, at in signature.leaves if scalar is U64)
         if not given or any(map(_may_hold_ids, (*arrays, *self.indirect(arrays, [])))):
             return handles.live_on(device_at(call[ORDINAL]))
         return given
+
+    def behind_any_handle(self) -> list[array]:
+        live = [each for device in devices_in_use() for each in handles.live_on(device)]
+        return self.indirect((), live) if self._program.uses_handles else []
 
     @staticmethod
     def indirect(arrays: Sequence[Any], handles: Sequence[Any]) -> list[array]:

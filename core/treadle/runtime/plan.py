@@ -69,6 +69,14 @@ class Plan(core.Plan):
             if core.is_guarded(part):
                 recording.announce_write(part, stream, is_certain=False)
 
+    # Among the writes of a graph, a plan stands for the arrays that it may write through handles.
+
+    def _arrays(self) -> list[array]:
+        return self.arrays.behind_any_handle()
+
+    def _notify_written(self) -> None:
+        """No other library watches those."""
+
     def extent(self, dim: Any) -> tuple[int, ...]:
         return extent_of(self.kernel, dim)
 

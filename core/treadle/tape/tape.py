@@ -122,9 +122,9 @@ class Tape:
         for number, a in enumerate(arrays):
             if a is None or a in self._regions:
                 continue
-            if (tensor := core.source_of(a)) is not None and a._grad is None and not use.arrays.places[number][1]:
-                if (shared := self._adopt(tensor, a)) is not None:
-                    adopted.append((number, a := shared))
+            tensor = core.source_of(a) if a._grad is None and not use.arrays.places[number][1] else None
+            if tensor is not None and (shared := self._adopt(tensor, a)) is not None:
+                adopted.append((number, a := shared))
             self._region(a)
         if adopted:
             call = replaced(use, call, adopted)

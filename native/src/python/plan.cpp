@@ -338,6 +338,7 @@ private:
         for_each_array(packed_written, [&](PyObject* array) {
             if (!report_write(stream, array)) error.keep();
         });
+        if (layout_.writes_indirectly && !report_write(stream, plan_)) error.keep();  // for what handles lead to
         return error.raise_if_any();
     }
 
