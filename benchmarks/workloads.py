@@ -197,3 +197,82 @@ def neighbours():
     kernel.grid = wp.HashGrid(64, 64, 64)  # Its ID does not keep it alive.
     kernel.grid.build(points, radius)
     return kernel, n, [kernel.grid.id, points, radius, wp.zeros(n)]
+
+
+def bumpy_torus(side=224):
+    """The vertices and indices of a closed mesh of `2 * side**2` triangles."""
+    u, v = np.meshgrid(*[np.linspace(0, 2 * np.pi, side, endpoint=False)] * 2, indexing="ij")
+    tube = 0.3 + 0.04 * np.sin(9 * u) * np.cos(7 * v)
+    ring = 0.7 + tube * np.cos(v)
+    points = np.stack([ring * np.cos(u), ring * np.sin(u), tube * np.sin(v)], -1).reshape(-1, 3)
+    a = np.arange(side * side, dtype=np.int32).reshape(side, side)
+    b, d = np.roll(a, -1, 0), np.roll(a, -1, 1)
+    c = np.roll(b, -1, 1)
+    return wp.array(points, dtype=wp.vec3), wp.array(np.stack([a, b, c, a, c, d], -1).ravel(), dtype=int)
+
+
+def torus_id(**options):
+    KEPT.append(wp.Mesh(*bumpy_torus(), **options))
+    return KEPT[-1].id
+
+
+def ray_casts(starts, directions):
+    @wp.kernel
+    def kernel(mesh: wp.uint64, starts: wp.array[wp.vec3], directions: wp.array[wp.vec3], out: wp.array[float]):
+        i = wp.tid()
+        out[i] = wp.mesh_query_ray(mesh, starts[i], directions[i], 100.0).t
+
+    rays = [wp.array(each, dtype=wp.vec3) for each in (starts, directions)]
+    return kernel, len(starts), [torus_id(), *rays, wp.zeros(len(starts))]
+
+
+@workload
+def camera_rays():
+    x, y = np.meshgrid(*[np.linspace(-1.1, 1.1, 512)] * 2)
+    eyes = np.tile([0.3, -1.2, 2.5], (x.size, 1))
+    return ray_casts(eyes, np.stack([x, y, 0 * x], -1).reshape(-1, 3) - eyes)
+
+
+@workload
+def random_rays():
+    return ray_casts(*np.random.default_rng(0).uniform(-1, 1, (2, 1 << 18, 3)))
+
+
+@workload
+def signed_distance():
+    @wp.kernel
+    def kernel(mesh: wp.uint64, points: wp.array[wp.vec3], out: wp.array[float]):
+        i = wp.tid()
+        found = wp.mesh_query_point(mesh, points[i], 100.0)
+        out[i] = 1.0 + found.sign * wp.length(wp.mesh_eval_position(mesh, found.face, found.u, found.v) - points[i])
+
+    n = 1 << 15
+    return kernel, n, [torus_id(), noise(n, 3, dtype=wp.vec3), wp.zeros(n)]
+
+
+@workload
+def winding_sign():
+    @wp.kernel
+    def kernel(mesh: wp.uint64, points: wp.array[wp.vec3], out: wp.array[float]):
+        i = wp.tid()
+        out[i] = 1.0 - wp.mesh_query_point_sign_winding_number(mesh, points[i], 100.0).sign
+
+    n = 1 << 15
+    return kernel, n, [torus_id(support_winding_number=True), noise(n, 3, dtype=wp.vec3), wp.zeros(n)]
+
+
+@workload
+def box_overlaps():
+    @wp.kernel
+    def kernel(bvh: wp.uint64, lowers: wp.array[wp.vec3], uppers: wp.array[wp.vec3], out: wp.array[int]):
+        i = wp.tid()
+        count = int(0)
+        for other in wp.bvh_query_aabb(bvh, lowers[i], uppers[i]):
+            count += int(other > i)
+        out[i] = count
+
+    n = 1 << 17
+    lowers = noise(n, 3, dtype=wp.vec3)
+    uppers = wp.array(lowers.numpy() + 0.04, dtype=wp.vec3)
+    KEPT.append(wp.Bvh(lowers, uppers))
+    return kernel, n, [KEPT[-1].id, lowers, uppers, wp.zeros(n, dtype=int)]

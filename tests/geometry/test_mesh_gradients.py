@@ -3,6 +3,7 @@
 import mesh_oracles as oracle
 import numpy as np
 import pytest
+from mesh_kernels import cast
 from mesh_oracles import cube, dot, integers, vectors
 from numpy.testing import assert_allclose
 
@@ -124,8 +125,6 @@ def test_forward_mode():
 
 
 def test_a_ray_through_an_edge_or_a_vertex_has_the_gradient_of_the_face_that_it_hit():
-    from mesh_kernels import cast
-
     points = np.float32(POINTS)
     starts, directions = (
         np.array([2 * points[7], points[3] + points[7]]),
@@ -166,6 +165,18 @@ def test_each_launch_is_differentiated_on_the_mesh_as_it_was(move):
     for points in (first, second):
         (expected,) = gradients(lambda p: projected(p, SPEEDS, queries), [points.numpy().astype(float)], seed)
         assert_allclose(points.grad.numpy(), expected, atol=1e-4)
+
+
+def test_gradients_reach_torch_vertices_that_were_given_directly():
+    torch = pytest.importorskip("torch")
+    points, speeds = (torch.tensor(each, dtype=torch.float32, requires_grad=True) for each in (POINTS, SPEEDS))
+    mesh, out = wp.Mesh(points, FACES, speeds), wp.zeros((2, 3), dtype=wp.vec3, requires_grad=True)
+    queries, seed = np.array(QUERIES["edges"]), np.ones((2, 3, 3))
+    with wp.Tape() as tape:
+        wp.launch(project, 2, [mesh, vectors(queries, requires_grad=True), out])
+    tape.backward(grads={out: wp.array(seed, dtype=wp.vec3)})
+    expected = gradients(lambda *inputs: projected(*inputs, queries), [POINTS, SPEEDS], seed)
+    assert_allclose([points.grad.numpy(), speeds.grad.numpy()], expected, atol=1e-4)
 
 
 def test_a_loop_over_nearby_faces_and_their_edges():

@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import mesh_oracles as oracle
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mesh_kernels import cast, closest, find_closest, furthest, signs
+from mesh_kernels import cast, cast_rays, closest, find_closest, furthest, signs
 from mesh_oracles import cube, integers, make_mesh, soup, torus, vectors
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -307,6 +309,12 @@ def test_each_thread_can_query_its_own_mesh():
 def test_the_cpu_tests_a_node_at_once_and_the_gpu_in_a_loop():
     assert "llvm.vector.reduce.smin.v8i32" in wp.dump(find_closest, "llvm")
     assert "<8 x" not in wp.dump(find_closest, "llvm", arch=90)
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
+def test_the_searches_assemble(tmp_path):
+    (source := tmp_path / "kernel.ptx").write_text(wp.dump(cast_rays, "ptx", arch=80))
+    subprocess.run(["ptxas", "-O1", "-arch=sm_80", source, "-o", tmp_path / "kernel.cubin"], check=True)
 
 
 def meshes_to_compare():

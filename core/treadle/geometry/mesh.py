@@ -9,6 +9,7 @@ from treadle.geometry.tree import Moments, Shape, Tree, Triangles
 from treadle.runtime.array import array
 from treadle.runtime.creation import empty
 from treadle.runtime.handles import Handle
+from treadle.runtime.tensor_rules import rules_of
 from treadle.runtime.tensors import as_array
 from treadle.types.aliases import vec3
 from treadle.types.arrays import ArrayType
@@ -62,7 +63,7 @@ class Mesh(Handle):
         groups: Any = None,
     ) -> None:
         constructor = tree.checked_constructor(bvh_constructor, bvh_leaf_size)
-        points = as_array(points, ArrayType(vec3), False, "`points` of a Mesh")
+        points = _with_gradient(points, as_array(points, ArrayType(vec3), False, "`points` of a Mesh"))
         self.device = device = points.device
         tree.refuse_capture(device, "Mesh")
         indices = _flat_indices(indices)
@@ -134,12 +135,21 @@ class Mesh(Handle):
         return self._published.indices
 
     def _per_vertex(self, value: Any, count: int, name: str) -> array:
-        return tree.one_for_each(value, vec3, count, self.device, f"`{name}` of a Mesh", "vertex")
+        return _with_gradient(
+            value, tree.one_for_each(value, vec3, count, self.device, f"`{name}` of a Mesh", "vertex")
+        )
 
     def _replace(self, field: str, value: array | None) -> None:
         record = self._published.__copy__()
         setattr(record, field, value)
         self._publish(record)
+
+
+def _with_gradient(value: Any, viewed: array) -> array:
+    """A tensor that requires a gradient shares that too, as it would through its library's converter."""
+    rules = None if isinstance(value, array) else rules_of(type(value))
+    shared = rules.with_gradient(value, vec3) if rules and rules.with_gradient else None
+    return viewed if shared is None else shared
 
 
 def _flat_indices(value: Any) -> array:
