@@ -266,8 +266,8 @@ def box_overlaps():
     @wp.kernel
     def kernel(bvh: wp.uint64, lowers: wp.array[wp.vec3], uppers: wp.array[wp.vec3], out: wp.array[int]):
         i = wp.tid()
-        count = int(0)
-        for other in wp.bvh_query_aabb(bvh, lowers[i], uppers[i]):
+        query, other, count = wp.bvh_query_aabb(bvh, lowers[i], uppers[i]), int(0), int(0)
+        while wp.bvh_query_next(query, other):
             count += int(other > i)
         out[i] = count
 
