@@ -113,11 +113,15 @@ def compiling_call(function, scalar, folder):
     ]
     candidates = [scalar, *shapes, wp.types.quaternion(scalar), wp.types.transformation(scalar), wp.int32, wp.uint32]
     candidates += [ArrayType(each) for each in (*candidates, wp.float32)] + [wp.float32, wp.vec3, wp.bool]
+    candidates += [wp.uint64, wp.HashGridQuery, wp.BvhQuery, wp.MeshQuery]
     required = [each for each in function._overloads[0].parameters if each.default is function.__signature__.empty]
-    options = [
-        [None] if each.type is CompileTime else [type_ for type_ in candidates if matches(each.type, zero(type_))]
-        for each in required
-    ]
+
+    def options_for(parameter):
+        if parameter.name == "dtype":
+            return [f"wp.{scalar.__name__}"]
+        return [None] if parameter.type is CompileTime else [t for t in candidates if matches(parameter.type, zero(t))]
+
+    options = list(map(options_for, required))
     alike = [[type_] * len(required) for type_ in candidates if all(type_ in each for each in options)]
     for types in itertools.islice(itertools.chain(alike, itertools.product(*options)), 60):
         try:
@@ -130,7 +134,7 @@ def compiling_call(function, scalar, folder):
 
 def calling(calls, folder):
     """A kernel that makes each call on values from memory, and prints all that comes back or changes."""
-    types = list(dict.fromkeys(type_ for _, each in calls for type_ in each if type_))
+    types = list(dict.fromkeys(type_ for _, each in calls for type_ in each if isinstance(type_, type | ArrayType)))
     arrays = [type_ if isinstance(type_, ArrayType) else ArrayType(as_type(type_)) for type_ in types]
     lines = [
         "@wp.kernel",
@@ -140,9 +144,10 @@ def calling(calls, folder):
     for n, (_, arguments) in enumerate(calls):
         names = [f"v{n}_{k}" for k in range(len(arguments))]
         for k, (name, type_) in enumerate(zip(names, arguments, strict=True)):
-            source = f"x{types.index(type_)}" if type_ else str(k)
+            source = f"x{types.index(type_)}" if type_ in types else type_ or k
             lines.append(f"    {name} = {source}" + f"[i + {k}]" * isinstance(type_, type))
-        lines.append(f"    print((functions[{n}]({', '.join(names)}), {', '.join(names)}))")
+        shown = [name for name, type_ in zip(names, arguments, strict=True) if not isinstance(type_, str)]
+        lines.append(f"    print((functions[{n}]({', '.join(names)}), {', '.join(shown)}))")
     return kernel_from("\n".join(lines) + "\n", folder, arrays=arrays, functions=[function for function, _ in calls])
 
 

@@ -64,7 +64,6 @@ protected:
 
 Device& cpu_device();
 Device& cuda_device(int32_t ordinal);
-inline Device& device_at(int32_t ordinal) { return ordinal == TR_CPU ? cpu_device() : cuda_device(ordinal); }
 
 // Reports on their way to the caller, in the words of `tr_device_log`.
 struct Mail {

@@ -70,11 +70,3 @@ tr_status tr_handles_hold(int32_t device, void* owner, int32_t* is_held) {
         ++now;
     });
 }
-
-tr_status tr_handles_table(int32_t device, tr_handle_entry** table) {
-    return guarded([&] { *table = device_at(device).handle_table(); });
-}
-
-tr_status tr_write_now(int32_t device, void* target, const void* source, size_t bytes) {
-    return guarded([&] { device_at(device).write_now(target, source, bytes); });
-}

@@ -9,6 +9,8 @@ using namespace treadle;
 
 namespace {
 
+Device& device_at(int32_t ordinal) { return ordinal == TR_CPU ? cpu_device() : cuda_device(ordinal); }
+
 Deadline in(double seconds) {
     return Deadline::clock::now() +
            std::chrono::duration_cast<Deadline::duration>(std::chrono::duration<double>(seconds));
@@ -46,6 +48,14 @@ tr_status tr_device_wait(int32_t device, double seconds) {
 
 tr_status tr_device_cancel(int32_t device, double seconds) {
     return guarded([&] { return readiness(device_at(device).cancel(in(seconds))); });
+}
+
+tr_status tr_handles_table(int32_t device, tr_handle_entry** table) {
+    return guarded([&] { *table = device_at(device).handle_table(); });
+}
+
+tr_status tr_write_now(int32_t device, void* target, const void* source, size_t bytes) {
+    return guarded([&] { device_at(device).write_now(target, source, bytes); });
 }
 
 tr_status tr_take_reports(int32_t device, int32_t with_fault, tr_reports* reports) {
