@@ -254,6 +254,13 @@ def test_constant_tiles_of_every_level_are_read(has_root_tile):
     assert volume._published.has_directory != has_root_tile and (indices_at(volume, voxels[1:]) == -1).all()
 
 
+def test_a_grid_may_be_one_tile_of_the_root(device):
+    grid = bytes_of(Volume.allocate_by_tiles([[0, 0, 0]], 1.0, bg_value=1.0))
+    parts = records_of(grid)
+    parts["tiles"]["child"], parts["tiles"]["value"], parts["tree"]["counts"] = 0, 4, 0
+    assert sample(Volume(wp.array(grid)), [[9, 9, 9], [-0.5, 9, 9], [-9, 9, 9]])[0].tolist() == [4, 2.5, 1]
+
+
 @layouts
 def test_writing_over_the_grid_changes_only_values(device, extra, tmp_path):
     volume = Volume.allocate_by_tiles([[0, 0, 0], [-200, 5, 5], *extra], 1.0)

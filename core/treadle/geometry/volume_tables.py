@@ -24,6 +24,7 @@ from treadle.geometry.nanovdb.layout import LEAF, LOWER, ROOT_SHIFT, UPPER
 from treadle.ir.nodes import const
 from treadle.ir.scalars import I64, U32
 from treadle.runtime.array import array
+from treadle.runtime.creation import zeros
 from treadle.stdlib.language import where
 from treadle.stdlib.scalar import clamp
 from treadle.stdlib.toolkit import Static, helper, known, primitive, rare
@@ -70,15 +71,16 @@ def make_record(grid: Grid, data: array) -> Any:
     """The record of `grid`, whose bytes are `data`."""
 
     def upload(values: np.ndarray, dtype: Any = int32) -> array:
-        return array(values.reshape(-1, *dtype._shape_), dtype, device=data.device)
+        """A miss reads the first entry and ignores it, so there is always one."""
+        entries = values.reshape(-1, *dtype._shape_)
+        return array(entries, dtype, device=data.device) if len(entries) else zeros(1, dtype, data.device)
 
     record: Any = VolumeRecord()
     record.grid, record.type = data, grid.type.code
     if not grid.type.is_index:
         record.values_at = (grid.leaves_at + layout.offset_of(grid.type.nodes[LEAF], "values")) // 4
     record.voxel_count = grid.voxel_count
-    indices = np.stack([grid.indexed.view(np.int32), grid.first_indices], axis=-1)
-    record.indices = upload(indices if indices.size else np.zeros(2, np.int32), vec2i)  # A miss reads the first.
+    record.indices = upload(np.stack([grid.indexed.view(np.int32), grid.first_indices], axis=-1), vec2i)
     for suffix, transform in (("", grid.header["single"]), ("64", grid.header["double"])):
         for part in ("matrix", "inverse", "translation"):
             setattr(record, part + suffix, transform[part])
@@ -158,7 +160,8 @@ def _slot(i: int, j: int, k: int, node: int, bits: Static[int], shift: Static[in
 
 
 @rare
-def _walk(tree: _Tree, i: int, j: int, k: int) -> int:
+def _lower_node(tree: _Tree, i: int, j: int, k: int) -> int:
+    """The link to the lower node that holds a voxel, or to a tile."""
     x, y, z = [uint64(uint32(each) >> ROOT_SHIFT) for each in (i, j, k)]
     key = x << 42 | y << 21 | z
     first, count = int32(0), tree.root_count
@@ -169,9 +172,13 @@ def _walk(tree: _Tree, i: int, j: int, k: int) -> int:
     link = where(_entry(tree.root_keys, first) == key, _entry(tree.root_links, first), tree.background)
     if link >= 0:
         link = _entry(tree.upper_links, _slot(i, j, k, link, UPPER.bits, UPPER.shift))
-        if link >= 0:
-            link = _entry(tree.lower_links, _slot(i, j, k, link, LOWER.bits, LOWER.shift))
     return link
+
+
+@helper
+def _descend(tree: _Tree, node: int, i: int, j: int, k: int) -> int:
+    link = _entry(tree.lower_links, where(node < 0, 0, _slot(i, j, k, node, LOWER.bits, LOWER.shift)))
+    return where(node < 0, node, link)
 
 
 @helper
@@ -187,21 +194,20 @@ def _block(volume: VolumeRecord, coordinate: int, axis: Static[int]) -> int:
 def link_at(volume: VolumeRecord, i: int, j: int, k: int) -> int:
     if volume.has_directory:
         return _entry(volume.directory, _block(volume, i, 0) + _block(volume, j, 1) + _block(volume, k, 2))
-    return _walk(volume.tree, i, j, k)
+    return _descend(volume.tree, _lower_node(volume.tree, i, j, k), i, j, k)
 
 
 @rare
 def _walk_around(tree: _Tree, i: int, j: int, k: int) -> Any:
-    """Most cells lie in one leaf, and need one walk."""
-    links: Any = (_walk(tree, i, j, k),)
-    for axis in (2, 1, 0):
-        crosses = (i, j, k)[axis] & 7 == 7
-        steps = range(len(links), 2 * len(links))
-        beyond = links
-        if crosses:
-            beyond = [_walk(tree, i + (n >> 2), j + (n >> 1 & 1), k + (n & 1)) for n in steps]
-        links = (*links, *beyond)
-    return links
+    """Nearly all cells lie in one lower node, and need one walk from the root."""
+    corners = [(i + (n >> 2), j + (n >> 1 & 1), k + (n & 1)) for n in range(8)]
+    nodes: Any = (_lower_node(tree, i, j, k),)
+    for coordinate in (k, j, i):
+        beyond = nodes
+        if (coordinate + 1) & (2**UPPER.shift - 1) == 0:
+            beyond = [_lower_node(tree, *corner) for corner in corners[len(nodes) : 2 * len(nodes)]]
+        nodes = (*nodes, *beyond)
+    return [_descend(tree, nodes[n], *corners[n]) for n in range(8)]
 
 
 @helper
