@@ -207,6 +207,40 @@ def test_indirect_memory_is_updated_in_place(device):
     check(x, X**4)
 
 
+@wp.kernel
+def square_from_handle(id: wp.uint64, y: Floats):
+    v = record_of(id, CellRecord).values[wp.tid()]
+    y[wp.tid()] = v * v
+
+
+def test_an_argument_that_a_handle_also_leads_to():
+    x = tracked(X)
+    cell = Cell(x)
+    with wp.Tape() as tape:
+        wp.launch(square_from_handle, 2, [cell, x])
+    tape.backward(grads={x: wp.ones(2)})
+    check(x.grad, 2 * X)
+
+
+@wp.kernel
+def clear_handle(id: wp.uint64):
+    cell = record_of(id, CellRecord)
+    cell.values[wp.tid()] = 10.0
+
+
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_an_input_is_overwritten_through_a_handle(is_captured):
+    def overwrite(x):
+        cell = Cell(x)
+        if not is_captured:
+            return wp.launch(clear_handle, 2, [cell.id])
+        with wp.ScopedCapture() as capture:
+            wp.launch(clear_handle, 2, [cell.id])
+        return wp.capture_launch(capture.graph)
+
+    check_overwritten(overwrite)
+
+
 @pytest.mark.parametrize("route", [through_handle, through_structs])
 def test_tangents_of_indirect_memory(device, route):
     x, loss = wp.array(X, dtype=float), wp.zeros(1)

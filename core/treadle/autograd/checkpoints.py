@@ -13,7 +13,7 @@ from treadle.errors import GradientError
 from treadle.runtime.array import array
 from treadle.runtime.creation import clone
 from treadle.runtime.plan import Plan
-from treadle.runtime.recording import BLOCK, VALUES, Call, Derivatives, current_tape, paused, recorded_by
+from treadle.runtime.recording import Call, Derivatives, current_tape, paused, recorded_by
 from treadle.tape import ShadowTape, Tape, arithmetic, indirect
 from treadle.tape.uses import use_of
 
@@ -155,14 +155,14 @@ class _Observer:
 
     def _launch(self, plan: Plan, call: Call) -> None:
         use = use_of(plan)
-        arrays = use.arrays.of(call[VALUES])
+        arrays = use.arrays.of(call.values)
         for number, a in enumerate(arrays):
             if a is not None:
                 self._note(a, use.labels[number], number in use.writes)
         if use.is_indirect:
             for a in indirect.Reach(use.arrays, call, arrays).arrays:
                 self._note(a, use.labels[use.indirect], use.indirect in use.writes and a.writable)
-        plan.run(*call[:BLOCK])
+        call.run(plan)
 
     def _copied(self, target: array, source: array, stream: Any = None) -> None:
         self.record_operation("a copy", reads=[source], writes=[target])

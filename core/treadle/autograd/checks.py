@@ -10,7 +10,6 @@ from treadle.autograd.jacobians import by_adjoints, by_differences
 from treadle.autograd.subjects import Differentiable, Mask, Subject
 from treadle.runtime.device import DeviceLike
 from treadle.runtime.plan import plan_of
-from treadle.runtime.recording import BLOCK_DIM, EXTENT, MAX_BLOCKS, ORDINAL, VALUES
 from treadle.tape import Tape
 from treadle.tape.launches import LaunchRecord
 
@@ -99,14 +98,13 @@ class _RecordedLaunch(Subject):
     def __init__(self, record: LaunchRecord) -> None:
         kernel, reads, writes = record.use.kernel, dict(record.reads()), dict(record.writes())
         names = [*dict.fromkeys([*(parameter.name for parameter in kernel.parameters), *reads])]
-        super().__init__(kernel, record.call[EXTENT], [reads.get(name) for name in names], [*writes.values()] or [None])
+        super().__init__(kernel, record.call.extent, [reads.get(name) for name in names], [*writes.values()] or [None])
         self.input_names, self._output_names, self._call = names, [*writes], record.call
         self._plan = plan_of(kernel)
         self.has_gradients = all(any(map(self.is_checked, side.values())) for side in (reads, writes))
 
     def evaluate(self) -> list[Any]:
-        call = self._call
-        self._plan.launch(call[EXTENT], call[VALUES], call[ORDINAL], None, call[MAX_BLOCKS], call[BLOCK_DIM])
+        self._call.launch(self._plan, self._call.values, None)
         return self.outputs
 
 

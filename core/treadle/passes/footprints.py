@@ -1,6 +1,7 @@
 """Which part of an array argument a launch can touch: a range of indices along each axis."""
 
 from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 from treadle.ir import evaluate, ops
 from treadle.ir.nodes import Function, Value
@@ -10,12 +11,15 @@ from treadle.passes.provenance import Provenance, offset_chain
 from treadle.passes.prune import prune, used_values
 from treadle.passes.ranges import Ranges
 
-Box = tuple[tuple[int, int], ...]  # a half-open range for each axis
-
 READS = frozenset({"load", "atomic"})
 WRITES = ops.WRITES
 _ACCESSES = READS | WRITES
 _MAX_AXES = 4
+
+
+class Box(NamedTuple):
+    start: tuple[int, ...]
+    shape: tuple[int, ...]
 
 
 class Footprint:
@@ -49,8 +53,9 @@ class Footprint:
         for count, size in zip(self._counts, shape, strict=True):
             spans = [_span(next(results), next(results), next(results), size) for _ in range(count)]
             spans = [span for span in spans if span[0] < span[1]] or [(0, 0 if count else size)]
-            box.append((min(low for low, _ in spans), max(high for _, high in spans)))
-        return None if box == [(0, size) for size in shape] else tuple(box)
+            start = min(low for low, _ in spans)
+            box.append((start, max(high for _, high in spans) - start))
+        return None if box == [(0, size) for size in shape] else Box(*zip(*box, strict=True))
 
 
 def _span(valid: int, low: int, high: int, size: int) -> tuple[int, int]:

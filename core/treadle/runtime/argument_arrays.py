@@ -2,9 +2,11 @@
 
 import bisect
 import operator
-from collections.abc import Callable, Container, Iterator, Sequence
+import struct
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
+from treadle._native import core
 from treadle.compiler.program import Program
 from treadle.frontend.kernel import Kernel
 from treadle.ir.scalars import U64
@@ -14,7 +16,7 @@ from treadle.runtime import handles
 from treadle.runtime.arguments import Packed, pointed_to
 from treadle.runtime.array import array
 from treadle.runtime.device import device_at, devices_in_use
-from treadle.runtime.recording import BLOCK, EXTENT, ORDINAL, VALUES, Call
+from treadle.runtime.recording import Call
 from treadle.types.arrays import ArrayType
 
 _MAX_REMEMBERED_BOXES = 1 << 16
@@ -34,7 +36,7 @@ class ArgumentArrays:
             (k, name[len(kernel.parameters[k].name) + 1 :]) for k, name in zip(indices, self.names, strict=True)
         ]
         self.written = tuple(k for k, offset in enumerate(self.offsets) if offset in program.written)
-        self._footprints: dict[tuple[int, Any], _Boxes] = {}
+        self._footprints: dict[tuple[int, Any], Boxes] = {}
         self.of: Callable[[Sequence[Any]], tuple[Any, ...]] = self._gather
         if len(self.names) > 1 and not program.writes_indirectly and not any(field for _, field in self.places):
             self.of = operator.itemgetter(*(index for index, _ in self.places))
@@ -42,42 +44,37 @@ class ArgumentArrays:
     def _gather(self, values: Sequence[Any]) -> tuple[Any, ...]:
         return tuple([array_in(values[index], field) for index, field in self.places])
 
-    def box(self, number: int, kinds: Container[str], extent: tuple[int, ...], block: bytes, a: array) -> Box | None:
-        """The part of the array `a` at that number which ops of these kinds can reach, or None for all of it."""
-        return self._boxes(number, kinds).find(extent, block, a)
-
-    def is_whole(self, number: int, kinds: Container[str]) -> bool:
-        """Whether `box` is None for every launch."""
-        return self._boxes(number, kinds).is_whole
-
-    def _boxes(self, number: int, kinds: Container[str]) -> "_Boxes":
+    def boxes(self, number: int, kinds: Container[str]) -> "Boxes":
+        """Finds the part of the array at that number which ops of these kinds can reach."""
         if (boxes := self._footprints.get((number, kinds))) is None:
-            boxes = self._footprints[number, kinds] = _Boxes(self._program, self.names[number], kinds)
+            boxes = self._footprints[number, kinds] = Boxes(self._program, self.names[number], kinds)
         return boxes
 
     def field_offset(self, number: int) -> int:
         """Where the descriptor of an array is in the struct argument that holds it."""
         return self.offsets[number] - self._program.offsets[self.places[number][0]]
 
-    def written_by(self, call: Call) -> Iterator[array]:
-        arrays = self.of(call[VALUES])
-        for number in self.written:
-            if (a := arrays[number]) is not None:
-                yield part_of(a, self.box(number, footprints.WRITES, call[EXTENT], call[BLOCK], a))
+    def written_by(self, call: Call) -> list[array]:
+        """The parts of the arguments that a launch may write, of those that have a guard."""
+        arrays = self.of(call.values)
+        return [
+            part_of(a, self.boxes(number, footprints.WRITES).find(call.extent, call.block, a))
+            for number in self.written
+            if (a := arrays[number]) is not None and core.is_guarded(a)
+        ]
 
     def written_indirectly_by(self, call: Call) -> list[array]:
-        arrays = self.of(call[VALUES])
-        reached = self.indirect(arrays, self.handles(call, arrays)) if self._program.writes_indirectly else []
-        return [a for a in reached if a.writable]
+        arrays = self.of(call.values)
+        return [a for a in self.indirect(arrays, self.handles(call, arrays)) if a.writable]
 
     def handles(self, call: Call, arrays: Sequence[Any]) -> list[Any]:
         """The objects whose IDs the launch may look up."""
         if not self._program.uses_handles:
             return []
-        signature, block = self._program.signature, call[BLOCK]
+        signature, block = self._program.signature, call.block
         given = handles.find(int(U64.from_bytes(block, at)) for scalar, at in signature.leaves if scalar is U64)
         if not given or any(map(_may_hold_ids, (*arrays, *self.indirect(arrays, [])))):
-            return handles.live_on(device_at(call[ORDINAL]))
+            return handles.live_on(device_at(call.ordinal))
         return given
 
     def behind_any_handle(self) -> list[array]:
@@ -91,19 +88,25 @@ class ArgumentArrays:
         return records + pointed_to([a for a in arrays if a is not None and a.dtype._scalar_ is None] + records)
 
 
-class _Boxes:
+class Boxes:
     """A footprint that remembers its answers, since a rollout asks the same questions in every epoch."""
 
     def __init__(self, program: Program, name: str, kinds: Container[str]) -> None:
         self._footprint = Footprint(program.inlined, program.signature.arrays[name], kinds)
         self._leaves = [program.signature.leaves[position] for position in self._footprint.leaves]
-        self.is_whole = self._footprint.is_whole
         self._known: dict[Any, Box | None] = {}
+        self.block_size = 0  # as far as the arguments matter
+        formats = []
+        for scalar, at in self._leaves:
+            formats.append(f"{at - self.block_size}x{scalar.size}s")
+            self.block_size = at + scalar.size
+        self._relevant_bytes = struct.Struct("".join(formats)).unpack_from
 
     def find(self, extent: tuple[int, ...], block: bytes, a: array) -> Box | None:
-        if self.is_whole:
+        """The box for a launch in which the array is `a`, or None for all of it."""
+        if self._footprint.is_whole:
             return None
-        key = (extent, a.shape, *[block[at : at + scalar.size] for scalar, at in self._leaves])
+        key = extent, a.shape, self._relevant_bytes(block)
         try:
             return self._known[key]
         except KeyError:
@@ -128,8 +131,8 @@ def part_of(a: array, box: Box | None) -> array:
     if box is None:
         return a
     strides = a.strides
-    offset = sum([low * stride for (low, _), stride in zip(box, strides, strict=True)])
-    return array._alias(a.dtype, tuple([high - low for low, high in box]), strides, a._address + offset, a, a.writable)
+    address = a._address + sum(map(operator.mul, box.start, strides))
+    return array._alias(a.dtype, box.shape, strides, address, a, a.writable)
 
 
 def _may_hold_ids(a: array | None) -> bool:

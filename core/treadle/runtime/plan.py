@@ -63,11 +63,11 @@ class Plan(core.Plan):
 
     def before_writes(self, call: recording.Call) -> None:
         """Tell the guards on some written argument which of its elements this launch may write."""
-        stream = call[recording.STREAM]
-        indirect = () if _are_writes_announced.get() else self.arrays.written_indirectly_by(call)
-        for part in (*self.arrays.written_by(call), *indirect):
-            if core.is_guarded(part):
-                recording.announce_write(part, stream, is_certain=False)
+        parts = self.arrays.written_by(call)
+        if self.program.writes_indirectly and not _are_writes_announced.get():
+            parts += self.arrays.written_indirectly_by(call)
+        for part in parts:
+            recording.before_write(part, call.stream)
 
     # Among the writes of a graph, a plan stands for the arrays that it may write through handles.
 

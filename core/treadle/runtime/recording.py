@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from treadle._native import core
 from treadle.runtime.streams import Stream, get_stream
@@ -12,14 +12,29 @@ from treadle.runtime.streams import Stream, get_stream
 # Gives an array's gradient or tangent, with the same shape and strides, or None if it has none.
 Derivatives = Callable[[Any], Any]
 
-# A launch whose arguments are converted and cannot change: the six arguments of `Plan.run`, then the argument block.
-# plan.cpp makes it. The stream is None on a CPU that has never queued anything.
-Call = tuple[tuple[int, ...], tuple[Any, ...], int, Stream | None, int, int, bytes]
-EXTENT, VALUES, ORDINAL, STREAM, MAX_BLOCKS, BLOCK_DIM, BLOCK = range(7)
-
 # The tiers of `core.Guard`, as in guards.cpp. Those of the first two have `before_write(array, stream, is_certain)`
 # called, in this order, so that a guard on what was read can arm one on what turns out to be needed.
 READERS, CONTENTS, VERSIONS, SHADOWS = range(4)
+
+
+class Call(NamedTuple):
+    """A launch whose arguments are converted and cannot change. plan.cpp makes it."""
+
+    extent: tuple[int, ...]
+    values: tuple[Any, ...]
+    ordinal: int
+    stream: Stream | None  # None on a CPU that has never queued anything
+    max_blocks: int
+    block_dim: int
+    block: bytes
+
+    def run(self, plan: Any) -> None:
+        """Launch it without being recorded."""
+        plan.run(*self[:-1])
+
+    def launch(self, plan: Any, values: Sequence[Any], stream: Stream | None) -> None:
+        """Launch another kernel with the same threads."""
+        plan.launch(self.extent, values, self.ordinal, stream, self.max_blocks, self.block_dim)
 
 
 class Recorder(Protocol):
@@ -127,4 +142,4 @@ def _renew_lock() -> None:
 
 guard_lock = threading.RLock()
 os.register_at_fork(after_in_child=_renew_lock)
-core.configure_recording(current_tape, before_write)
+core.configure_recording(current_tape, before_write, Call)

@@ -11,7 +11,7 @@ from treadle.runtime import recording
 from treadle.runtime.array import array
 from treadle.runtime.copying import copy
 from treadle.runtime.plan import Plan, plan_of
-from treadle.runtime.recording import BLOCK, EXTENT, ORDINAL, VALUES, Call, Derivatives, recorded_by
+from treadle.runtime.recording import Call, Derivatives, recorded_by
 from treadle.runtime.streams import Stream
 from treadle.tape import indirect
 from treadle.tape.arithmetic import float_leaves
@@ -67,7 +67,7 @@ class Forward:
 
     def _launch(self, plan: Plan, call: Call) -> None:
         use, find = use_of(plan), self._shadows.find
-        arrays = use.arrays.of(call[VALUES])
+        arrays = use.arrays.of(call.values)
         reach = Reach(use.arrays, call, arrays) if use.is_indirect else None
         tangents = self._shadows.spread(use, arrays, reach, find)
         active = {k for k, tangent in enumerate(tangents) if tangent is not None}
@@ -82,7 +82,7 @@ class Forward:
             active |= missing
         with self.outside():
             if active.isdisjoint(use.writes):
-                return core.Plan.launch(plan, *call[:BLOCK])
+                return call.run(plan) if self._outer is None else self._outer._launch(plan, call)
             level = _level_of(use.kernel)
             records: TangentRecords = {}
             if reach is not None and use.indirect in active:
@@ -90,9 +90,9 @@ class Forward:
                 active |= use.pointers
             aliases = frozenset(map(use.named, use.groups(core.overlapping_pairs(arrays, use.arrays.written))))
             kernel = derivatives.tangent_of(use.kernel, use.named(active), aliases, level)
-            values = [*call[VALUES], *(tangents[use.names.index(name)] for name in kernel.differentiated)]
+            values = [*call.values, *(tangents[use.names.index(name)] for name in kernel.differentiated)]
             with indirect.installed(records):
-                return plan_of(kernel).launch(call[EXTENT], values, *call[ORDINAL:BLOCK])
+                return call.launch(plan_of(kernel), values, call.stream)
 
     def _link_structs(
         self, use: Use, arrays: Sequence[Any], reach: Reach, tangents: list[Any], level: int

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle._native import core
 from treadle.runtime import transfer
 from treadle.runtime.argument_arrays import ArgumentArrays
 from treadle.runtime.arguments import pointed_to
@@ -16,7 +17,7 @@ from treadle.runtime.construction import on_host
 from treadle.runtime.recording import Call, Derivatives, before_write, paused
 from treadle.tape.arithmetic import float_leaves
 from treadle.tape.snapshots import copied, stream_of
-from treadle.tape.uses import has_pointers
+from treadle.tape.uses import Pairs, Use, has_pointers
 from treadle.types import scalars
 from treadle.types.arrays import ArrayType
 from treadle.types.structs import is_struct_type
@@ -48,6 +49,12 @@ class Reach:
 
     def is_active(self, derivative_of: Derivatives) -> bool:
         return any(derivative_of(a) is not None for a in self.floats)
+
+    def overlaps(self, use: Use, arguments: tuple[Any, ...]) -> Pairs:
+        """Pairs each argument with indirect memory if they overlap and one of them is written."""
+        numbers = tuple(range(len(arguments))) if use.indirect in use.writes else use.arrays.written
+        pairs = core.overlapping_pairs((*arguments, *self.arrays), numbers)
+        return tuple({(number, use.indirect): None for number, other in pairs if other >= len(arguments)})
 
     def on_host(self, structs: array, original: array) -> array:
         """A host copy of `structs`, which has the values that `original` had at the launch."""

@@ -6,14 +6,13 @@ from typing import Any
 
 from treadle._native import core
 from treadle.errors import GradientError
-from treadle.passes import footprints
 from treadle.passes.footprints import Box
 from treadle.runtime import transfer
 from treadle.runtime.argument_arrays import part_of
 from treadle.runtime.arguments import Packed
 from treadle.runtime.array import array
 from treadle.runtime.plan import plan_of, writing_only
-from treadle.runtime.recording import BLOCK, BLOCK_DIM, EXTENT, MAX_BLOCKS, ORDINAL, STREAM, VALUES, Call, Derivatives
+from treadle.runtime.recording import Call, Derivatives
 from treadle.tape import indirect
 from treadle.tape.indirect import Reach
 from treadle.tape.records import Record
@@ -32,14 +31,29 @@ class LaunchRecord(Record):
     The value is a snapshot, or None if none was needed.
     """
 
-    __slots__ = ("_kept", "_stamps", "arrays", "call", "gradient_of", "graph", "pairs", "reach", "stream", "use")
+    __slots__ = (
+        "_adjoint",
+        "_graph",
+        "_kept",
+        "_stamps",
+        "arrays",
+        "call",
+        "gradient_of",
+        "pairs",
+        "reach",
+        "stream",
+        "use",
+    )
 
     def __init__(self, use: Use, call: Call, arrays: tuple[Any, ...], gradient_of: Derivatives) -> None:
         self.use, self.call, self.arrays, self.gradient_of = use, call, arrays, gradient_of
         self.pairs = core.overlapping_pairs(arrays, use.arrays.written)
         self.reach = Reach(use.arrays, call, arrays) if use.is_indirect else None
-        self.stream = stream = call[STREAM]
-        self.graph = stream and stream._graph
+        if self.reach is not None and self.reach.arrays:
+            self.pairs += self.reach.overlaps(use, arrays)
+        self._adjoint: AdjointUse | None = None
+        self.stream = call.stream
+        self._graph = None if call.stream is None else call.stream._graph
         self._kept: dict[Any, Snapshot | None] = _NOTHING
         self._stamps: dict[array, Stamp] = _NOTHING
 
@@ -67,21 +81,25 @@ class LaunchRecord(Record):
 
     # ---- Before something is overwritten ----
 
+    def _adjoint_if_any(self) -> AdjointUse | None:
+        self._adjoint = self._recipe(self.gradients()).adjoint_if_any
+        return self._adjoint
+
     def stamp(self, region: Region) -> None:
         self._stamps = self._stamps | {region.array: Stamp(region.watches)}
 
     def protect_from_itself(self, regions: dict[array, Region]) -> None:
         """Arm snapshots of the old values that the launch is about to destroy."""
-        if (adjoint := self._recipe(self.gradients()).adjoint_if_any) is None:
+        if (adjoint := self._adjoint_if_any()) is None:
             return
-        for number in adjoint.before & self.use.writes.union(*self.pairs):
+        for number in adjoint.endangered:
             for key, a in self._members(number):
                 regions[a].find_watches()
                 self._keep(key, number, regions[a], adjoint)
 
     def protect(self, region: Region) -> None:
         """Arm snapshots of what is needed of an array that something else may be about to overwrite."""
-        adjoint, a = self._recipe(self.gradients()).adjoint_if_any, region.array
+        adjoint, a = self._adjoint or self._adjoint_if_any(), region.array
         for number, each in enumerate(self.arrays):
             if each is a and number not in self._kept:
                 self._keep(number, number, region, adjoint)
@@ -91,7 +109,7 @@ class LaunchRecord(Record):
     def _keep(self, key: Any, number: int, region: Region, adjoint: AdjointUse | None) -> None:
         snapshot = None
         if adjoint is not None and number in adjoint.needed:
-            snapshot = region.snapshot(self._box(number, adjoint), self.stream, self.graph)
+            snapshot = region.snapshot(self._box(number, adjoint), self.stream, self._graph)
         if self._kept is _NOTHING:
             self._kept = {}
         self._kept[key] = snapshot
@@ -106,14 +124,12 @@ class LaunchRecord(Record):
         """The part of an array that the adjoint reads, which a custom gradient can make more than the kernel read."""
         if number == self.use.indirect:
             return None
-        finder = plan_of(adjoint.kernel).arrays
-        if finder.is_whole(number, footprints.READS):
-            return None
-        block = self.call[BLOCK]
-        gradients = [self.arrays[k] for k in adjoint.differentiated]  # which have the same layouts
-        descriptors = [_NO_ARRAY if a is None else a.__treadle_descriptor__() for a in gradients]
-        block = b"".join([block, bytes(-len(block) % 8), *descriptors])
-        return finder.box(number, footprints.READS, self.call[EXTENT], block, self.arrays[number])
+        boxes, block = adjoint.boxes(number), self.call.block
+        if boxes.block_size > len(block):
+            gradients = [self.arrays[k] for k in adjoint.differentiated]  # which have the same layouts
+            descriptors = [_NO_ARRAY if a is None else a.__treadle_descriptor__() for a in gradients]
+            block = b"".join([block, bytes(-len(block) % 8), *descriptors])
+        return boxes.find(self.call.extent, block, self.arrays[number])
 
     # ---- Backwards ----
 
@@ -131,7 +147,7 @@ class LaunchRecord(Record):
             sweep.warnings[f"{problem}, so the gradients of what came before it are incomplete"] = None
             return
         adjoint, call = recipe.adjoint, self.call
-        values = [*call[VALUES]]
+        values = [*call.values]
         if self._stamps:
             self._check_versions(adjoint)
         stand_ins = self._stand_ins(sweep, adjoint) if self._kept or adjoint.scratch else _NOTHING
@@ -141,11 +157,11 @@ class LaunchRecord(Record):
         kept = sweep.retains and sweep.before_zeroing((self.arrays[k], gradients[k]) for k in recipe.stored)
         plan = adjoint.kernel.launch_state or plan_of(adjoint.kernel)
         if self.reach is None:
-            plan.launch(call[EXTENT], values, call[ORDINAL], None, call[MAX_BLOCKS], call[BLOCK_DIM])
+            call.launch(plan, values, None)
         else:
             with contextlib.ExitStack() as stack:
                 self._rewind_indirect(stack, sweep, self.reach, recipe, stand_ins)
-                plan.launch(call[EXTENT], values, call[ORDINAL], None, call[MAX_BLOCKS], call[BLOCK_DIM])
+                call.launch(plan, values, None)
         if kept:
             sweep.after_zeroing(kept)
 
@@ -222,10 +238,12 @@ class LaunchRecord(Record):
             for k in self.use.pointers:
                 if (a := self.arrays[k]) is not None:
                     snapshot = self._kept.get(k)
-                    target, saved = stand_ins.get(k, a), snapshot and snapshot.box is None and sweep.saved(snapshot)
-                    self._repoint(contents, reach, target, saved or target, a)
+                    saved = None if snapshot is None else sweep.saved(snapshot)
+                    target = stand_ins.get(k, a)
+                    self._repoint(contents, reach, target, target, a, _held_by(saved) or _held_by(a))
             for a in reach.structs:
-                self._repoint(contents, reach, a, contents.get(a) or a, a)
+                values = contents.get(a) or a
+                self._repoint(contents, reach, a, values, a, _held_by(values))
         for a, values in contents.items():
             stack.enter_context(indirect.holding(a, values))
         stack.enter_context(indirect.installed(reach.tangent_records))
@@ -233,13 +251,23 @@ class LaunchRecord(Record):
         stack.enter_context(writing_only([gradient for gradient in gradients if gradient is not None]))
 
     def _repoint(
-        self, contents: dict[array, array | None], reach: Reach, target: array, structs: array, original: array
+        self,
+        contents: dict[array, Any],
+        reach: Reach,
+        target: array,
+        structs: array,
+        original: array,
+        held: dict[int, array],
     ) -> None:
         """Have `target` hold the values of `structs` with the gradients of this pass, if those are others."""
-        held = vars(structs._root).get("_pointed_to") or vars(original._root).get("_pointed_to", {})
         gradients = [(a, self.gradient_of(a)) for a in held.values()]
         if any(own is not a._grad or (own is not None and id(own) not in held) for a, own in gradients):
             contents[target] = indirect.with_gradients(reach.on_host(structs, original), gradients)
+
+
+def _held_by(structs: array | None) -> dict[int, array]:
+    """The arrays and gradients that some structs were made with, by id."""
+    return {} if structs is None else vars(structs._root).get("_pointed_to", {})
 
 
 def with_field(packed: Packed, field: str, offset: int, a: array) -> Packed:
@@ -251,7 +279,7 @@ def with_field(packed: Packed, field: str, offset: int, a: array) -> Packed:
 
 def replaced(use: Use, call: Call, arrays: Iterable[tuple[int, array]]) -> Call:
     """A launch with other array objects for the same memory, which are given by number."""
-    values: list[Any] = [*call[VALUES]]
+    values: list[Any] = [*call.values]
     for number, a in arrays:
         values[use.arrays.places[number][0]] = a
-    return (call[EXTENT], tuple(values), *call[ORDINAL:])
+    return call._replace(values=tuple(values))

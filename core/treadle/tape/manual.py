@@ -6,7 +6,7 @@ from treadle.errors import GradientError
 from treadle.runtime.argument_arrays import array_in
 from treadle.runtime.array import array
 from treadle.runtime.plan import Plan
-from treadle.runtime.recording import STREAM, VALUES, Call, paused
+from treadle.runtime.recording import Call, paused
 from treadle.runtime.shared_gradients import reattach
 from treadle.runtime.streams import ScopedStream
 from treadle.tape.launches import LaunchRecord
@@ -33,8 +33,8 @@ class AdjointLauncher:
         use = use_of(plan)
         if not (use.kernel.module.options | use.kernel.options)["enable_backward"]:
             raise GradientError(f"kernel `{use.kernel.key}` has enable_backward=False, so it has no adjoint to launch")
-        with paused(), ScopedStream(call[STREAM], sync_enter=False):
-            record = _GivenGradients(use, call, use.arrays.of(call[VALUES]), own_gradient)
+        with paused(), ScopedStream(call.stream, sync_enter=False):
+            record = _GivenGradients(use, call, use.arrays.of(call.values), own_gradient)
             arrays = [a for a in record.arrays if a is not None]
             reattach([*arrays, *(record.reach.floats if record.reach else ())])
             record.given = [self._gradient(record, number) for number in range(len(record.arrays))]

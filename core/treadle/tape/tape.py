@@ -16,7 +16,7 @@ from treadle.runtime.array import array
 from treadle.runtime.copying import copy
 from treadle.runtime.device import DeviceLike, get_device
 from treadle.runtime.plan import Plan, instance_for, plan_of
-from treadle.runtime.recording import VALUES, Call, Derivatives, paused, recorded_by
+from treadle.runtime.recording import Call, Derivatives, paused, recorded_by
 from treadle.runtime.shared_gradients import reattach
 from treadle.runtime.streams import Stream
 from treadle.runtime.tensor_rules import rules_of
@@ -90,7 +90,7 @@ class Tape:
 
     def _launch(self, plan: Plan, call: Call, runs: bool = True) -> None:
         use, regions = plan.use or use_of(plan), self._regions
-        arrays = use.arrays.of(call[VALUES])
+        arrays = use.arrays.of(call.values)
         for a in arrays:
             if a not in regions and a is not None:
                 call, arrays = self._meet(use, call, arrays)
@@ -100,7 +100,7 @@ class Tape:
         if record.pairs or use.updated:
             record.protect_from_itself(regions)
         if runs:
-            plan.run(*call[:-1])
+            call.run(plan)
         for a, (is_read, is_written) in zip(arrays, use.roles, strict=False):
             if a is not None:
                 region = regions[a]
@@ -128,7 +128,7 @@ class Tape:
             self._region(a)
         if adopted:
             call = replaced(use, call, adopted)
-            arrays = use.arrays.of(call[VALUES])
+            arrays = use.arrays.of(call.values)
         return call, arrays
 
     def _adopt(self, tensor: Any, a: array) -> array | None:

@@ -8,7 +8,9 @@ from treadle.compiler import derivatives
 from treadle.compiler.derivatives import INDIRECT
 from treadle.errors import CompileError, GradientError
 from treadle.ir.scalars import PTR
-from treadle.runtime.plan import Plan
+from treadle.passes import footprints
+from treadle.runtime.argument_arrays import Boxes
+from treadle.runtime.plan import Plan, plan_of
 from treadle.tape.arithmetic import float_leaves
 
 Pairs = tuple[tuple[int, int], ...]  # of arrays that overlap, by number
@@ -116,9 +118,22 @@ class AdjointUse:
         self.needed = self.before | self.after
         # The arrays that may need a stand-in, and whether it is written to. Those overlap as their originals do.
         direct = self.needed - {use.indirect}
+        if any(use.indirect in group and group & self.scratch for group in groups):
+            raise GradientError(
+                f"kernel `{use.kernel.key}` updates an array that it gets both as an argument and through a handle or "
+                "a struct, so it cannot be differentiated; write to another array"
+            )
+        # Those whose old values the launch itself may destroy.
+        self.endangered = sorted(self.before & use.writes.union(*groups))
         shared = [group & direct for group in groups if group & self.scratch]
         self.staging = [(sorted(group), True) for group in shared]
         self.staging += [([k], k in self.scratch) for k in direct.difference(*shared)]
+        self._boxes: dict[int, Boxes] = {}
+
+    def boxes(self, number: int) -> Boxes:
+        if number not in self._boxes:
+            self._boxes[number] = plan_of(self.kernel).arrays.boxes(number, footprints.READS)
+        return self._boxes[number]
 
 
 def use_of(plan: Plan) -> Use:

@@ -89,7 +89,7 @@ private:
 Table* const tables = new Table[tier_total];
 
 // Set once, and kept for ever.
-PyObject *get_recorder, *announce_exposure;
+PyObject *get_recorder, *announce_exposure, *call_type;
 
 bool check_array(PyObject* object) {
     if (!is_array(object)) PyErr_SetString(PyExc_TypeError, "expected a Treadle array");
@@ -178,7 +178,7 @@ PyType_Spec guard_spec{"treadle._native._core.Guard", sizeof(Guard), 0, Py_TPFLA
 // ---- The module's members ----
 
 PyObject* configure_recording(PyObject*, PyObject* arguments) {
-    if (!PyArg_ParseTuple(arguments, "OO", &get_recorder, &announce_exposure)) return nullptr;
+    if (!PyArg_ParseTuple(arguments, "OOO", &get_recorder, &announce_exposure, &call_type)) return nullptr;
     Py_INCREF(arguments);  // the services are borrowed from it for good
     Py_RETURN_NONE;
 }
@@ -196,7 +196,9 @@ PyObject* guards_from_python(PyObject*, PyObject* const* arguments, Py_ssize_t c
     return guards_over(static_cast<int>(tier), range_of(arguments[1]));
 }
 
-PyObject* is_guarded_from_python(PyObject*, PyObject* array) { return PyBool_FromLong(armed_guards && is_guarded(array)); }
+PyObject* is_guarded_from_python(PyObject*, PyObject* array) {
+    return PyBool_FromLong(armed_guards && is_guarded(array));
+}
 
 PyObject* expose_from_python(PyObject*, PyObject* array) {
     return check_array(array) && expose(array) ? Py_NewRef(Py_None) : nullptr;
@@ -287,6 +289,13 @@ bool is_guarded(PyObject* array) {
 }
 
 PyObject* current_recorder() { return PyObject_CallNoArgs(get_recorder); }
+
+PyObject* new_call(PyObject* fields) {
+    const Owned<> arguments(fields ? Py_BuildValue("(N)", fields) : nullptr);
+    // The tuple's own constructor, since that of a named tuple is written in Python.
+    const auto construct = reinterpret_cast<newfunc>(PyType_GetSlot(&PyTuple_Type, Py_tp_new));
+    return arguments ? construct(reinterpret_cast<PyTypeObject*>(call_type), arguments.get(), nullptr) : nullptr;
+}
 
 bool expose(PyObject* array) {
     if (!array_of(array)->descriptor.writable) return true;

@@ -16,6 +16,9 @@ bool is_guarded(PyObject* array);
 // The recorder of this context, or None. Null with an exception set on failure.
 PyObject* current_recorder();
 
+// A `Call` of runtime/recording.py. It takes the reference to `fields`, a tuple, or null after a failure.
+PyObject* new_call(PyObject* fields);
+
 // Notes that others can write to the array from now on, unseen. Returns false with an exception set.
 bool expose(PyObject* array);
 

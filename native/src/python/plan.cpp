@@ -242,7 +242,6 @@ private:
         return found;
     }
 
-    // A `Call` of runtime/recording.py.
     PyObject* describe(int32_t device, const Placement& placement) {
         PyObject* values = PyTuple_New(count_);
         for (Py_ssize_t i = 0; values && i < count_; ++i) {
@@ -253,8 +252,9 @@ private:
         const bool is_plain = device == TR_CPU && (!streams_in_use || placement.at_once);
         PyObject* stream = is_plain ? Py_NewRef(Py_None)
                                     : (placement.stream ? Py_NewRef(placement.stream) : current_stream(device));
-        return Py_BuildValue("NNiNLLN", extent_tuple(grid_), values, device, stream, placement.max_blocks,
-                             placement.block_dim, PyBytes_FromStringAndSize(block_.data, layout_.block_size));
+        PyObject* block = PyBytes_FromStringAndSize(block_.data, layout_.block_size);
+        return new_call(Py_BuildValue("NNiNLLN", extent_tuple(grid_), values, device, stream, placement.max_blocks,
+                                      placement.block_dim, block));
     }
 
     // An argument in a form that cannot change: an array, None, a plain number or a `Packed`.
@@ -599,7 +599,8 @@ bool install_plan(PyObject* module) {
     bytes_name = PyUnicode_InternFromString("_bytes");
     record_name = PyUnicode_InternFromString("_launch");
     before_writes_name = PyUnicode_InternFromString("before_writes");
-    PyObject* type = value_name && bytes_name && record_name && before_writes_name ? PyType_FromSpec(&plan_spec) : nullptr;
+    const bool has_names = value_name && bytes_name && record_name && before_writes_name;
+    PyObject* type = has_names ? PyType_FromSpec(&plan_spec) : nullptr;
     const bool added = type && PyModule_AddObjectRef(module, "Plan", type) == 0;
     Py_XDECREF(type);
     return added;

@@ -1,7 +1,7 @@
 """Paddle tensors as Treadle arrays, and back."""
 
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import paddle
@@ -68,7 +68,7 @@ def from_paddle(
     elif tracked if requires_grad is None else requires_grad:
         (_copy_gradient if copy else _share_gradient)(t, a)
         if not copy and t.is_leaf:
-            follow_gradient(a.grad, t, _current_gradient)
+            follow_gradient(cast(tr.array, a.grad), t, _current_gradient)
     if retain_grad:
         a.retain_grad = True
     return a.__ctype__() if return_ctype else a
@@ -98,7 +98,7 @@ def _current_gradient(t: paddle.Tensor, gradient: tr.array) -> tr.array:
         return gradient
     a = tr.from_dlpack(t.detach(), gradient.dtype)
     _share_gradient(t, a)
-    return a.grad
+    return cast(tr.array, a.grad)
 
 
 def _restored_gradient(t: paddle.Tensor, gradient: tr.array) -> tr.array:

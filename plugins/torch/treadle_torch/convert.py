@@ -1,7 +1,7 @@
 """torch tensors as Treadle arrays, and back."""
 
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._C import _from_dlpack as _from_capsule
@@ -57,7 +57,7 @@ def from_torch(
     elif tracked if requires_grad is None else requires_grad:
         if not copy:
             _share_gradient(t, data, a)
-            follow_gradient(a.grad, t, _current_gradient)
+            follow_gradient(cast(array, a.grad), t, _current_gradient)
         elif (current := _gradient_of(t)) is not None:
             a.grad = _copied(current.detach().to_dense(), a.dtype)
         else:
@@ -92,7 +92,7 @@ def _current_gradient(t: torch.Tensor, gradient: array) -> array:
         return gradient
     a = from_dlpack(t.detach(), gradient.dtype)
     _share_gradient(t, t.detach(), a)
-    return a.grad
+    return cast(array, a.grad)
 
 
 def _restored_gradient(t: torch.Tensor, gradient: array) -> array:
