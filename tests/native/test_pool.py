@@ -20,7 +20,7 @@ def program(tmp_path_factory):
     compiler = shutil.which(os.environ.get("CXX", "c++")) or pytest.skip("needs a C++ compiler")
     path = tmp_path_factory.mktemp("pool") / "pool_checks"
     flags = ["-std=c++17", "-pthread", f"-I{NATIVE / 'include'}", f"-I{NATIVE / 'src'}"]
-    sources = [SOURCE, NATIVE / "src/core/handles.cpp", NATIVE / "src/core/state.cpp"]
+    sources = [SOURCE, NATIVE / "src/core/handles.cpp", NATIVE / "src/core/state.cpp", NATIVE / "src/cpu/sums.cpp"]
     subprocess.run([compiler, *flags, *shlex.split(os.environ.get("CXXFLAGS", "")), *sources, "-o", path], check=True)
     return path
 
