@@ -4,6 +4,7 @@ import hypothesis
 import pytest
 
 from treadle import config
+from treadle.backends import jit
 
 pytest_plugins = ["device_fixtures"]
 
@@ -25,6 +26,23 @@ def temporary_kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TREADLE_CACHE_DIR", os.fspath(tmp_path_factory.mktemp("kernel-cache")))
         yield
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """Skip LLVM's optimiser, which takes most of the time of a test that compiles much and runs little."""
+
+    def object_code(text, target):
+        llvm = jit._llvm()
+        machine = llvm.Target.from_triple(target.triple).create_target_machine(
+            cpu=target.cpu, features=target.features, opt=0, reloc="pic", codemodel="small"
+        )
+        module = llvm.parse_assembly(text)
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        return machine.emit_object(module)
+
+    monkeypatch.setattr(jit, "object_code", object_code)
 
 
 @pytest.fixture(autouse=True)
