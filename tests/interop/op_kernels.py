@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 import treadle as tr
+from treadle.interop.ops.primal import Primal
 
 
 @tr.kernel
@@ -68,6 +71,32 @@ def generic_kernel(x: tr.array[Any], a: Any, y: tr.array[Any]):
     y[i] = a * x[i]
 
 
+@tr.kernel
+def heights_kernel(mesh: tr.handle, origins: tr.array[tr.vec3], heights: tr.array[float]):
+    t = tr.mesh_query_ray(mesh, origins[tr.tid()], tr.vec3(0.0, 0.0, 1.0), 100.0).t
+    heights[tr.tid()] = t * t
+
+
+def heights_maths(vertices, origins):
+    """The squared distance up to the plane of the first three vertices."""
+    a, u, v = vertices[0], vertices[1] - vertices[0], vertices[2] - vertices[0]
+    normal = u[np.array([1, 2, 0])] * v[np.array([2, 0, 1])] - u[np.array([2, 0, 1])] * v[np.array([1, 2, 0])]
+    return ((a - origins) @ normal / normal[2]) ** 2
+
+
+TRIANGLE = np.float32([[-4, -4, 1], [4, -4, 2], [0, 4, 3]])
+ORIGINS = np.float32([[0, 0, 0], [1, -1, -1]])
+
+
+def triangle_mesh(vertices=TRIANGLE):
+    return tr.Mesh(tr.array(vertices, dtype=tr.vec3), tr.array([0, 1, 2], dtype=int))
+
+
+@tr.kernel
+def first_heights_kernel(meshes: tr.array[tr.handle], heights: tr.array[float]):
+    heights[tr.tid()] = tr.mesh_get(meshes[tr.tid()]).points[0][2]
+
+
 scale = tr.op(scale_kernel, outputs={"y": "x"})
 coupled = tr.op(coupled_kernel, outputs={"y": "x", "total": ()})
 rollout = tr.op(rollout_body, outputs={"final": "x"})
@@ -75,3 +104,10 @@ square = tr.op(square_kernel, inout=["x"])
 project = tr.op(project_kernel, outputs={"heights": "points", "moved": "points"})
 gather = tr.op(gather_kernel, outputs={"y": "indices"})
 generic = tr.op(generic_kernel, outputs={"y": "x"})
+heights = tr.op(heights_kernel, outputs={"heights": "origins"})
+first_heights = tr.op(first_heights_kernel, outputs={"heights": "meshes"})
+
+
+def operator_of(op):
+    """What an adapter would be given."""
+    return Primal(op._declaration)

@@ -6,10 +6,15 @@ from typing import Any
 import numpy as np
 import pytest
 from op_kernels import (
+    ORIGINS,
+    TRIANGLE,
     coupled,
     coupled_maths,
+    first_heights,
     gather,
     generic,
+    heights,
+    heights_maths,
     project,
     rollout,
     rollout_maths,
@@ -18,6 +23,7 @@ from op_kernels import (
     square,
     square_kernel,
     step_kernel,
+    triangle_mesh,
 )
 
 import treadle as tr
@@ -35,9 +41,9 @@ def test_numpy_in_gives_numpy_out():
 
 
 def test_arrays_in_give_arrays_out(device):
-    heights, moved = project(tr.array(POINTS, dtype=tr.vec3), tr.vec3(0.0, 1.0, 0.0))
-    assert (heights.dtype, moved.dtype, moved.shape, moved.device) == (tr.float32, tr.vec3, (4,), tr.get_device())
-    np.testing.assert_array_equal(heights.numpy(), POINTS[:, 1])
+    along, moved = project(tr.array(POINTS, dtype=tr.vec3), tr.vec3(0.0, 1.0, 0.0))
+    assert (along.dtype, moved.dtype, moved.shape, moved.device) == (tr.float32, tr.vec3, (4,), tr.get_device())
+    np.testing.assert_array_equal(along.numpy(), POINTS[:, 1])
     np.testing.assert_array_equal(scale(tr.array(X), tr.array([2.0], dtype=float)).numpy(), 2 * X)
 
 
@@ -70,8 +76,8 @@ def test_arguments_go_by_position_or_name_and_have_defaults():
 
 def test_shapes_count_elements():
     for axis in (0.0, 0.0, 1.0), np.array([0.0, 0.0, 1.0]), tr.vec3(0.0, 0.0, 1.0):
-        heights, moved = project(POINTS, axis)
-        np.testing.assert_array_equal(heights, POINTS[:, 2])
+        along, moved = project(POINTS, axis)
+        np.testing.assert_array_equal(along, POINTS[:, 2])
         np.testing.assert_array_equal(moved, POINTS + np.float32([0, 0, 1]))
 
 
@@ -150,6 +156,19 @@ def test_a_scalar_tensor_converts_as_a_number_would():
         gather(x, indices, tr.array([2.0], dtype=float))
     with pytest.raises(TypeError, match=r"must be one float32, but it is float32 of shape \(4,\)"):
         scale(x, x)
+
+
+def test_meshes_go_as_objects_ids_or_with_other_points():
+    low, high = triangle_mesh(), triangle_mesh(2 * TRIANGLE)
+    for mesh, vertices in [(low, TRIANGLE), (high, 2 * TRIANGLE), (low, TRIANGLE)]:
+        for given in mesh, mesh.id, low.with_points(vertices), low.with_points(tr.array(vertices, dtype=tr.vec3)):
+            np.testing.assert_allclose(heights(given, ORIGINS), heights_maths(vertices, ORIGINS), rtol=1e-6)
+    for dtype in np.int32, np.int64, np.uint64:
+        assert first_heights(np.array([high.id, low.id], dtype)).tolist() == [2.0, 1.0]
+    with pytest.raises(ValueError, match=r"`mesh\.points` of op `heights_kernel` has 2 vertices, but the mesh has 3"):
+        heights(low.with_points(TRIANGLE[:2]), ORIGINS)
+    with pytest.raises(TypeError, match=r"`mesh\.points` is from NumPy and `origins` from Treadle"):
+        heights(low.with_points(TRIANGLE), tr.array(ORIGINS, dtype=tr.vec3))
 
 
 def test_inputs_are_never_modified():

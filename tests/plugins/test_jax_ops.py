@@ -10,10 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from op_kernels import (
+    ORIGINS,
+    TRIANGLE,
     coupled,
     coupled_maths,
+    first_heights,
     gather,
     generic,
+    heights,
+    heights_maths,
     project,
     project_kernel,
     rollout,
@@ -23,6 +28,7 @@ from op_kernels import (
     scale_kernel,
     square,
     step_kernel,
+    triangle_mesh,
 )
 
 import treadle as tr
@@ -239,6 +245,32 @@ def test_a_compiled_op_keeps_its_arrays_only_while_it_lives():
     jitted(X)
     gc.collect()
     assert first() is None
+
+
+def test_meshes_go_as_objects_ids_and_tensors_of_ids():
+    meshes, origins = [triangle_mesh(TRIANGLE + np.float32([0, 0, k])) for k in range(3)], jnp.asarray(ORIGINS)
+    ids, wanted = (
+        jnp.array([mesh.id for mesh in meshes]),
+        [heights_maths(mesh.points.numpy(), origins) for mesh in meshes],
+    )
+    assert ids.dtype == jnp.int32
+    assert_close([heights(meshes[0], origins), heights(meshes[1].id, origins), heights(ids[2], origins)], wanted)
+    assert_close(jax.jit(jax.vmap(heights, (0, None)))(ids, origins), jnp.stack(wanted))
+    assert_close(jax.jit(first_heights)(ids), jnp.array([1.0, 2.0, 3.0]))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="HandleError: 0 is not the ID of a Mesh"):
+        first_heights(0 * ids).block_until_ready()
+
+
+@pytest.mark.parametrize(
+    "transform", [jax.value_and_grad, jax.hessian, lambda f: lambda v: jax.vmap(jax.grad(f))(jnp.stack([v, 2 * v]))]
+)
+def test_gradients_reach_the_points_of_a_mesh(transform):
+    mesh, origins = triangle_mesh(), jnp.asarray(ORIGINS)
+    mine = jax.jit(transform(lambda vertices: heights(mesh.with_points(2 * vertices), origins).sum()))
+    theirs = jax.jit(transform(lambda vertices: heights_maths(2 * vertices, origins).sum()))
+    for shift in 0.0, 0.5:
+        assert_close(mine(jnp.asarray(TRIANGLE + shift)), theirs(jnp.asarray(TRIANGLE + shift)))
+    np.testing.assert_array_equal(mesh.points.numpy(), TRIANGLE)
 
 
 def test_warps_forms():

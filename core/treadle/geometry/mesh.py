@@ -1,6 +1,6 @@
 """`Mesh`."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -34,6 +34,19 @@ class MeshRecord(Struct):
     tree: Tree
     triangles: array[Triangles]  # of each leaf
     moments: array[Moments]  # of each node, for winding numbers
+
+
+class MeshWithPoints:
+    """What `Mesh.with_points` gives for a framework's tensor. Only an op takes it."""
+
+    def __init__(self, mesh: "Mesh", points: Any) -> None:
+        self.mesh, self.points = mesh, points
+
+    @property
+    def id(self) -> NoReturn:
+        raise TypeError(
+            "a mesh `with_points` of a tensor has no ID: pass it to an op, or convert the tensor to an array"
+        )
 
 
 class Mesh(Handle):
@@ -86,6 +99,18 @@ class Mesh(Handle):
         record = MeshRecord(points, velocities, indices, shape.unfitted_tree(), triangles, moments)
         self._fit(record)
         self._publish(record)
+
+    def with_points(self, points: Any) -> Any:
+        """Return this mesh with other vertices, to pass to an op, which then has gradients with respect to them.
+
+        `points` is any framework's tensor, and may be traced. For a Treadle array the result is a `Mesh`. This mesh
+        does not change. Its tree is refitted for each use, so queries slow down if the vertices stray far from its own.
+        """
+        if isinstance(points, array):
+            return self._with_points(points)
+        if not hasattr(points, "shape"):
+            raise TypeError(f"with_points takes a tensor or an array, not {type(points).__name__}")
+        return MeshWithPoints(self, points)
 
     def _with_points(self, points: Any) -> "Mesh":
         """A mesh with other vertices, which shares this one's faces, velocities and the shape of its tree.

@@ -35,7 +35,7 @@ def _unless_narrowed(floats: np.ndarray) -> np.ndarray | None:
 
 
 def _bind(operator: Operator, tensors: Sequence[Any]) -> Sequence[Any]:
-    # Within `shard_map`, operands must vary over the same axes. The transpose of this cast sums a shared one's gradient.
+    # In `shard_map`, operands must vary over the same axes. The transpose of this cast sums a shared one's gradient.
     varying = [lowering.varying_axes(jax.typeof(each)) for each in tensors]
     if axes := frozenset().union(*varying):
         pairs = zip(tensors, varying, strict=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.interop.ops.objects import unstamped
 from treadle.interop.ops.operator import Operator, Positions
 from treadle.interop.ops.specs import TensorSpec
 from treadle.runtime.array import array
@@ -73,7 +74,7 @@ def fix(
         ):
             tensors.append(made)
         else:
-            constants[k] = _frozen(value)
+            constants[k] = _frozen(unstamped(value))
     return (Fixed(operator, constants) if constants else operator), tensors
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle._native import core
 from treadle.interop.ops.frameworks import TREADLE, Framework, common_framework
+from treadle.interop.ops.objects import unstamped
 from treadle.interop.ops.specs import TensorSpec, flat_zeros, size_of
 from treadle.runtime.array import array
 from treadle.runtime.creation import zeros
@@ -25,7 +26,7 @@ def imported(operator: "Operator", operands: Sequence[Any]) -> tuple[Framework, 
     """Whose the tensors are, then the operands with a spec for each tensor, and with an array."""
     operator._check_count(operands)
     primal = operator._primal
-    operands = [each.stored if type(each) is TensorValue else each for each in operands]  # an op within an op
+    operands = [each.stored if type(each) is TensorValue else unstamped(each) for each in operands]
     tensors = {k: each for k, each in enumerate(operands) if is_tensor(each)}
     framework = common_framework(primal.name, ((primal.describe(k), tensor) for k, tensor in tensors.items()))
     specs, values = list(operands), list(operands)

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from treadle.frontend.kernel import Kernel
+from treadle.geometry.mesh import MeshWithPoints
 from treadle.interop.ops.declaration import Declaration
 from treadle.interop.ops.frameworks import Framework, common_framework
+from treadle.interop.ops.objects import Stamped
 from treadle.interop.ops.primal import Primal
+from treadle.runtime.handles import Handle
 from treadle.runtime.tensor_rules import is_tensor
 
 _Route = Callable[..., Sequence[Any]]
@@ -30,9 +33,9 @@ class Op:
             if (default := declaration.parameters[name].default) is not inspect.Parameter.empty
         }
         self._count, self._is_single = len(self._names), len(declaration.results) == 1
-        self._operator = Primal(declaration)
-        self._wrapped: dict[Framework, _Route] = {}
-        self._routes: dict[tuple[type, ...], _Route] = {}  # by the types of the arguments
+        self._operators: dict[tuple[int, ...], Primal] = {}  # by the positions of meshes that bring their points
+        self._wrapped: dict[tuple[Framework, tuple[int, ...]], _Route] = {}
+        self._routes: dict[tuple[Any, ...], _Route] = {}  # by the types of the arguments
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -61,25 +64,55 @@ class Op:
 
     def _route(self, args: tuple[Any, ...]) -> _Route:
         """Everything that the types of the arguments decide."""
-        declaration, operator = self._declaration, self._operator
+        declaration = self._declaration
         # As in a launch, NumPy can spell out a number or a vector beside any framework's tensors.
         spelled = [
             k for k, name in enumerate(self._names) if type(args[k]) is np.ndarray and declaration.takes_value(name)
         ]
-        tensors = [(operator.describe(k), each) for k, each in enumerate(args) if k not in spelled and is_tensor(each)]
-        framework = common_framework(declaration.name, tensors)
-        if framework not in self._wrapped:
-            self._wrapped[framework] = framework.adapter.wrap(operator) if framework.adapter else operator.run
-        route = self._wrapped[framework]
-        route = functools.partial(_with_lists, route, spelled) if spelled else route
+        if spelled:
+            route: _Route = functools.partial(self._call_with_lists, spelled)
+        elif meshes := tuple(k for k, each in enumerate(args) if type(each) is MeshWithPoints):
+            route = functools.partial(self._call_with_points, meshes)
+        else:
+            route = self._route_of_operands((), args)
         return self._routes.setdefault(tuple(map(type, args)), route)
+
+    def _route_of_operands(self, meshes: tuple[int, ...], operands: tuple[Any, ...]) -> _Route:
+        if meshes not in self._operators:
+            self._operators[meshes] = Primal(self._declaration, meshes)
+        operator = self._operators[meshes]
+        tensors = [(operator.describe(k), each) for k, each in enumerate(operands) if is_tensor(each)]
+        framework = common_framework(operator.name, tensors)
+        if framework.adapter is None:
+            return operator.run
+        if (framework, meshes) not in self._wrapped:
+            self._wrapped[framework, meshes] = framework.adapter.wrap(operator)
+        route = self._wrapped[framework, meshes]
+        return functools.partial(_call_stamped, route) if any(isinstance(each, Handle) for each in operands) else route
+
+    def _call_with_lists(self, positions: list[int], *args: Any) -> Sequence[Any]:
+        args = tuple(each.tolist() if k in positions else each for k, each in enumerate(args))
+        return (self._routes.get(tuple(map(type, args))) or self._route(args))(*args)
+
+    def _call_with_points(self, meshes: tuple[int, ...], *args: Any) -> Sequence[Any]:
+        plain = [each.mesh if k in meshes else each for k, each in enumerate(args)]
+        operands = (*plain, *[args[k].points for k in meshes])
+        key = (*meshes, *map(type, operands))
+        if key not in self._routes:
+            self._routes[key] = self._route_of_operands(meshes, operands)
+        return self._routes[key](*operands)
 
     def __repr__(self) -> str:
         return f"<treadle op {self._declaration.name}{self.__signature__} -> {', '.join(self._declaration.results)}>"
 
 
-def _with_lists(route: _Route, positions: list[int], *args: Any) -> Sequence[Any]:
-    return route(*[each.tolist() if k in positions else each for k, each in enumerate(args)])
+def _call_stamped(route: _Route, *operands: Any) -> Sequence[Any]:
+    stamped = [Stamped(each) if isinstance(each, Handle) else each for each in operands]
+    results = route(*stamped)
+    for each in stamped:
+        if type(each) is Stamped:
+            each.settle()
+    return results
 
 
 def op(

@@ -7,6 +7,7 @@ from treadle.compiler.program import program_of
 from treadle.frontend.kernel import Kernel
 from treadle.interop.ops import dtypes
 from treadle.interop.ops.declaration import Declaration, Resolution
+from treadle.interop.ops.objects import unstamped
 from treadle.interop.ops.operator import Operator
 from treadle.interop.ops.specs import TensorSpec, read_only, size_of, viewed
 from treadle.runtime.array import array
@@ -16,6 +17,8 @@ from treadle.runtime.device import Device
 from treadle.runtime.launch import launch
 from treadle.runtime.tensor_values import TensorValue
 from treadle.types import scalars
+from treadle.types.aliases import vec3
+from treadle.types.arrays import ArrayType
 from treadle.types.describe import is_generic
 
 
@@ -28,8 +31,9 @@ class Primal(Operator):
 
     def describe(self, position: int) -> str:
         """An operand of this or of any derived operator."""
-        names = self.declaration.inputs
-        return f"`{names[position]}`" if position < len(names) else "a tangent or gradient"
+        names: Sequence[str] = self.declaration.inputs
+        names = [*(f"`{name}`" for name in names), *(f"`{names[k]}.points`" for k in self.with_points)]
+        return names[position] if position < len(names) else "a tangent or gradient"
 
     def kernel_for(self, resolution: Resolution) -> Kernel:
         declaration = self.declaration
@@ -44,6 +48,7 @@ class Primal(Operator):
 
     def _results(self, specs: Sequence[Any]) -> Sequence[TensorSpec]:
         declaration = self.declaration
+        self._points(specs)
         arrays, given = declaration.resolve(specs).arrays, dict(zip(declaration.inputs, specs, strict=False))
         updated = [
             arrays[name] if _needs_widening(given[name], arrays[name]) else given[name] for name in declaration.inout
@@ -52,7 +57,9 @@ class Primal(Operator):
 
     def _execute(self, specs: Sequence[Any], operands: Sequence[Any], results: Sequence[array], device: Device) -> None:
         declaration = self.declaration
-        resolution = declaration.resolve(specs)
+        resolution, operands = declaration.resolve(specs), list(operands)
+        for k, position, spec in self._points(specs):
+            operands[k] = operands[k]._with_points(viewed(operands[position], spec))
         values = {
             name: self._argument(name, spec, operand, resolution)
             for name, spec, operand in zip(declaration.inputs, specs, operands, strict=False)
@@ -68,6 +75,19 @@ class Primal(Operator):
             launch(self.kernel_for(resolution), resolution.dim, arguments, device=device)
         elif declaration.body(**values) is not None:
             raise TypeError(f"the function of op `{self.name}` must write to its outputs, and return nothing")
+
+    def _points(self, specs: Sequence[Any]) -> list[tuple[int, int, TensorSpec]]:
+        """The position of each mesh that brings its points, of those, and what they are."""
+        found = []
+        for position, k in enumerate(self.with_points, len(self.declaration.inputs)):
+            what, count = f"{self.describe(position)} of op `{self.name}`", len(unstamped(specs[k]).points)
+            if not isinstance(specs[position], TensorSpec):
+                raise TypeError(f"{what} must be a tensor, not {type(specs[position]).__name__}")
+            points = dtypes.as_elements(specs[position], ArrayType(vec3), what)
+            if points.shape[0] != count:
+                raise ValueError(f"{what} has {points.shape[0]} vertices, but the mesh has {count}")
+            found.append((k, position, points))
+        return found
 
     def _argument(self, name: str, spec: Any, operand: Any, resolution: Resolution) -> Any:
         declaration, type_ = self.declaration, resolution.types[name]

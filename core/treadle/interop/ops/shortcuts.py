@@ -17,7 +17,7 @@ from treadle.runtime.handles import Handle
 from treadle.runtime.plan import Plan, plan_of
 from treadle.runtime.tensor_rules import is_tensor
 from treadle.types.arrays import MAX_RANK
-from treadle.types.scalars import DataType
+from treadle.types.scalars import DataType, Identified
 
 if TYPE_CHECKING:
     from treadle.interop.ops.operator import Operator
@@ -71,7 +71,7 @@ def _learn_types(operands: Sequence[Any]) -> bool:
         if is_tensor(each):
             if framework_of(type(each)) is not TREADLE:  # whose work a tape may want to see
                 KNOWN_TYPES[type(each)] = True
-        elif isinstance(each, int | float | tuple | list | np.generic | Handle | None) or (
+        elif isinstance(each, int | float | tuple | list | np.generic | Identified | None) or (
             isinstance(each, DataType) and all(scalar is not PTR for scalar, _ in each._leaves_)
         ):
             KNOWN_TYPES[type(each)] = False

@@ -56,7 +56,7 @@ class Step:
     kind: str  # as in recipe.h
     block: bytearray  # whose pointers are null
     pointers: list[Pointer] = field(default_factory=list)
-    written: list[Buffer | None] = field(default_factory=list)
+    written: list[Buffer | None] = field(default_factory=list)  # None also for what pointers in memory reach
     overwritten: list[Buffer] = field(default_factory=list)  # wholly, and not read
     plan: Plan | None = None
     extent: tuple[int, ...] = (1,)
@@ -169,7 +169,7 @@ class Trace(graphs.Graph):
     def _note_write(self, written: Any) -> None:
         if not isinstance(written, array) or not written.size:
             return
-        if not self.steps or self.buffer_at(written._address) not in self.steps[-1].written:
+        if not self.steps or {None, self.buffer_at(written._address)}.isdisjoint(self.steps[-1].written):
             raise RuntimeError("this work is not a launch, a copy or a fill, so a compiled op cannot repeat it")
 
     # ---- Steps ----
@@ -191,7 +191,7 @@ class Trace(graphs.Graph):
         return self._add(step)
 
     def _pin_addresses_in(self, host: array) -> None:
-        """Tapes write addresses into records and into the handle table. A number that only looks like one is harmless."""
+        """Tapes write addresses into records and the handle table. A number that only looks like one is harmless."""
         buffer = self.buffer_at(host._address)
         if host.size * host.dtype._size_ <= MAX_RECORD_SIZE and not (buffer and buffer.is_written):
             for (word,) in _ADDRESS.iter_unpack(host._host_view().tobytes()):
