@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mesh_kernels import cast, cast_rays, closest, find_closest, furthest, signs
+from mesh_kernels import cast, cast_rays, closest, find_closest, find_signs, furthest, signs
 from mesh_oracles import cube, integers, make_mesh, soup, torus, vectors
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -307,7 +307,9 @@ def test_each_thread_can_query_its_own_mesh():
 
 
 def test_the_cpu_tests_a_node_at_once_and_the_gpu_in_a_loop():
-    assert "llvm.vector.reduce.smin.v8i32" in wp.dump(find_closest, "llvm")
+    text = wp.dump(find_signs, "llvm")
+    assert "llvm.vector.reduce.smin.v8i32" in text
+    assert text.count("call float @llvm.vector.reduce.fadd.v8f32") == 5  # a normal's three sums, and two of angles
     assert "<8 x" not in wp.dump(find_closest, "llvm", arch=90)
 
 

@@ -11,7 +11,7 @@ from treadle.runtime.launch import launch
 from treadle.runtime.recording import paused
 from treadle.stdlib.constants import INF, NAN
 from treadle.stdlib.language import tid
-from treadle.stdlib.toolkit import helper
+from treadle.stdlib.toolkit import components, helper
 from treadle.types.aliases import vec3
 from treadle.types.arrays import ArrayType
 from treadle.types.scalars import int32
@@ -66,8 +66,9 @@ def _box_around(lowers: Any, uppers: Any) -> Any:
 
 @helper
 def _box_of_node(boxes: Boxes) -> Any:
-    lowers, uppers = [[[boxes[row + axis, k] for axis in range(3)] for k in range(WIDTH)] for row in (0, 3)]
-    return _box_around(lowers, uppers)
+    values = components(boxes)  # Indexing each would take far longer to compile, and every program with a tree does.
+    rows = [values[WIDTH * row : WIDTH * (row + 1)] for row in range(6)]
+    return [_extreme(smaller, INF, row) for row in rows[:3]] + [_extreme(larger, -INF, row) for row in rows[3:]]
 
 
 @helper

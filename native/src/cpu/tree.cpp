@@ -132,7 +132,8 @@ private:
             Run& run = *std::max_element(&children.runs[0], &children.runs[children.count],
                                          [&](const Run& a, const Run& b) { return urgency(a) < urgency(b); });
             if (urgency(run) < 0) break;
-            const Halves halves = by_group ? split_by_group(run) : by_median ? split_at_median(run) : split_by_area(run);
+            const auto split_items = by_median ? split_at_median : split_by_area;
+            const Halves halves = by_group ? split_by_group(run) : split_items(run);
             run = halves.first;
             children.runs[children.count++] = halves.second;
         }
