@@ -128,3 +128,23 @@ def test_affine_checks_leave_the_code():
         out[i + 1, j + 1] = u[i, 2 * j] + u[i + 2, j + 1] + u[order[i], j]
 
     assert wp.dump(stencil, "ir").count(" = index[") == 1
+
+
+def test_a_walk_that_is_checked_once_still_wraps_and_faults_at_its_own_trip():
+    @wp.kernel
+    def walk(ends: wp.array(dtype=int), x: wp.array(dtype=int), out: wp.array(dtype=int)):
+        for k in range(ends[0], ends[1]):
+            out[k] = x[k + 1]
+
+    wp.config.simd_width = None
+    x = np.arange(1000, dtype=np.int32)
+    for first, end in (0, 0), (7, 3), (3, 9), (-4, 5), (990, 999), (0, 999), (990, 1000), (2**31 - 3, 2**31 - 1):
+        out, expected = np.zeros((2, 1000), np.int32)
+        for k in range(first, min(end, 999)):
+            expected[k] = x[k + 1]
+        if end <= 999:
+            wp.launch(walk, 1, [np.int32([first, end]), x, out])
+        else:
+            with pytest.raises(IndexError, match=f"index {max(first + 1, 1000)} is out of bounds for axis 0 of `x`"):
+                wp.launch(walk, 1, [np.int32([first, end]), x, out])
+        np.testing.assert_array_equal(out, expected)

@@ -157,7 +157,7 @@ def _least(gang: Gang, op: Op) -> list[Operand]:
 
 
 def _is_short(loop: Op) -> bool:
-    trips = loop.args[0].const if loop.name == "for" else None
+    trips = ops.BRIEF_TRIPS if loop.attr is ops.BRIEF else loop.args[0].const if loop.name == "for" else None
     return trips is not None and trips <= _SHORT_LOOP and not any(op.name in ops.LOOPS for op in loop.regions[0].walk())
 
 

@@ -28,6 +28,7 @@ from treadle.passes.inline import inline
 from treadle.passes.lookups import hoist_lookups
 from treadle.passes.provenance import Provenance, is_local
 from treadle.passes.specialise import specialise
+from treadle.passes.walks import check_walks_once
 from treadle.passes.width import choose_width
 from treadle.passes.writes import cheapen_writes, summed_arrays
 
@@ -85,6 +86,8 @@ class Program:
             kernel = hoist_lookups(kernel)
         for_gangs = form_convoys(kernel) if self.uses_handles and target.lanes > 1 else kernel
         width = choose_width(for_gangs, facts, target.lanes, config.simd_width)
+        if width == 1 and not target.is_gpu and config.simd_width != 1:
+            kernel = check_walks_once(kernel)
         kernel = expand_halves(for_gangs if width > 1 else kernel, target.converts_float16)
         guard = expand_halves(facts.guard(), converts_float16=False)
         verify(kernel)

@@ -36,7 +36,7 @@ A built-in such as `sin` is a `call` to a function of that name until inlining, 
 | call | scalars | `Function` | |
 | if | condition | | Two regions yield its results |
 | while | go, initial values | | Its region maps values to (go, values) |
-| for | count, initial values | None or `SWEEP` | Its region maps (trip number, values) to (go, values) |
+| for | count, initial values | None, `SWEEP` or `BRIEF` | Its region maps (trip number, values) to (go, values) |
 """
 
 from treadle.ir.nodes import Op, Value
@@ -61,6 +61,8 @@ ALL = PURE | EFFECTS | LOOPS | {"least", "local", "heap", "load", "call", "if"}
 # A hint on a short `for`: no trip touches memory that another writes, and each carried value only folds in one
 # term for each trip. Code for one thread may then run the trips side by side in SIMD lanes.
 SWEEP = "sweep"
+# A hint on an innermost `for`: it has at most `BRIEF_TRIPS` trips, so it need not ask at each whether to stop.
+BRIEF, BRIEF_TRIPS = "brief", 256
 
 
 def carried_params(loop: Op) -> list[Value]:

@@ -93,6 +93,8 @@ class _Costs:
             fields = len(op.attr)
             return fields, self._access(op, fields, is_masked)
         work = estimate.work_of(Region(ops=[op]))
+        if op.name == "index":  # One thread only compares and branches.
+            return 1, work.shared / self.lanes.width
         if op.name == "atomic" and self.lanes[op.args[0]] == UNIFORM:  # Its lanes are added up first.
             return work.per_lane, 2 * work.per_lane / self.lanes.width
         return work.shared + work.per_lane, work.shared / self.lanes.width + work.per_lane
