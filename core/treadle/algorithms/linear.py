@@ -35,34 +35,39 @@ def apply_multilinear(
     `k`, whose own values it must not read.
     """
     tape = current_tape() if has_floats(out) else None
-    if tape or not works_in_place:
+    if not works_in_place or (tape and is_differentiated(out)):
         operands = [duplicate(each) if overlap(each, out) else each for each in operands]
     if tape and keep not in (0, 1):
         scale(out, keep)
-        keep = 1.0
+        keep = 1
     with paused():
         forward(out, keep, *operands, *constants)
     if not tape:
         return
-    needed_operands = operands if len(operands) > 1 else ()
+    is_active = [*map(is_differentiated, operands)]
+    saved = [k for k in range(len(operands)) if any(is_active[:k] + is_active[k + 1 :])]
 
     def backward(grad_of: Derivatives, *needed: array) -> None:
-        arguments = needed if needed_operands else (*operands, *needed)
-        for operand, adjoint in zip(operands, adjoints, strict=True):
-            if (grad := grad_of(operand)) is not None:
+        arguments = [needed[saved.index(k)] if k in saved else each for k, each in enumerate(operands)]
+        arguments += needed[len(saved) :]
+        for operand, adjoint, has_gradient in zip(operands, adjoints, is_active, strict=True):
+            if has_gradient and (grad := grad_of(operand)) is not None:
                 adjoint(grad, grad_of(out), *arguments)
 
     def tangent(tangent_of: Derivatives) -> None:
-        for k, operand in enumerate(operands):
-            varied = [*operands[:k], tangent_of(operand), *operands[k + 1 :]]
-            apply_multilinear(name, forward, adjoints, tangent_of(out), varied, constants, 1.0 if k else keep)
+        varying = [k for k, each in enumerate(is_active) if each] or [0]
+        for k in varying:
+            varied = [*operands[:k], tangent_of(operands[k]), *operands[k + 1 :]]
+            apply_multilinear(
+                name, forward, adjoints, tangent_of(out), varied, constants, 1 if k > varying[0] else keep
+            )
 
     tape.record_operation(
         name,
         reads=operands,
         writes=[] if keep else [out],
         accumulates=[out] if keep else [],
-        needs=[*needed_operands, *constants],
+        needs=[*(operands[k] for k in saved), *constants],
         backward=backward,
         tangent=tangent,
     )
@@ -72,8 +77,9 @@ def has_floats(a: array) -> bool:
     return a.dtype._scalar_ in scalars.FLOATS
 
 
-def may_have_derivatives(a: array) -> bool:
-    return has_floats(a) and (a.requires_grad or current_tape() is not None)
+def is_differentiated(a: array) -> bool:
+    """Whether a tape or forward mode is following the derivatives of an array."""
+    return has_floats(a) and (tape := current_tape()) is not None and tape._follows(a)
 
 
 def result_of(shape: int | tuple[int, ...], dtype: Any, *sources: array) -> array:

@@ -1,13 +1,16 @@
 """Checks and views of the arrays that an algorithm is given. Every check runs before anything is written."""
 
+import functools
 import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from treadle._native import core
 from treadle.runtime import layout
 from treadle.runtime.arguments import MAX_EXTENT
 from treadle.runtime.array import array
 from treadle.runtime.device import Device
+from treadle.runtime.recording import current_tape
 from treadle.runtime.streams import get_stream, synchronize_stream
 from treadle.runtime.tensors import as_array
 from treadle.types import scalars
@@ -32,7 +35,13 @@ class Operands:
 
     def array(self, name: str, value: Any, dtype: Any = Any, ndim: Any = Any, written: bool = False) -> array:
         """`value`, which may be any framework's tensor, without a copy."""
-        result = as_array(value, ArrayType(dtype, ndim), written, self.what(name))
+        is_ready = type(value) is array and dtype in (Any, value.dtype) and ndim in (Any, value.ndim)
+        if is_ready and (value.writable or not written):
+            result = value
+        else:
+            result = as_array(value, ArrayType(dtype, ndim), written, self.what(name))
+        if result is not value and not result.requires_grad and (tape := current_tape()):
+            result = result if (shared := tape._adopt(value, result)) is None else shared
         self.place(name, result.device)
         if (
             written
@@ -89,10 +98,8 @@ class Operands:
 
 def overlap(first: array, second: array) -> bool:
     """Whether two arrays may share a byte. Columns of one table do not."""
-    (low, high), (other_low, other_high) = (
-        [a._address + end for end in layout.byte_range(a.shape, a.strides, a.dtype._size_)] for a in (first, second)
-    )
-    if not (first.size and second.size and low < other_high and other_low < high):
+    (low, high), (other_low, other_high) = core.address_range(first), core.address_range(second)
+    if not (low < other_high and other_low < high and first.size and second.size):
         return False
     if first.ndim == 1 and first.strides == second.strides and (period := abs(first.strides[0])):
         return not first.dtype._size_ <= (second._address - first._address) % period <= period - second.dtype._size_
@@ -121,6 +128,8 @@ def strided(a: array, *axes: Axis, offset: int = 0, dtype: Any = None) -> array:
 
 def as_line(a: array) -> array | None:
     """A one-dimensional view in row-major order, if the strides allow one."""
+    if a.strides == (a.dtype._size_,):
+        return a
     axis = merged(a.shape, a.strides)
     return strided(a, axis) if axis else None
 
@@ -132,11 +141,13 @@ def in_groups(line: array, size: int, dtype: Any = None) -> tuple[array, array]:
     return whole, strided(line, (rest, step), offset=groups * size * step, dtype=dtype)
 
 
+@functools.cache
 def plain(dtype: Any) -> Any:
     """A scalar or vector with the components of `dtype`, so that types of one size share their kernels."""
     return vector(dtype._length_, dtype._scalar_) if dtype._shape_ else dtype
 
 
+@functools.cache
 def wide(dtype: Any) -> Any:
     """The type in which sums of a scalar or vector are kept."""
     if dtype._scalar_ not in (scalars.float16, scalars.bfloat16):

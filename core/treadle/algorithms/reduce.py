@@ -10,13 +10,19 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from treadle.algorithms.linear import apply_multilinear, duplicate, line_of, result_of, written_as_line
+from treadle.algorithms.linear import (
+    apply_multilinear,
+    duplicate,
+    is_differentiated,
+    line_of,
+    result_of,
+    written_as_line,
+)
 from treadle.algorithms.operands import Operands, merged, plain, scratch, strided, wide
 from treadle.frontend.kernel import Kernel, kernel
 from treadle.runtime.array import array
 from treadle.runtime.creation import array3d, array4d
 from treadle.runtime.launch import launch
-from treadle.runtime.recording import current_tape
 from treadle.stdlib.language import static, tid
 from treadle.stdlib.linalg import total
 from treadle.stdlib.operators import mul
@@ -63,7 +69,7 @@ def _reduce(
     is_for_host = out is None and axis is None
     if is_for_host:
         operands.refuse_capture(first.device, "out")
-        if current_tape() and any(factor.requires_grad for factor in factors):
+        if any(map(is_differentiated, factors)):
             message = f"{operands.function} returns a number, which has no gradient; pass an `out` that requires one"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         target = scratch(1, dtype, first.device)

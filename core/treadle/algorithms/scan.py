@@ -58,10 +58,10 @@ def array_scan_temp_storage_size(count: int, dtype: Any, device: DeviceLike = No
 
 def scan(source: array, target: array, inclusive: bool, accumulate: bool = False) -> None:
     """`array_scan` of 1-D arrays that are the same or apart, without checks. Call it under `paused()`."""
-    dtype, carry = plain(source.dtype), None
+    dtype, carry, is_in_place = plain(source.dtype), None, source is target
     if len(source) > _SHORT:
         runs, source = in_groups(source, _RUN, dtype)
-        sums, target = in_groups(target, _RUN, dtype)
+        sums, target = (runs, source) if is_in_place else in_groups(target, _RUN, dtype)
         count = len(runs)
         carries = zeros(count + _RUN - count % _RUN, wide(dtype), source.device)  # whole runs, and at least one more
         launch(_total_runs, count, [runs, carries])

@@ -8,7 +8,7 @@ import functools
 import itertools
 from typing import Any
 
-from treadle.algorithms.linear import gather, has_floats
+from treadle.algorithms.linear import gather, is_differentiated
 from treadle.algorithms.operands import Operands, in_groups, scratch
 from treadle.algorithms.scan import scan
 from treadle.frontend.kernel import Kernel, kernel
@@ -18,7 +18,7 @@ from treadle.runtime.copying import copy
 from treadle.runtime.creation import array2d
 from treadle.runtime.device import Device
 from treadle.runtime.launch import launch
-from treadle.runtime.recording import current_tape, paused
+from treadle.runtime.recording import paused
 from treadle.stdlib.constructors import zeros
 from treadle.stdlib.language import tid
 from treadle.stdlib.toolkit import helper
@@ -46,7 +46,7 @@ def radix_sort_pairs(keys: Any, values: Any, count: int, begin_bit: int = 0, end
     width = 8 * keys.dtype._size_
     end_bit = width if end_bit is None else operands.count("end_bit", end_bit, width)
     begin_bit = operands.count("begin_bit", begin_bit, end_bit)
-    if current_tape() and (has_floats(keys) or has_floats(values)):  # Gradients follow the pairs.
+    if is_differentiated(keys) or is_differentiated(values):  # Gradients follow the pairs.
         order = sorting_order(keys[:count], begin_bit, end_bit)[:count]
         for each in keys[:count], values[:count]:
             gather(each, each, order)

@@ -63,6 +63,12 @@ class Recorder(Protocol):
                 None refuses forward mode.
         """
 
+    def _adopt(self, tensor: Any, a: Any) -> Any:
+        """For the array of a framework's tensor that requires a gradient: one that shares it too. Otherwise None."""
+
+    def _follows(self, a: Any) -> bool:
+        """Whether an array has a gradient or a tangent here."""
+
     def record_scope_begin(self, scope_name: str, metadata: Any = None) -> None: ...
 
     def record_scope_end(self, remove_scope_if_empty: bool = True) -> None: ...

@@ -92,7 +92,7 @@ def _store(operands: SparseOperands, dest: BsrMatrix, result: BsrMatrix, is_mask
 def _coordinates(A: BsrMatrix) -> tuple[array, array, array]:
     """Rows and columns of blocks, and how many of them are in use."""
     rows = scratch(A._bound(), int32, A.device)
-    launch(find_rows, len(rows), [A.offsets, A.nrow, rows])
+    find_rows(A._pattern[0], rows)
     return rows, A.columns[: len(rows)], A._pattern[0][-1:]
 
 

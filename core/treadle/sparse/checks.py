@@ -32,7 +32,7 @@ class SparseOperands(Operands):
 
     def factor(self, name: str, value: Any, scalar: Any) -> Any:
         """A Python number that `scalar` can hold."""
-        if not isinstance(value, numbers.Real | scalars.ScalarValue):
+        if not isinstance(value, (float, int, numbers.Real, scalars.ScalarValue)):
             raise TypeError(f"{self.what(name)} must be a number, not {type(value).__name__}")
         number: Any = value
         if scalar in scalars.FLOATS:

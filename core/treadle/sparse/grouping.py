@@ -84,7 +84,7 @@ def _select(
 def _count_blocks(columns: Any, first: int, end: int) -> Any:
     """The distinct columns of a sorted row, and whether it is sorted."""
     count, previous, is_sorted = 0, -1, True
-    for k in range(uint32(first), uint32(end)):
+    for k in range(first, end):
         count, previous, is_sorted = (
             count + int(columns[k] != previous),
             columns[k],

@@ -4,6 +4,7 @@ An operation that changes the pattern builds a new matrix, and only then lets th
 may be the destination, and a failure leaves it as it was.
 """
 
+import functools
 import warnings
 from types import ModuleType
 from typing import Any, Generic, Self, TypeVar
@@ -109,7 +110,7 @@ class BsrMatrix(Generic[_Block]):
             rows = operands.array("out", out, int32, 1, written=True)
             operands.check_room("out", rows, self.nnz, "one for each block")
         with paused():
-            launch(find_rows, self.nnz, [self.offsets, self.nrow, rows])
+            find_rows(self._pattern[0], rows[: self.nnz])
         return out
 
     def transpose(self) -> "BsrMatrix":
@@ -131,12 +132,13 @@ class BsrMatrix(Generic[_Block]):
 
     @property
     def _pattern(self) -> tuple[array, array]:
-        return self.offsets[: self.nrow + 1], self.columns
+        return self.offsets if self.offsets.size == self.nrow + 1 else self.offsets[: self.nrow + 1], self.columns
 
     @property
     def _matrices(self) -> array:
         """`values` as matrices, even if they are scalars."""
-        return self.values._view(matrix(self.block_shape, self.scalar_type), self.values.shape, self.values.strides)
+        values = self.values
+        return values if values.dtype._shape_ else values._view(_one_by_one(values.dtype), values.shape, values.strides)
 
     def _bound(self) -> int:
         """How many blocks a launch must cover. A graph may meet other patterns when it is launched."""
@@ -246,6 +248,11 @@ def _functions() -> ModuleType:
     from treadle import sparse
 
     return sparse
+
+
+@functools.cache
+def _one_by_one(scalar: Any) -> Any:
+    return matrix((1, 1), scalar)
 
 
 def _is_among(a: array, held: dict[int, Any]) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 from treadle.frontend.function import func
 from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
+from treadle.runtime.launch import launch
 from treadle.stdlib.language import tid, where
 from treadle.stdlib.toolkit import fault_unless, helper
 from treadle.types.numbers import int64
@@ -39,9 +40,17 @@ def bsr_block_index(row: int, col: int, bsr_offsets: array[int], bsr_columns: ar
     return where(index < end and bsr_columns[index] == col, index, -1)
 
 
+def find_rows(offsets: array, rows: array) -> None:
+    """Write the row of each block, or -1 if it is not in use."""
+    rows.fill_(-1)
+    launch(_label_blocks, len(offsets) - 1, [offsets, rows])
+
+
 @kernel
-def find_rows(offsets: array[int], nrow: int, rows: array[int]) -> None:
-    rows[tid()] = bsr_row_index(offsets, nrow, tid())
+def _label_blocks(offsets: array[int], rows: array[int]) -> None:
+    row = tid()
+    for block in range(offsets[row], min(offsets[row + 1], len(rows))):
+        rows[block] = row
 
 
 @kernel

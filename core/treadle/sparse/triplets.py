@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from treadle.algorithms.linear import apply_multilinear, duplicate, has_floats, may_have_derivatives
+from treadle.algorithms.linear import apply_multilinear, duplicate, has_floats, is_differentiated
 from treadle.algorithms.operands import scratch
 from treadle.algorithms.sort import counting
 from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
 from treadle.runtime.creation import zeros
 from treadle.runtime.launch import launch
-from treadle.runtime.recording import current_tape, paused
+from treadle.runtime.recording import paused
 from treadle.sparse.checks import SparseOperands
 from treadle.sparse.grouping import group_triplets, select_rows
 from treadle.sparse.matrix import BsrMatrix
@@ -108,9 +108,11 @@ def assemble(
     """`bsr_from_triplets` of checked arrays. A wrong index also sets `failed[0]`."""
     device, total = rows.device, len(rows)
     # A value of zero can have a derivative that is not.
-    nonzero = blocks if prunes and blocks is not None and not may_have_derivatives(blocks) else None
+    nonzero = (
+        blocks if prunes and blocks is not None and not (blocks.requires_grad or is_differentiated(blocks)) else None
+    )
     # Small blocks are sorted along with their columns. Otherwise their indices are, and the blocks move only once.
-    moves_blocks = blocks is not None and dtype._size_ <= 8 and not (current_tape() and has_floats(blocks))
+    moves_blocks = blocks is not None and dtype._size_ <= 8 and not is_differentiated(blocks)
     with paused():
         failed = zeros(1, int32, device) if failed is None else failed
         rows = select_rows(nrow, ncol, rows, columns, nonzero, count, failed)

@@ -1,6 +1,7 @@
 """The product of a matrix and a vector."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ from treadle.types.describe import type_name
 from treadle.types.numbers import uint32
 
 _ALGORITHMS = ("auto", "loop", "rows", "columns")
+_vector = functools.cache(vector)
 
 
 def bsr_mv(
@@ -52,7 +54,7 @@ def bsr_mv(
     batch = source.shape[:1] if is_batch else ()
     _check_vector(operands, "x", source, scalar, batch, x_length)
     if y is None:
-        dtype = vector(y_side, scalar) if y_side > 1 else scalar
+        dtype = _vector(y_side, scalar) if y_side > 1 else scalar
         target = y = result_of((*batch, y_length // y_side), dtype, A.values, source)
         beta = 0
     else:
@@ -89,7 +91,7 @@ def _check_vector(
 
 def _as_vectors(a: array, side: int) -> array | None:
     """A view with one vector for each block, if the strides allow it."""
-    dtype, line = vector(side, a.dtype._scalar_), as_line(a)
+    dtype, line = _vector(side, a.dtype._scalar_), as_line(a)
     if line is not None and a.dtype._size_ == dtype._size_:
         return line._view(dtype, line.shape, line.strides)
     return strided(a, (_scalars_in(a) // side, dtype._size_), dtype=dtype) if a.is_contiguous else None
@@ -147,8 +149,8 @@ def _dot_rows(
 ) -> None:
     row = tid()
     total = wide(y.dtype())
-    for k in range(uint32(offsets[row]), uint32(offsets[row + 1])):  # Unsigned indices are cheaper to check.
-        total += wide(values[k]) * wide(x[uint32(columns[k])])
+    for k in range(offsets[row], offsets[row + 1]):
+        total += wide(values[k]) * wide(x[uint32(columns[k])])  # An unsigned index is cheaper to check.
     total *= wide(alpha)
     if beta != 0:
         total += wide(beta) * wide(y[row])

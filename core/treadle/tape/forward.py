@@ -122,6 +122,12 @@ class Forward:
             elif (tangent := self._shadows.find(target)) is not None:
                 tangent.zero_()
 
+    def _adopt(self, tensor: Any, a: array) -> array | None:
+        return None if self._outer is None else self._outer._adopt(tensor, a)
+
+    def _follows(self, a: array) -> bool:
+        return self._shadows.find(a) is not None or (self._outer is not None and self._outer._follows(a))
+
     def _filled(self, target: array) -> None:
         with self.outside():
             if self._outer is not None:

@@ -145,6 +145,9 @@ class Tape:
             shared if (shared.dtype, shared.shape) == (a.dtype, a.shape) else shared._view(a.dtype, a.shape, a.strides)
         )
 
+    def _follows(self, a: array) -> bool:
+        return self._gradient_of(a) is not None
+
     def _note(self, record: Record, reads: Iterable[array], writes: Iterable[array]) -> None:
         for a in reads:
             self._region(a).is_read = True
