@@ -223,6 +223,24 @@ def test_an_argument_that_a_handle_also_leads_to():
 
 
 @wp.kernel
+def cubes_in_handles(ids: wp.array[wp.uint64], loss: Floats):
+    v = record_of(ids[0], CellRecord).values[wp.tid()]
+    wp.atomic_add(loss, 0, v * v * v)
+
+
+def test_ids_in_an_array(device):
+    x, other, loss = tracked(X), tracked(X), blank(1)
+    cells = Cell(x), Cell(other)
+    with wp.Tape() as tape:
+        wp.launch(cubes_in_handles, 2, [wp.array([cells[0].id], dtype=wp.uint64), loss])
+    del cells
+    x.zero_()
+    tape.backward(loss)
+    check(x.grad, 3 * X**2)
+    check(other.grad, 0)
+
+
+@wp.kernel
 def clear_handle(id: wp.uint64):
     cell = record_of(id, CellRecord)
     cell.values[wp.tid()] = 10.0

@@ -106,7 +106,7 @@ def _pointer(values: np.ndarray | None) -> Any:
 
 def host_copy(values: array) -> np.ndarray:
     """Contiguous, and out of the reach of other threads, so that it stays as it was checked."""
-    return np.array(values.numpy(), order="C")
+    return np.array(values._values(), order="C")
 
 
 def one_for_each(value: Any, dtype: Any, count: int, device: Device, what: str, each: str) -> array:

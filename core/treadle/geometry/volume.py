@@ -244,7 +244,7 @@ class Volume(Handle):
 
     def save_to_nvdb(self, path: Any, codec: Literal["none", "zip", "blosc"] = "none") -> Any:
         """Write this grid and those that follow it, and return `path`. A failure leaves any old file as it was."""
-        files.write_file(path, files.split(np.array(self._data.numpy())), codec)
+        files.write_file(path, files.split(np.array(self._data._values())), codec)
         return path
 
     # ---- What it holds ----

@@ -20,6 +20,7 @@ from treadle.runtime.recording import Call
 from treadle.types.arrays import ArrayType
 
 _MAX_REMEMBERED_BOXES = 1 << 16
+_MAX_SCANNED_IDS = 4096
 
 
 class ArgumentArrays:
@@ -68,14 +69,16 @@ class ArgumentArrays:
         return [a for a in self.indirect(arrays, self.handles(call, arrays)) if a.writable]
 
     def handles(self, call: Call, arrays: Sequence[Any]) -> list[Any]:
-        """The objects whose IDs the launch may look up."""
+        """The objects whose IDs the launch may look up: all on its device, where the host cannot see the IDs."""
         if not self._program.uses_handles:
             return []
         signature, block = self._program.signature, call.block
-        given = handles.find(int(U64.from_bytes(block, at)) for scalar, at in signature.leaves if scalar is U64)
-        if not given or any(map(_may_hold_ids, (*arrays, *self.indirect(arrays, [])))):
+        ids = [int(U64.from_bytes(block, at)) for scalar, at in signature.leaves if scalar is U64]
+        holders = [a for a in (*arrays, *self.indirect(arrays, [])) if _may_hold_ids(a)]
+        if not all(a._is_idle and a.dtype._scalar_ and a.size <= _MAX_SCANNED_IDS for a in holders):
             return handles.live_on(device_at(call.ordinal))
-        return given
+        ids += [id_ for a in holders for id_ in a._host_view().ravel().tolist()]
+        return handles.find(ids) or handles.live_on(device_at(call.ordinal))
 
     def behind_any_handle(self) -> list[array]:
         live = [each for device in devices_in_use() for each in handles.live_on(device)]

@@ -82,7 +82,8 @@ class Forward:
             active |= missing
         with self.outside():
             if active.isdisjoint(use.writes):
-                return call.run(plan) if self._outer is None else self._outer._launch(plan, call)
+                call.run(plan) if self._outer is None else self._outer._launch(plan, call)
+                return
             level = _level_of(use.kernel)
             records: TangentRecords = {}
             if reach is not None and use.indirect in active:
@@ -92,7 +93,7 @@ class Forward:
             kernel = derivatives.tangent_of(use.kernel, use.named(active), aliases, level)
             values = [*call.values, *(tangents[use.names.index(name)] for name in kernel.differentiated)]
             with indirect.installed(records):
-                return call.launch(plan_of(kernel), values, call.stream)
+                call.launch(plan_of(kernel), values, call.stream)
 
     def _link_structs(
         self, use: Use, arrays: Sequence[Any], reach: Reach, tangents: list[Any], level: int

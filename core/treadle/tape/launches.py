@@ -242,8 +242,8 @@ class LaunchRecord(Record):
                     target = stand_ins.get(k, a)
                     self._repoint(contents, reach, target, target, a, _held_by(saved) or _held_by(a))
             for a in reach.structs:
-                values = contents.get(a) or a
-                self._repoint(contents, reach, a, values, a, _held_by(values))
+                structs = contents.get(a) or a
+                self._repoint(contents, reach, a, structs, a, _held_by(structs))
         for a, values in contents.items():
             stack.enter_context(indirect.holding(a, values))
         stack.enter_context(indirect.installed(reach.tangent_records))
