@@ -134,6 +134,17 @@ def test_a_ray_through_an_edge_or_a_vertex_has_the_gradient_of_the_face_that_it_
     check(shoot, lambda *inputs: shot(*inputs, faces), starts, directions)
 
 
+def test_rays_that_are_not_finite_spoil_no_gradient():
+    rays = [(0, 0, 0), (np.nan, 0, 0), (5, 5, 5)], [(0, 0, 0), (0, 0, 1), (np.inf, 0, 0)]
+    points, starts, directions = arrays = [vectors(each, requires_grad=True) for each in (POINTS, *rays)]
+    mesh = wp.Mesh(points, integers(FACES), vectors(SPEEDS, requires_grad=True))
+    out = wp.zeros((3, 3), dtype=wp.vec3, requires_grad=True)
+    with wp.Tape() as tape:
+        wp.launch(shoot, 3, [mesh, starts, directions, out])
+    tape.backward(grads={out: wp.ones_like(out)})
+    assert not any(each.grad.numpy().any() for each in arrays)
+
+
 def test_a_query_on_a_degenerate_face_has_finite_gradients():
     points, queries = vectors([(0, 0, 0), (2, 0, 0), (5, 5, 5)], requires_grad=True), vectors([(0.5, 1, 0), (5, 5, 6)])
     mesh, out = wp.Mesh(points, integers([0, 1, 1, 2, 2, 2])), wp.zeros((2, 3), dtype=wp.vec3, requires_grad=True)

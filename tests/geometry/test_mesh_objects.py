@@ -59,6 +59,14 @@ def test_tensors_are_shared(library):
     assert height(mesh) == 2 and mesh.indices.shape == (36,)
 
 
+def test_verify_fp_accepts_the_empty_slots_of_a_tree():
+    wp.config.verify_fp = True
+    mesh = make_mesh(POINTS, FACES, support_winding_number=True)
+    wp.Bvh(mesh.points, mesh.points)
+    wp.config.verify_fp = False
+    assert height(mesh) == 1
+
+
 def test_the_tree_does_not_depend_on_the_number_of_threads():
     links = []
     for limit in (1, 0):

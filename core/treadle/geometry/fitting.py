@@ -25,7 +25,7 @@ def fit_boxes(shape: Shape, lowers: array, uppers: array, boxes: array) -> None:
 
 
 def fit_triangles(shape: Shape, points: array, indices: array, triangles: array, boxes: array) -> None:
-    _fit(_copy_triangles, shape.leaves, shape, points, indices, triangles, boxes)
+    _fit(_refit_faces, shape.leaves, shape, points, indices, triangles, boxes)
     _fit_upwards(_join_boxes, shape, boxes)
 
 
@@ -72,55 +72,71 @@ def _box_of_node(boxes: Boxes) -> Any:
 
 
 @helper
-def _corners(points: Any, indices: Any, face: int) -> Any:
-    return [points[indices[3 * face + k]] for k in range(3)]
+def _copy_box(node: int, slot: int, links: Any, lowers: Any, uppers: Any, boxes: Any) -> None:
+    item, lower, upper = links[node, slot], vec3(NAN), vec3(NAN)
+    if item >= 0:
+        lower, upper = lowers[item], uppers[item]
+    _set_column(boxes, node, slot, _box_around((lower,), (upper,)))
 
 
 @helper
-def _measure(triangles: Triangles, slot: int) -> Any:
-    return moments_of_triangle(*[vec3(*[triangles[row + axis, slot] for axis in range(3)]) for row in (0, 3, 6)])
+def _copy_triangle(first: int, leaf: int, slot: int, links: Any, mesh: Any, triangles: Any, boxes: Any) -> None:
+    points, indices = mesh
+    face, a, b, c = links[first + leaf, slot], vec3(NAN), vec3(NAN), vec3(NAN)
+    if face >= 0:
+        a, b, c = [points[indices[3 * face + corner]] for corner in range(3)]
+    _set_column(triangles, leaf, slot, (*a, *b, *c))
+    _set_column(boxes, first + leaf, slot, _box_around((a, b, c), (a, b, c)))
+
+
+@helper
+def _join_box(node: int, slot: int, links: Any, boxes: Any) -> None:
+    child = links[node, slot]
+    _set_column(boxes, node, slot, _box_of_node(boxes[child]) if child >= 0 else _box_around((), ()))
+
+
+@helper
+def _measure_triangle(first: int, leaf: int, slot: int, triangles: Any, moments: Any) -> None:
+    corners = [vec3(*[triangles[leaf][row + axis, slot] for axis in range(3)]) for row in (0, 3, 6)]
+    _set_column(moments, first + leaf, slot, moments_of_triangle(*corners))
+
+
+@helper
+def _join_moment(node: int, slot: int, links: Any, moments: Any) -> None:
+    child, nothing = links[node, slot], moments_of_triangle(vec3(), vec3(), vec3())
+    _set_column(moments, node, slot, moments_of_node(moments[child]) if child >= 0 else nothing)
+
+
+# The work is in helpers, where `config.verify_fp` does not object to the infinities and NaNs of empty slots.
 
 
 @kernel
 def _copy_boxes(first: int, links: Links, lowers: array[vec3], uppers: array[vec3], boxes: array[Boxes]) -> None:
     leaf, slot = tid()
-    item, lower, upper = links[first + leaf, slot], vec3(NAN), vec3(NAN)
-    if item >= 0:
-        lower, upper = lowers[item], uppers[item]
-    _set_column(boxes, first + leaf, slot, _box_around((lower,), (upper,)))
+    _copy_box(first + leaf, slot, links, lowers, uppers, boxes)
 
 
 @kernel
-def _copy_triangles(
+def _refit_faces(
     first: int, links: Links, points: array[vec3], indices: array[int], triangles: array[Triangles], boxes: array[Boxes]
 ) -> None:
     leaf, slot = tid()
-    face, a, b, c = links[first + leaf, slot], vec3(NAN), vec3(NAN), vec3(NAN)
-    if face >= 0:
-        a, b, c = _corners(points, indices, face)
-    _set_column(triangles, leaf, slot, (*a, *b, *c))
-    _set_column(boxes, first + leaf, slot, _box_around((a, b, c), (a, b, c)))
+    _copy_triangle(first, leaf, slot, links, (points, indices), triangles, boxes)
 
 
 @kernel
 def _join_boxes(first: int, links: Links, boxes: array[Boxes]) -> None:
     node, slot = tid()
-    child, box = links[first + node, slot], _box_around((), ())
-    if child >= 0:
-        box = _box_of_node(boxes[child])
-    _set_column(boxes, first + node, slot, box)
+    _join_box(first + node, slot, links, boxes)
 
 
 @kernel
 def _measure_triangles(first: int, links: Links, triangles: array[Triangles], moments: array[Moments]) -> None:
     leaf, slot = tid()
-    _set_column(moments, first + leaf, slot, _measure(triangles[leaf], slot))
+    _measure_triangle(first, leaf, slot, triangles, moments)
 
 
 @kernel
 def _join_moments(first: int, links: Links, moments: array[Moments]) -> None:
     node, slot = tid()
-    child, joined = links[first + node, slot], moments_of_triangle(vec3(), vec3(), vec3())
-    if child >= 0:
-        joined = moments_of_node(moments[child])
-    _set_column(moments, first + node, slot, joined)
+    _join_moment(first + node, slot, links, moments)
