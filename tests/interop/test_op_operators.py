@@ -14,6 +14,7 @@ from op_kernels import (
     coupled,
     coupled_maths,
     heights,
+    heights_kernel,
     heights_maths,
     operator_of,
     rollout,
@@ -103,6 +104,14 @@ def test_a_derivative_refuses_a_mesh_that_has_changed():
         mesh.points = tr.array(2 * vertices, dtype=tr.vec3)
         with pytest.raises(tr.GradientError, match="has changed since an op was called with it"):
             vjp.run(stamped, ORIGINS, seeds)
+
+
+def test_a_gradient_that_a_constant_cannot_get_is_warned_of():
+    mesh = triangle_mesh()
+    mesh.points.requires_grad = True
+    with pytest.warns(UserWarning, match="`mesh` of op `heights_kernel` holds an array that requires a gradient"):
+        operator_of(tr.op(heights_kernel, outputs={"heights": 2})).vjp([1], [0]).run(mesh, ORIGINS, X[:2])
+    assert not mesh.points.grad.numpy().any()
 
 
 def test_a_tape_records_an_op_on_arrays():

@@ -135,6 +135,16 @@ def test_verify_cuda_makes_an_op_raise_its_own_fault(xla, monkeypatch):
         faulty()
 
 
+def test_memory_of_one_device_is_refused_on_another(double):
+    with tr.ScopedDevice("cuda:0"):
+        xla = Xla()
+        call, _ = xla.compile(operator_of(heights), triangle_mesh(), ORIGINS)
+    xla.device = tr.get_device("cuda:1")
+    with pytest.raises(XlaError, match="objects of another device"):
+        call()
+    tr.synchronize()
+
+
 def test_a_call_that_does_not_fit_is_refused(xla):
     operator, _ = operator_of(scale).fix(X, 2.0)
     call, x = XlaCall(operator, [TensorSpec((4,), tr.float32)], [xla.device]), tr.array(X)

@@ -180,6 +180,8 @@ def test_mistakes_name_their_cause():
 
     with pytest.raises(TypeError, match="`w` is from NumPy and `x` from jax"):
         coupled(X, np.asarray(W), 1.0)
+    with pytest.raises(TypeError, match="`x` of op `scale_kernel` is complex64"):
+        scale(1j * X, 1.0)
     with pytest.raises(TypeError, match="`steps` was passed to the op as a tensor"):
         jax.jit(rollout)(X, 0.3, 3)
     with pytest.raises(RuntimeError, match=r"only recorded(.|\n)*while tracing op `peek`"):
@@ -290,7 +292,7 @@ def test_warps_forms():
 
 
 SHARDED = """
-import jax, jax.numpy as jnp, numpy as np
+import jax, sys, numpy as np
 from jax.sharding import PartitionSpec as P
 from op_kernels import coupled, coupled_maths
 
@@ -311,9 +313,19 @@ def sharded(x, w, a):
 def whole(x, w, a):
     return sum(part(coupled_maths, rows, w, a) for rows in x.reshape(4, 4))
 
-got, wanted = (jax.jit(jax.value_and_grad(f, (0, 1, 2)))(x, w, 1.5) for f in (sharded, whole))
-jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), got, wanted)
-print(jax.device_count(), sum(event.endswith("cache_misses") for event in events))
+def compare(mine, theirs, *args):
+    got, wanted = (jax.jit(jax.value_and_grad(f, (0, 1, 2)))(*args) for f in (mine, theirs))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), got, wanted)
+
+compare(sharded, whole, x, w, 1.5)
+with jax.set_mesh(jax.make_mesh((4,), ("rows",), (jax.sharding.AxisType.Explicit,))):
+    rows = jax.device_put(x[:4], P("rows"))
+    compare(lambda *args: coupled(*args)[1], lambda x, w, a: (x * x * w * a * a).sum(), rows, w, 1.5)
+try:
+    coupled(*jax.device_put([w, w], jax.devices()[:2]), 1.0)
+except RuntimeError as error:
+    print(error, file=sys.stderr)
+print(jax.device_count(), not any(event.endswith("cache_misses") for event in events))
 """
 
 
@@ -324,6 +336,7 @@ def test_shard_map_on_four_devices_and_the_persistent_cache(tmp_path):
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1] / "interop"), os.environ.get("PYTHONPATH", "")]),
     }
-    for misses in 2, 0:
+    for is_cached in False, True:
         done = subprocess.run([sys.executable, "-c", SHARDED], env=environment, capture_output=True, text=True)
-        assert done.stdout.split() == ["4", str(misses)], done.stderr
+        assert done.stdout.split() == ["4", str(is_cached)], done.stderr
+        assert "`x` is on {CpuDevice(id=0)} and `w` on {CpuDevice(id=1)}" in done.stderr

@@ -77,7 +77,8 @@ public:
     std::vector<Loop> loops;
     std::vector<int64_t> sizes;  // of the buffers, in bytes; the last is scratch
 
-    int is_for_cuda = 0;
+    int device = TR_CPU;      // on which it was traced
+    int is_bound = 0;         // it holds memory there, so another device of that kind will not do
     int uses_own_memory = 0;  // besides its buffers
     int is_exclusive = 0;     // it writes such memory, so replays take turns
     int is_watched = 0;       // on CUDA, its caller should wait for it

@@ -119,6 +119,10 @@ xla::Error* replay_on_device(const xla::CallFrame& frame, RecipeObject& object, 
     xla::OrdinalArguments device{{sizeof device, nullptr}, frame.context, 0};
     if (xla::Error* error = frame.api->get_stream(&theirs)) return error;
     if (xla::Error* error = frame.api->get_ordinal(&device)) return error;
+    if (object.recipe->is_bound && object.recipe->device != device.ordinal) {
+        return error_of(frame, xla::invalid_argument,
+                        "the Treadle op holds arrays or objects of another device; pass them as tensors, or as IDs");
+    }
 
     PythonHost host{object};
     tr_stream* stream;
@@ -175,7 +179,7 @@ xla::Error* handle(xla::CallFrame* call) try {
     if (!read_buffers(frame, recipe.sizes, buffers)) {
         return error_of(frame, xla::invalid_argument, "the buffers are not those that the Treadle op was compiled for");
     }
-    if (is_cuda != (recipe.is_for_cuda != 0)) {
+    if (is_cuda != (recipe.device != TR_CPU)) {
         return error_of(frame, xla::invalid_argument, "the Treadle op was compiled for another kind of device");
     }
     if (is_cuda) return replay_on_device(frame, *entry->object, buffers);

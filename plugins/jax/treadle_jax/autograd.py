@@ -34,7 +34,16 @@ def _unless_narrowed(floats: np.ndarray) -> np.ndarray | None:
     return floats if jax.dtypes.canonicalize_dtype(floats.dtype) == floats.dtype else None
 
 
+def _whole(tensor: Any) -> Any:
+    """A kernel may read any element. XLA gathers shards by itself, unless their sharding is part of their type."""
+    sharding = jax.typeof(tensor).sharding
+    if not any(sharding.spec):
+        return tensor
+    return jax.sharding.reshard(tensor, sharding.update(spec=jax.sharding.PartitionSpec()))
+
+
 def _bind(operator: Operator, tensors: Sequence[Any]) -> Sequence[Any]:
+    tensors = [*map(_whole, tensors)]
     # In `shard_map`, operands must vary over the same axes. The transpose of this cast sums a shared one's gradient.
     varying = [lowering.varying_axes(jax.typeof(each)) for each in tensors]
     if axes := frozenset().union(*varying):
@@ -50,6 +59,14 @@ def _jitted(operator: Operator, *tensors: Any) -> Sequence[Any]:
 
 @call_p.def_impl
 def _run(*tensors: Any, operator: Operator) -> Sequence[Any]:
+    named = zip(operator.operand_names, tensors, strict=True)
+    placed = [(name, each.devices()) for name, each in named if getattr(each, "committed", False)]
+    for name, devices in placed:
+        if devices != placed[0][1]:
+            raise RuntimeError(
+                f"op `{operator.name}` needs its tensors in one place, but `{placed[0][0]}` is on {placed[0][1]} and "
+                f"`{name}` on {devices}; move one of them"
+            )
     with jax.disable_jit(False):  # which would come back here
         return _jitted(operator, *tensors)
 
@@ -57,7 +74,7 @@ def _run(*tensors: Any, operator: Operator) -> Sequence[Any]:
 @call_p.def_abstract_eval
 def _result_types(*avals: Any, operator: Operator) -> list[Any]:
     found = []
-    for shape, scalar in operator.results(*map(lowering.spec_of, avals)):
+    for shape, scalar in operator.results(*lowering.specs_of(operator, avals)):
         dtype = np.dtype(dtype_to_jax(scalar))
         if jax.dtypes.canonicalize_dtype(dtype) != dtype:
             raise TypeError(

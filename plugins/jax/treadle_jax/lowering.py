@@ -16,19 +16,29 @@ TARGET = "treadle_op"
 
 
 class _Lease:
-    """Held by each executable that uses a call."""
+    """Keeps a call registered."""
 
     def __init__(self, call: XlaCall) -> None:
         self.call = call
         weakref.finalize(self, _unused.append, call).atexit = False
 
+    def __call__(self) -> None:
+        """Never called. An executable itself holds only callbacks, and can outlive all else that JAX would hold."""
+
 
 _leases: weakref.WeakValueDictionary[tuple[Any, ...], _Lease] = weakref.WeakValueDictionary()
+_lasting: set[_Lease] = set()
 _unused: list[XlaCall] = []
 
 
-def spec_of(aval: Any) -> TensorSpec:
-    return TensorSpec(aval.shape, dtype_from_jax(aval.dtype))
+def specs_of(operator: Operator, avals: Sequence[Any]) -> tuple[TensorSpec, ...]:
+    specs = []
+    for name, aval in zip(operator.operand_names, avals, strict=True):
+        try:
+            specs.append(TensorSpec(aval.shape, dtype_from_jax(aval.dtype)))
+        except TypeError:
+            raise TypeError(f"`{name}` of op `{operator.name}` is {aval.dtype}, which kernels cannot take") from None
+    return tuple(specs)
 
 
 def varying_axes(aval: Any) -> frozenset[Any]:
@@ -59,7 +69,7 @@ def _backends() -> set[str]:
 
 
 def lower(platform: str, ctx: Any, *operands: Any, operator: Operator) -> Sequence[Any]:
-    specs = tuple(map(spec_of, ctx.avals_in))
+    specs = specs_of(operator, ctx.avals_in)
     if not all(isinstance(size, int) for spec in specs for size in spec.shape):
         raise TypeError(f"op `{operator.name}` is compiled for exact shapes, so it cannot take symbolic ones")
     _register(platform)
@@ -67,9 +77,11 @@ def lower(platform: str, ctx: Any, *operands: Any, operator: Operator) -> Sequen
         _release_unused()
         devices = ["cpu"] if platform == "cpu" else [*map(device_from_jax, jax.local_devices(backend=platform))]
         lease = _leases[operator, specs, platform] = _Lease(XlaCall(operator, specs, devices))
-    ctx.module_context.add_keepalive(lease)
-
     call = lease.call
+    if call.holds_memory and not jax.config.jax_compilation_cache_dir:  # JAX would not cache the program
+        ctx.module_context.add_host_callback(lease)
+    else:
+        _lasting.add(lease)
     scratch = [aval_like(ctx.avals_out[0], (call.scratch_bytes,), np.dtype(np.uint8))] if call.scratch_bytes else []
     inner = ctx.replace(avals_in=[ctx.avals_in[k] for k in call.reads], avals_out=[*ctx.avals_out, *scratch])
     results = jax.ffi.ffi_lowering(TARGET)(inner, *(operands[k] for k in call.reads), key=np.int64(call.key))

@@ -73,7 +73,7 @@ class Batched(Operator):
         for axis in self.axes:
             sizes = [specs[k].shape[0] for k in axis.mapped if isinstance(specs[k], TensorSpec) and specs[k].shape]
             if len(sizes) < len(axis.mapped) or any(size != sizes[0] for size in sizes):
-                given = ", ".join(f"{self._primal.describe(k)} is {specs[k]}" for k in axis.mapped)
+                given = ", ".join(f"`{self.operand_names[k]}` is {specs[k]}" for k in axis.mapped)
                 raise ValueError(f"a batch for op `{self._primal.name}` needs one leading size, but {given}")
             counts.append(sizes[0])
             for k in axis.mapped:

@@ -32,6 +32,11 @@ class Fixed(Operator):
     def __hash__(self) -> int:
         return self._hash
 
+    @property
+    def operand_names(self) -> tuple[str, ...]:
+        names = self.inner.operand_names
+        return tuple(names[k] for k in self.free)
+
     def merged(self, operands: Sequence[Any]) -> list[Any]:
         self._check_count(operands)
         merged = list(operands)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle._native import core
 from treadle.interop.ops.frameworks import TREADLE, Framework, common_framework
-from treadle.interop.ops.objects import unstamped
+from treadle.interop.ops.objects import arrays_of, unstamped
 from treadle.interop.ops.specs import TensorSpec, flat_zeros, size_of
 from treadle.runtime.array import array
 from treadle.runtime.creation import zeros
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 def imported(operator: "Operator", operands: Sequence[Any]) -> tuple[Framework, list[Any], list[Any]]:
     """Whose the tensors are, then the operands with a spec for each tensor, and with an array."""
     operator._check_count(operands)
-    primal = operator._primal
+    name, names = operator._primal.name, operator.operand_names
     operands = [each.stored if type(each) is TensorValue else unstamped(each) for each in operands]
     tensors = {k: each for k, each in enumerate(operands) if is_tensor(each)}
-    framework = common_framework(primal.name, ((primal.describe(k), tensor) for k, tensor in tensors.items()))
+    framework = common_framework(name, ((names[k], tensor) for k, tensor in tensors.items()))
     specs, values = list(operands), list(operands)
     with paused():
         for k, tensor in tensors.items():
-            specs[k], values[k] = _imported(tensor, framework, f"argument {primal.describe(k)} of op `{primal.name}`")
+            specs[k], values[k] = _imported(tensor, framework, f"argument `{names[k]}` of op `{name}`")
     return framework, specs, values
 
 
@@ -63,20 +63,20 @@ def _imported(tensor: Any, framework: Framework, what: str) -> tuple[TensorSpec,
 
 
 def common_device(operator: "Operator", values: Sequence[Any]) -> Device | None:
-    placed = [(k, each.device) for k, each in enumerate(values) if isinstance(each, array | Handle)]
-    for k, device in placed:
+    named = zip(operator.operand_names, values, strict=True)
+    placed = [(name, each.device) for name, each in named if isinstance(each, array | Handle)]
+    for name, device in placed:
         if device is not placed[0][1]:
-            describe = operator._primal.describe
             raise RuntimeError(
-                f"op `{operator._primal.name}` runs on one device, but {describe(placed[0][0])} is on {placed[0][1]} "
-                f"and {describe(k)} on {device}; move one of them"
+                f"op `{operator._primal.name}` runs on one device, but `{placed[0][0]}` is on {placed[0][1]} and "
+                f"`{name}` on {device}; move one of them"
             )
     return placed[0][1] if placed else None
 
 
 def _run_on_arrays(operator: "Operator", specs: list[Any], values: list[Any], device: Device) -> tuple[Any, ...]:
     """This is plain work, which the current tape records and the current stream queues or captures."""
-    is_active = any(map(_has_gradient, values))
+    is_active = any(a.requires_grad for value in values for a in arrays_of(value))
     results = tuple(
         zeros(shape, dtype, device, requires_grad=is_active and dtype._scalar_ in scalars.FLOATS)
         for shape, dtype in operator._results(specs)
@@ -84,14 +84,6 @@ def _run_on_arrays(operator: "Operator", specs: list[Any], values: list[Any], de
     with ScopedDevice(device):
         operator._execute(specs, values, results, device)
     return results
-
-
-def _has_gradient(value: Any) -> bool:
-    if isinstance(value, Handle):
-        return any(map(_has_gradient, value._arrays()))
-    if isinstance(value, scalars.DataType) and value._scalar_ is None:
-        return any(held.requires_grad for _, _, held in value._held_arrays())  # type: ignore[attr-defined]
-    return isinstance(value, array) and value.requires_grad
 
 
 def _run_on_tensors(

@@ -73,12 +73,12 @@ def framework_of(tensor_type: type) -> Framework:
 
 
 def common_framework(op_name: str, tensors: Iterable[tuple[str, Any]]) -> Framework:
-    """`tensors` has the description of each. A call without any is Treadle's."""
+    """`tensors` has the name of each. A call without any is Treadle's."""
     found = {framework_of(type(tensor)): what for what, tensor in reversed(list(tensors))}
     if len(found) > 1:
         (first, one), (second, other), *_ = sorted(found.items(), key=lambda item: item[1])
         raise TypeError(
-            f"op `{op_name}` takes the tensors of one framework, but {one} is from {first.name} and {other} from "
+            f"op `{op_name}` takes the tensors of one framework, but `{one}` is from {first.name} and `{other}` from "
             f"{second.name}; convert one of them"
         )
     return next(iter(found), TREADLE)

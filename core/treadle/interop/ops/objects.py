@@ -1,5 +1,6 @@
-"""Noticing that a mesh or the like has changed between an op and its derivative, which would read the new state."""
+"""Constants that hold arrays, such as meshes and structs, and the ways in which they could spoil a derivative."""
 
+import warnings
 from typing import Any
 
 from treadle._native import core
@@ -7,7 +8,10 @@ from treadle.errors import GradientError
 from treadle.runtime import recording
 from treadle.runtime.array import array
 from treadle.runtime.handles import Handle
+from treadle.runtime.tensor_rules import rules_of
+from treadle.types.packing import held_arrays
 from treadle.types.scalars import Identified
+from treadle.types.structs import Struct
 
 
 class _Watch(core.Guard):
@@ -24,7 +28,7 @@ class _Watch(core.Guard):
 
 
 class Stamped(Identified):
-    """An object as it was when an op was called."""
+    """An object as it was when an op was called. A derivative repeats that work, so it must not have changed."""
 
     def __init__(self, handle: Handle) -> None:
         state = vars(handle).get("_watched")
@@ -53,3 +57,28 @@ class Stamped(Identified):
 
 def unstamped(operand: Any) -> Any:
     return operand.unchanged() if type(operand) is Stamped else operand
+
+
+def arrays_of(value: Any) -> list[array]:
+    if isinstance(value, Struct):
+        return [held for _, _, held in held_arrays(value)]
+    return value._arrays() if isinstance(value, Handle) else [value] * isinstance(value, array)
+
+
+def warn_of_lost_gradient(constant: Any, what: str) -> None:
+    if any(a.requires_grad or any(map(_is_tracked, core.partners_of(a) or ())) for a in arrays_of(constant)):
+        warnings.warn(
+            f"{what} holds an array that requires a gradient, but only an op's tensor arguments get one; pass a mesh "
+            "as `mesh.with_points(vertices)` and other tensors by themselves, or detach them",
+            stacklevel=2,
+        )
+
+
+def _is_tracked(tensor: Any) -> bool:
+    rules = rules_of(type(tensor))
+    try:
+        if rules and rules.check_conversion:
+            rules.check_conversion(tensor)
+    except BufferError:
+        return True
+    return False

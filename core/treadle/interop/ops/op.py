@@ -81,7 +81,7 @@ class Op:
         if meshes not in self._operators:
             self._operators[meshes] = Primal(self._declaration, meshes)
         operator = self._operators[meshes]
-        tensors = [(operator.describe(k), each) for k, each in enumerate(operands) if is_tensor(each)]
+        tensors = [(name, each) for name, each in zip(operator.operand_names, operands, strict=True) if is_tensor(each)]
         framework = common_framework(operator.name, tensors)
         if framework.adapter is None:
             return operator.run
@@ -101,6 +101,9 @@ class Op:
         if key not in self._routes:
             self._routes[key] = self._route_of_operands(meshes, operands)
         return self._routes[key](*operands)
+
+    def __deepcopy__(self, memo: Any) -> "Op":
+        return self  # as for a function, so that a model that holds one can be copied
 
     def __repr__(self) -> str:
         return f"<treadle op {self._declaration.name}{self.__signature__} -> {', '.join(self._declaration.results)}>"

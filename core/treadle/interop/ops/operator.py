@@ -37,6 +37,13 @@ class Operator:
         declaration = primal.declaration
         self._shaping = bytes(name in declaration.shaping for name in declaration.inputs).ljust(operand_count, b"\0")
 
+    @property
+    def operand_names(self) -> tuple[str, ...]:
+        """For messages."""
+        declaration = self._primal.declaration
+        names = [*declaration.inputs, *(f"{declaration.inputs[k]}.points" for k in self._primal.with_points)]
+        return (*names, *["tangent or gradient"] * (self.operand_count - len(names)))
+
     def run(self, *operands: Any) -> tuple[Any, ...]:
         """Compute the results from real tensors of one library, on its current stream and unseen by its autograd."""
         found = _take_shortcut(self._shortcuts, KNOWN_TYPES, self._shaping, operands)

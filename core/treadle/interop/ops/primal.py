@@ -29,12 +29,6 @@ class Primal(Operator):
         self.declaration, self.with_points = declaration, with_points
         super().__init__(declaration.name, len(declaration.inputs) + len(with_points), len(declaration.results), self)
 
-    def describe(self, position: int) -> str:
-        """An operand of this or of any derived operator."""
-        names: Sequence[str] = self.declaration.inputs
-        names = [*(f"`{name}`" for name in names), *(f"`{names[k]}.points`" for k in self.with_points)]
-        return names[position] if position < len(names) else "a tangent or gradient"
-
     def kernel_for(self, resolution: Resolution) -> Kernel:
         declaration = self.declaration
         kernel = declaration.body.instantiate([resolution.types[name] for name in declaration.parameters])
@@ -80,7 +74,7 @@ class Primal(Operator):
         """The position of each mesh that brings its points, of those, and what they are."""
         found = []
         for position, k in enumerate(self.with_points, len(self.declaration.inputs)):
-            what, count = f"{self.describe(position)} of op `{self.name}`", len(unstamped(specs[k]).points)
+            what, count = f"`{self.operand_names[position]}` of op `{self.name}`", len(unstamped(specs[k]).points)
             if not isinstance(specs[position], TensorSpec):
                 raise TypeError(f"{what} must be a tensor, not {type(specs[position]).__name__}")
             points = dtypes.as_elements(specs[position], ArrayType(vec3), what)

@@ -63,7 +63,8 @@ class Recipe(core.Recipe):
         )
         records = tuple(self._record(step, places, patched) for step in self.steps)
         uses_own_memory = bool(self.kept) or any(plan.program.uses_handles for plan in self.plans)
-        flags = device.is_cuda, uses_own_memory, self.is_exclusive, config.verify_cuda
+        is_bound = any(getattr(each, "device", None) is device for each in self.kept)
+        flags = device.ordinal, is_bound, uses_own_memory, self.is_exclusive, config.verify_cuda
         super().__init__(tuple(self.plans), records, *self._layout, *flags)
 
     def _record(self, step: Step, places: dict[Buffer, tuple[int, int]], patched: Plan | None) -> tuple[Any, ...]:

@@ -42,11 +42,8 @@ class XlaCall:
             raise
         for device in targets:
             recipe.prepare(device.ordinal)
-        self.reads: tuple[int, ...] = tuple(
-            place
-            for place, k in enumerate(k for k, each in enumerate(operands) if isinstance(each, TensorSpec))
-            if k in recipe.reads
-        )
+        tensors = [k for k, each in enumerate(operands) if isinstance(each, TensorSpec)]
+        self.reads = tuple(map(tensors.index, recipe.reads))
         self.scratch_bytes: int = recipe.scratch_bytes
         self.holds_memory = bool(recipe.kept)
         # Calls that differ only in the memory that they hold take neighbouring keys.
