@@ -1,7 +1,7 @@
 """Operators that hold their constants, for frameworks whose graphs carry only tensors."""
 
 import copy
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,7 @@ def fix(
     operator: Operator, operands: Sequence[Any], as_tensor: Callable[[Any], Any] | None
 ) -> tuple[Operator, list[Any]]:
     if isinstance(operator, Fixed):
-        operator, operands = operator.inner, operator.merged(operands)
+        operands, operator = operator.merged(operands), operator.inner
     constants, tensors = {}, []
     for k, value in enumerate(operands):
         if is_tensor(value):
@@ -101,7 +101,7 @@ def _frozen(value: Any) -> Any:
     return copy.copy(value) if isinstance(value, DataType) else value
 
 
-def _key_of(value: Any) -> Hashable:
+def _key_of(value: Any) -> tuple[Any, ...]:
     if type(value) in (list, tuple):
         return type(value), *map(_key_of, value)
     if (number := scalars.as_number(value)) is not None:

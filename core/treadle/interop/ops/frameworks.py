@@ -61,10 +61,14 @@ TREADLE = Framework("Treadle")
 _NUMPY = _NumPy("NumPy")
 _plugged = functools.cache(_Plugged)
 _unplugged = functools.cache(Framework)
+_known: dict[type, Framework] = {}
 
 
-@functools.cache
 def framework_of(tensor_type: type) -> Framework:
+    return _known.get(tensor_type) or _known.setdefault(tensor_type, _find(tensor_type))
+
+
+def _find(tensor_type: type) -> Framework:
     if issubclass(tensor_type, array):
         return TREADLE
     if tensor_type is not np.ndarray and (plugin := discovery.owner_of(tensor_type)):

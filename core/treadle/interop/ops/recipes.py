@@ -36,7 +36,7 @@ class Recipe(core.Recipe):
         summed: list[int] = []
         if isinstance(operator, Batched):  # One item is traced.
             specs, counts = operator.items(specs)
-            operator, loops, summed = operator.item, operator.loops(counts), sorted(operator.summed)
+            loops, summed, operator = operator.loops(counts), sorted(operator.summed), operator.item
         trace = Trace(device)
         buffers, steps = _traced(trace, operator, specs, summed)
         used = {pointer.buffer for step in steps for pointer in step.pointers}

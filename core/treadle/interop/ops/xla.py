@@ -29,7 +29,7 @@ class XlaCall:
 
         operands: Sequence[Any] = specs
         if isinstance(operator, Fixed):
-            operator, operands = operator.inner, operator.merged(specs)
+            operands, operator = operator.merged(specs), operator.inner
         targets = [get_device(device) for device in devices]
         if home := common_device(operator, operands):
             if home not in targets:
