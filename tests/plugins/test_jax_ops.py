@@ -105,6 +105,7 @@ def test_transforms_match_plain_jax(name):
 def test_transforms_outside_jit():
     for name in "plain", "vmap", "grad", "jvp":
         assert_close(TRANSFORMS[name](coupled)(X, W, A), jax.jit(TRANSFORMS[name](coupled_maths))(X, W, A))
+    assert_close(jax.jvp(lambda a: scale(X, a), (2.0,), (1.0,)), (2 * X, X))  # rules get Python's floats as they are
     with jax.disable_jit():
         assert_close(scale(X, 2.0), 2 * X)
 

@@ -86,7 +86,7 @@ def _result_types(*avals: Any, operator: Operator) -> list[Any]:
 
 
 def _is_float(value: Any) -> bool:
-    return jnp.issubdtype(value.dtype, jnp.floating)
+    return jnp.issubdtype(jax.typeof(value).dtype, jnp.floating)
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, operator: Operator) -> tuple[Sequence[Any], list[Any]]:
