@@ -99,6 +99,10 @@ from treadle.runtime import host_calls as _host_calls
 from treadle.runtime.array import array as array
 from treadle.runtime.command import Launch as Launch
 from treadle.runtime.copying import copy as copy
+from treadle.runtime.creation import array1d as array1d
+from treadle.runtime.creation import array2d as array2d
+from treadle.runtime.creation import array3d as array3d
+from treadle.runtime.creation import array4d as array4d
 from treadle.runtime.creation import clone as clone
 from treadle.runtime.creation import empty as empty
 from treadle.runtime.creation import empty_like as empty_like
@@ -452,16 +456,11 @@ if _typing.TYPE_CHECKING:
     from treadle import sparse as sparse
     from treadle import utils as utils
 
-    array1d = array  # An array's rank is not part of its Python type.
-    array2d = array
-    array3d = array
-    array4d = array
-    indexedarray1d = indexedarray
+    indexedarray1d = indexedarray  # An array's rank is not part of its Python type.
     indexedarray2d = indexedarray
     indexedarray3d = indexedarray
     indexedarray4d = indexedarray
 else:
-    from treadle.runtime.creation import array1d, array2d, array3d, array4d  # noqa: F401
     from treadle.runtime.indexed import indexedarray1d, indexedarray2d, indexedarray3d, indexedarray4d  # noqa: F401
 
 __version__ = "0.1.0"

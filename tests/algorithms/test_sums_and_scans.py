@@ -71,8 +71,9 @@ def test_rounding_errors_stay_small_and_do_not_depend_on_threads():
     assert_allclose(results[0], [exact.sum(), exact @ exact, *exact.cumsum()[::1001]], rtol=4e-7)
 
 
-@given(lengths, seeds, st.booleans(), st.sampled_from(["apart", "same", "shifted", "reversed"]))
+@given(lengths | st.just(100_003), seeds, st.booleans(), st.sampled_from(["apart", "same", "shifted", "reversed"]))
 def test_scans_wrap_and_may_overlap(n, seed, inclusive, place):
+    wp.config.cpu_threads = 1 + seed % 4
     memory = np.random.default_rng(seed).integers(-(2**31), 2**31, n + 1, np.int32)
     x = memory[:n]
     out = {"apart": np.empty_like(x), "same": x, "shifted": memory[1:], "reversed": x[::-1]}[place]

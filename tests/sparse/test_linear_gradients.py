@@ -149,3 +149,16 @@ def test_tensors_that_require_gradients_get_them():
         loss = utils.array_sum(matrix(values) @ x, axis=0)
     tape.backward(loss)
     assert values.grad.tolist() == [1] * 8 and x.grad.tolist() == np.bincount(COLUMNS).tolist()
+
+
+def test_a_checkpointed_rollout():
+    def step(_, x):
+        return A @ x
+
+    values, x = (wp.ones(n, wp.float64, requires_grad=True) for n in (8, 4))
+    with wp.Tape() as tape:
+        A = matrix(values)
+        loss = utils.array_sum(wp.autograd.checkpoint(step, x, 3), axis=0)
+    tape.backward(loss)
+    expected = torch.func.grad(lambda v: dense(v).matrix_power(3).sum())(torch.ones(8))
+    assert_array_equal(values.grad.numpy(), expected)

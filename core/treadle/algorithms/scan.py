@@ -7,8 +7,9 @@ total before it. The order of additions depends only on the length, and rounding
 import functools
 from typing import Any
 
-from treadle.algorithms.linear import apply_multilinear, duplicate, line_of, written_as_line
-from treadle.algorithms.operands import Operands, in_groups, overlap, plain, wide
+from treadle._native import lib
+from treadle.algorithms.linear import apply_multilinear, duplicate, has_floats, line_of, written_as_line
+from treadle.algorithms.operands import Operands, in_groups, overlap, plain, scratch, wide
 from treadle.frontend.kernel import Kernel, kernel
 from treadle.runtime.array import array
 from treadle.runtime.creation import array2d, zeros
@@ -19,6 +20,7 @@ from treadle.stdlib.language import tid, where
 
 _RUN = 16
 _SHORT = 1024  # One thread scans this many.
+_LEAST_PART = 1 << 11  # runs that repay a thread
 _unrolled_kernel = kernel(module_options={"max_unroll": _RUN})
 
 
@@ -62,15 +64,60 @@ def scan(source: array, target: array, inclusive: bool, accumulate: bool = False
     if len(source) > _SHORT:
         runs, source = in_groups(source, _RUN, dtype)
         sums, target = (runs, source) if is_in_place else in_groups(target, _RUN, dtype)
-        count = len(runs)
-        carries = zeros(count + _RUN - count % _RUN, wide(dtype), source.device)  # whole runs, and at least one more
-        launch(_total_runs, count, [runs, carries])
-        scan(carries, carries, inclusive=False)
-        launch(_scan_runs, count, [runs, sums, carries, inclusive, accumulate])
-        carry = carries[count:] if len(source) else None
+        if source.device.is_cpu and not has_floats(source) and not accumulate:
+            carry = _scan_in_parts(runs, sums, inclusive)
+        else:
+            carry = _scan_as_tree(runs, sums, inclusive, accumulate)
     if len(source):
         views = [a if a.dtype is dtype else a._view(dtype, a.shape, a.strides) for a in (source, target)]
-        launch(_scan_short(dtype), 1, [*views, carry, inclusive, accumulate])
+        launch(_scan_short(dtype, wide(dtype)), 1, [*views, carry, inclusive, accumulate])
+
+
+def _scan_as_tree(runs: array, sums: array, inclusive: bool, accumulate: bool) -> array:
+    """Gives an array that starts with the total."""
+    count = len(runs)
+    carries = zeros(count + _RUN - count % _RUN, wide(runs.dtype), runs.device)  # whole runs, and at least one more
+    launch(_total_runs, count, [runs, carries])
+    scan(carries, carries, inclusive=False)
+    launch(_scan_runs, count, [runs, sums, carries, inclusive, accumulate])
+    return carries[count:]
+
+
+def _scan_in_parts(runs: array, sums: array, inclusive: bool) -> array:
+    """Likewise for integers, whose order of addition is free, so that less memory is read twice.
+
+    There is one part more than threads. The first is scanned while the middle ones are totalled, and then the others.
+    """
+    threads = min(lib.tr_thread_count(), 1 + len(runs) // _LEAST_PART)
+    part, totals = -(-len(runs) // (threads + 1)), scratch(threads + 1, runs.dtype, runs.device)
+    for first in 0, 1:
+        launch(_scan_part, threads, [runs, sums, totals, part, first, inclusive])
+    return totals[-1:]
+
+
+@_unrolled_kernel
+def _scan_part(
+    runs: array2d[Any], sums: array2d[Any], totals: array[Any], length: int, first: int, inclusive: bool
+) -> None:
+    part, total = tid() + first, totals.dtype()
+    start, end = part * length, min((part + 1) * length, len(runs))
+    if first == 0 and part > 0:
+        for i in range(start, end):
+            for k in range(_RUN):
+                total += runs[i, k]
+    else:
+        for earlier in range(part):
+            total += totals[earlier]
+        for i in range(start, end):
+            if inclusive:
+                for k in range(_RUN):
+                    total += runs[i, k]
+                    sums[i, k] = total
+            else:
+                for k in range(_RUN):
+                    sums[i, k], total = total, total + runs[i, k]
+    if first == 0 or part == len(totals) - 1:
+        totals[part] = total
 
 
 @_unrolled_kernel
@@ -101,13 +148,11 @@ def _scan_runs(runs: array2d[Any], sums: array2d[Any], carries: array[Any], incl
 
 
 @functools.cache
-def _scan_short(dtype: Any) -> Kernel:
-    wider = wide(dtype)
-
+def _scan_short(dtype: Any, wider: Any) -> Kernel:
     @kernel
     def scan_short(
         values: array[dtype], sums: array[dtype], start: array[wider], inclusive: bool, accumulate: bool
-    ) -> None:  # type: ignore[valid-type]
+    ) -> None:
         carry, partial = start[0] if start else wider(), wider()
         for k in range(len(values)):
             before, partial = partial, partial + wider(values[k])

@@ -117,8 +117,8 @@ def runlength_encode(
 
     with paused():
         if count:
-            source = source[:count]
-            _encode(duplicate(source) if overlap(source, outputs["run_values"]) else source, *outputs.values(), total)
+            source, (distinct, lengths) = source[:count], outputs.values()
+            _encode(duplicate(source) if overlap(source, distinct) else source, distinct, lengths, total)
         else:
             total.zero_()
     return int(total.numpy()[0]) if run_count is None else run_count

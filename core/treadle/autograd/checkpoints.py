@@ -167,6 +167,12 @@ class _Observer:
     def _copied(self, target: array, source: array, stream: Any = None) -> None:
         self.record_operation("a copy", reads=[source], writes=[target])
 
+    def _adopt(self, tensor: Any, a: array) -> array | None:
+        return self._tape._adopt(tensor, a)
+
+    def _follows(self, a: array) -> bool:
+        return self._tape._follows(a)
+
     def _filled(self, target: array) -> None:
         self.record_operation("a fill", reads=[], writes=[target])
 

@@ -32,28 +32,32 @@ class _FixedRank:
         return array.__class_getitem__((dtype, cls._ndim))
 
 
-class array1d(_FixedRank):
-    """`array` with `ndim=1`. Annotate with `array1d[T]` or `array1d(dtype=T)`."""
+if TYPE_CHECKING:  # An array's rank is not part of its Python type.
+    array1d = array
+    array2d = array
+    array3d = array
+    array4d = array
+else:
 
-    _ndim = 1
+    class array1d(_FixedRank):
+        """`array` with `ndim=1`. Annotate with `array1d[T]` or `array1d(dtype=T)`."""
 
+        _ndim = 1
 
-class array2d(_FixedRank):
-    """`array` with `ndim=2`. Annotate with `array2d[T]` or `array2d(dtype=T)`."""
+    class array2d(_FixedRank):
+        """`array` with `ndim=2`. Annotate with `array2d[T]` or `array2d(dtype=T)`."""
 
-    _ndim = 2
+        _ndim = 2
 
+    class array3d(_FixedRank):
+        """`array` with `ndim=3`. Annotate with `array3d[T]` or `array3d(dtype=T)`."""
 
-class array3d(_FixedRank):
-    """`array` with `ndim=3`. Annotate with `array3d[T]` or `array3d(dtype=T)`."""
+        _ndim = 3
 
-    _ndim = 3
+    class array4d(_FixedRank):
+        """`array` with `ndim=4`. Annotate with `array4d[T]` or `array4d(dtype=T)`."""
 
-
-class array4d(_FixedRank):
-    """`array` with `ndim=4`. Annotate with `array4d[T]` or `array4d(dtype=T)`."""
-
-    _ndim = 4
+        _ndim = 4
 
 
 def empty(

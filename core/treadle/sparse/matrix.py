@@ -233,12 +233,12 @@ class BsrMatrix(Generic[_Block]):
     def __rmatmul__(self, x: Any) -> Any:
         return _functions().bsr_mv(self, x, transpose=True) if isinstance(x, array) or is_tensor(x) else NotImplemented
 
-    def __imatmul__(self, y: "BsrMatrix") -> Self:
+    def __imatmul__(self, y: Any) -> Any:
         if not isinstance(y, BsrMatrix):
-            return NotImplemented
+            raise TypeError(f"`@=` on a BsrMatrix takes another one, not {type(y).__name__}")
         product = self @ y
         if product.dtype is not self.dtype:
-            return product  # type: ignore[no-any-return]
+            return product
         self._take(product)
         return self
 

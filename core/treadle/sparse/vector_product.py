@@ -46,8 +46,8 @@ def bsr_mv(
     alpha, beta = operands.factor("alpha", alpha, scalar), operands.factor("beta", beta, scalar)
     if algorithm not in _ALGORITHMS:
         raise ValueError(f"{operands.what('algorithm')} must be one of {_ALGORITHMS}, not {algorithm!r}")
-    order = slice(None, None, -1 if transpose else 1)
-    (y_length, x_length), (y_side, x_side) = A.shape[order], A.block_shape[order]
+    y_length, x_length = A.shape[::-1] if transpose else A.shape
+    y_side, x_side = A.block_shape[::-1] if transpose else A.block_shape
 
     source = operands.array("x", x)
     is_batch = source.ndim == 2 and (_scalars_in(source) != x_length or algorithm != "auto")
