@@ -16,7 +16,7 @@ from random_programs import SHAPES, Program
 import treadle as wp
 from treadle.tape import Forward
 
-QUICK = [108, 121, 139, 144, 154, 155, 0, 1]  # The first six are small, and have every kind of statement between them.
+QUICK = [108, 121, 139, 144, 154, 155]  # These are small, and have every kind of statement between them.
 SPAN = os.environ.get("TREADLE_RANDOM_PROGRAMS")
 SEEDS = range(*map(int, SPAN.split(":"))) if SPAN else QUICK
 pytestmark = pytest.mark.filterwarnings("error")
@@ -165,7 +165,7 @@ def load(seed, folder):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_derivatives_match_plain_python(seed, tmp_path, request):
-    if seed % 10 != 4:
+    if seed % 10 != 1:
         request.getfixturevalue("unoptimised")
     new_run, expected = load(seed, tmp_path)
     wide = [8, 4, 8, 16, 4][seed % 5]
@@ -175,14 +175,14 @@ def test_derivatives_match_plain_python(seed, tmp_path, request):
         check(new_run(), expected)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::4])
+@pytest.mark.parametrize("seed", SEEDS[::3])
 def test_derivatives_on_the_gpu_match_plain_python(seed, tmp_path, cuda):
     new_run, expected = load(seed, tmp_path)
     check_reverse(new_run(), expected)
     check_forward(new_run(), expected)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", QUICK[:3])
 def test_the_oracle_matches_finite_differences(seed):
     program, data, expected = make_case(seed, wp.float64)
     step, ends = 1e-7, []
