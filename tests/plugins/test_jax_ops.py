@@ -96,6 +96,7 @@ TRANSFORMS = {
 }
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_transforms_match_plain_jax(name):
     transform = TRANSFORMS[name]

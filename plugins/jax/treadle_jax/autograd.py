@@ -34,22 +34,22 @@ def _unless_narrowed(floats: np.ndarray) -> np.ndarray | None:
     return floats if jax.dtypes.canonicalize_dtype(floats.dtype) == floats.dtype else None
 
 
-def _whole(tensor: Any) -> Any:
-    """A kernel may read any element. XLA gathers shards by itself, unless their sharding is part of their type."""
-    sharding = jax.typeof(tensor).sharding
-    if not any(sharding.spec):
-        return tensor
-    return jax.sharding.reshard(tensor, sharding.update(spec=jax.sharding.PartitionSpec()))
-
-
 def _bind(operator: Operator, tensors: Sequence[Any]) -> Sequence[Any]:
-    tensors = [*map(_whole, tensors)]
+    avals = [*map(jax.typeof, tensors)]
+    axes = frozenset().union(*map(lowering.varying_axes, avals))
+    return call_p.bind(
+        *[_placed(each, aval, axes) for each, aval in zip(tensors, avals, strict=True)], operator=operator
+    )
+
+
+def _placed(tensor: Any, aval: Any, axes: frozenset[Any]) -> Any:
+    # A kernel may read any element. XLA gathers shards by itself, unless their sharding is part of their type.
+    if any(aval.sharding.spec):
+        tensor = jax.sharding.reshard(tensor, aval.sharding.update(spec=jax.sharding.PartitionSpec()))
     # In `shard_map`, operands must vary over the same axes. The transpose of this cast sums a shared one's gradient.
-    varying = [lowering.varying_axes(jax.typeof(each)) for each in tensors]
-    if axes := frozenset().union(*varying):
-        pairs = zip(tensors, varying, strict=True)
-        tensors = [jax.lax.pcast(each, tuple(axes - own), to="varying") if own != axes else each for each, own in pairs]
-    return call_p.bind(*tensors, operator=operator)
+    if missing := axes - lowering.varying_axes(aval):
+        tensor = jax.lax.pcast(tensor, tuple(missing), to="varying")
+    return tensor
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,6 +1,7 @@
 """Operators that hold their constants, for frameworks whose graphs carry only tensors."""
 
 import copy
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -32,7 +33,7 @@ class Fixed(Operator):
     def __hash__(self) -> int:
         return self._hash
 
-    @property
+    @functools.cached_property
     def operand_names(self) -> tuple[str, ...]:
         names = self.inner.operand_names
         return tuple(names[k] for k in self.free)

@@ -15,6 +15,9 @@ from treadle.types.annotations import annotations_of
 from treadle.types.arrays import ArrayType
 from treadle.types.describe import accepts, as_type, is_generic, type_name, type_of
 
+_CAPACITY = 256  # resolutions that are remembered
+_INT = frozenset({int})
+
 
 class Resolution(NamedTuple):
     """All is by parameter name, and shapes count elements."""
@@ -50,6 +53,7 @@ class Declaration:
         dim = self.results[0] if dim is None else dim
         self.dim = ShapeRule(dim, f"`dim` of op `{self.name}`", tuple(self.parameters))
         self.shaping = frozenset(name for rule in (*self.outputs.values(), self.dim) for name in rule.names)
+        self._resolutions: dict[tuple[Any, ...], Resolution] = {}
 
     def _check_results(self) -> None:
         if not self.results:
@@ -74,6 +78,24 @@ class Declaration:
 
     def resolve(self, inputs: Sequence[Any]) -> Resolution:
         """`inputs` has a `TensorSpec` for each tensor, and every other value itself."""
+        key = tuple(map(self._kind_of, self.inputs, inputs))
+        if None in key:
+            return self._resolve(inputs)
+        if (known := self._resolutions.get(key)) is None:
+            if len(self._resolutions) >= _CAPACITY:
+                self._resolutions.clear()
+            known = self._resolutions[key] = self._resolve(inputs)
+        return known
+
+    def _kind_of(self, name: str, value: Any) -> Any:
+        """What a resolution depends on in an input, or None if that cannot be a key, as symbolic sizes cannot."""
+        if type(value) is TensorSpec:
+            return value if type(value.shape) is tuple and _INT.issuperset(map(type, value.shape)) else None
+        if name not in self.shaping:
+            return type(value)
+        return value if type(value) is int else None
+
+    def _resolve(self, inputs: Sequence[Any]) -> Resolution:
         given = dict(zip(self.inputs, inputs, strict=False))
         found = Resolution({}, {}, {}, ())
         for name, value in given.items():

@@ -49,8 +49,9 @@ class Stamped(Identified):
     def unchanged(self) -> Handle:
         if self._changes:
             raise GradientError(
-                f"{self.handle!r} has changed since an op was called with it, and the derivative needs it as it was; "
-                "take the derivative first, use another object, or pass a mesh as `mesh.with_points(vertices)`"
+                f"{self.handle!r} has changed since an op was called with it, or `numpy()` has opened its arrays to "
+                "writes, and the derivative needs it as it was; take the derivative first, use another object, or "
+                "pass a mesh as `mesh.with_points(vertices)`"
             )
         return self.handle
 

@@ -1,5 +1,6 @@
 """What an autograd adapter is given: a pure function on tensors whose derivatives and batches are the same again."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +38,7 @@ class Operator:
         declaration = primal.declaration
         self._shaping = bytes(name in declaration.shaping for name in declaration.inputs).ljust(operand_count, b"\0")
 
-    @property
+    @functools.cached_property
     def operand_names(self) -> tuple[str, ...]:
         """For messages."""
         declaration = self._primal.declaration

@@ -27,17 +27,23 @@ class Primal(Operator):
 
     def __init__(self, declaration: Declaration, with_points: tuple[int, ...] = ()) -> None:
         self.declaration, self.with_points = declaration, with_points
+        self._checked: set[Kernel] = set()
         super().__init__(declaration.name, len(declaration.inputs) + len(with_points), len(declaration.results), self)
 
     def kernel_for(self, resolution: Resolution) -> Kernel:
         declaration = self.declaration
-        kernel = declaration.body.instantiate([resolution.types[name] for name in declaration.parameters])
+        kernel = declaration.body
+        if kernel.is_generic:
+            kernel = kernel.instantiate([resolution.types[name] for name in declaration.parameters])
+        if kernel in self._checked:
+            return kernel
         program = program_of(kernel)
         for name, place in program.signature.arrays.items():
             is_input = name.partition(".")[0] not in declaration.results
             if is_input and program.signature.leaf_offsets[place.data] in program.written:
                 remedy = "pass it as a parameter of its own" if "." in name else "name it in `outputs` or `inout`"
                 raise ValueError(f"kernel `{self.name}` writes to `{name}`, but an op never changes an input: {remedy}")
+        self._checked.add(kernel)
         return kernel
 
     def _results(self, specs: Sequence[Any]) -> Sequence[TensorSpec]:
