@@ -2,6 +2,7 @@
 
 A thread owns a short run of elements. The runs' totals are scanned in the same way, and each run then starts from the
 total before it. The order of additions depends only on the length, and rounding errors grow with its logarithm.
+Integers have no rounding, so on the CPU they take a shorter way.
 """
 
 import functools
