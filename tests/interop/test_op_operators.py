@@ -18,13 +18,16 @@ from op_kernels import (
     heights_maths,
     operator_of,
     rollout,
+    rollout_body,
     rollout_maths,
     scale,
     triangle_mesh,
 )
+from stand_ins import Library, LikeTorch
 
 import treadle as tr
 from treadle.interop import TensorSpec
+from treadle.interop.ops import frameworks
 from treadle.interop.ops.objects import Stamped
 from treadle.interop.ops.recipes import Recipe
 
@@ -133,6 +136,37 @@ def test_a_graph_captures_an_op_on_arrays_and_refuses_one_on_tensors():
     x.assign(W)
     tr.capture_launch(capture.graph)
     np.testing.assert_array_equal(y.numpy(), 2 * W)
+
+
+class StandInPlugin:
+    """With its own adapter and stream bridge."""
+
+    name = "stand_in"
+
+    def __init__(self, library):
+        self.library = library
+
+    def answer(self, hook):
+        return None if hook == "treadle_converter" else self
+
+    def wrap(self, operator):
+        return operator.run
+
+    def allocator(self, spec, device):
+        return lambda: LikeTorch(self.library)
+
+    def current_stream(self, device):
+        return self.library.stream
+
+
+def test_work_goes_to_the_frameworks_stream(double, monkeypatch):
+    library, op = Library(double), tr.op(rollout_body, outputs={"final": "x"})
+    monkeypatch.setattr(frameworks, "_known", {LikeTorch: frameworks._Plugged(StandInPlugin(library))})
+    for value in 1.0, 2.0:
+        final = op(LikeTorch(library, value), 0.5, 2)
+        assert tr.get_stream("cuda:0").is_complete  # The double runs work only when it is waited for.
+        np.testing.assert_allclose(final.read(), rollout_maths(value, 0.5, 2))
+    tr.synchronize()
 
 
 def kinds_of_steps(operator, *specs):

@@ -31,7 +31,7 @@ struct Step {
     struct Patch {
         size_t at, from, size;
     };
-    // The block of a copy, and of a fill, whose element follows. On CUDA they are dense, and `shape[0]` counts elements.
+    // The block of a copy or a fill, whose element follows. On CUDA they are dense, and `shape[0]` counts elements.
     struct Transfer {
         tr_array target, source;
         int64_t rank, element_size, target_device;

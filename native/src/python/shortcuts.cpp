@@ -123,7 +123,8 @@ private:
             }
             tr_array dense = dense_like(array);  // such as the gradient of a sum, which repeats one number
             if (!(dense.data = add_block())) return false;
-            if (tr_copy(&dense, &array->descriptor, array->rank, array->element->size) != TR_OK) return PyErr_NoMemory();
+            const tr_status status = tr_copy(&dense, &array->descriptor, array->rank, array->element->size);
+            if (status != TR_OK) return PyErr_NoMemory();
         }
         return true;
     }
@@ -136,7 +137,7 @@ private:
             const Array* array = array_of(arrays_[array_count_++] = as_array(tensor, nullptr, -1, true));
             if (!array) return nullptr;
             if (!array->place.is_host() || !is_dense(array) || bytes_of(array) != (*sizes_)[buffer_count_]) {
-                return PyErr_Format(PyExc_ValueError, "an adapter's allocator must make the contiguous tensor asked for");
+                return PyErr_Format(PyExc_ValueError, "an adapter's allocator must make the dense tensor asked for");
             }
             buffers_[buffer_count_++] = static_cast<char*>(array->descriptor.data);
         }
