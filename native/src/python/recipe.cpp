@@ -62,8 +62,8 @@ int initialise(PyObject* self, PyObject* arguments, PyObject*) try {
     if (object_of(self).recipe) return PyErr_Format(PyExc_RuntimeError, "a Recipe can be initialised only once"), -1;
     auto recipe = std::make_unique<Recipe>();
     PyObject *plans, *steps, *loops, *sizes;
-    if (!PyArg_ParseTuple(arguments, "O!OnOOipppp", &PyTuple_Type, &plans, &steps, &recipe->first_looped, &loops, &sizes,
-                          &recipe->device, &recipe->is_bound, &recipe->uses_own_memory, &recipe->is_exclusive,
+    if (!PyArg_ParseTuple(arguments, "O!OnOOipppp", &PyTuple_Type, &plans, &steps, &recipe->first_looped, &loops,
+                          &sizes, &recipe->device, &recipe->is_bound, &recipe->uses_own_memory, &recipe->is_exclusive,
                           &recipe->is_watched) ||
         !read_all(steps, recipe->steps, read_step) || !read_all(loops, recipe->loops, read_loop) ||
         !read_all(sizes, recipe->sizes, read_number)) {
