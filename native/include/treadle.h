@@ -82,7 +82,6 @@ typedef struct tr_variant {
  * one-dimensional grid of any size, whose blocks are whole warps, and strides over its threads. */
 typedef struct tr_device_header {
     tr_grid grid;
-    int64_t threads; /* the product of the extents */
     struct tr_device_log* log;
     uint64_t tag; /* copied into each report, so that the host can tell whose it is */
     const tr_handle_entry* handles;

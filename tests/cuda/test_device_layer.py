@@ -147,6 +147,22 @@ def test_a_forked_child_is_refused(double):
 # ---- Launches ----
 
 
+def test_arguments_may_take_4032_bytes(cuda):
+    def kernel_with(count):
+        @wp.kernel
+        def last(out: wp.array2d(dtype=int), values: wp.types.vector(count, int)):
+            i, j = wp.tid()
+            out[i, j] = values[count - 1] + 3 * i + j
+
+        return last
+
+    out, count = wp.zeros((2, 3), int), (4032 - 88) // 4
+    wp.launch(kernel_with(count), out.shape, [out, range(count)])
+    assert out.numpy().ravel().tolist() == [count - 1 + k for k in range(6)]
+    with pytest.raises(wp.CompileError, match="a GPU takes 4032"):
+        wp.launch(kernel_with(count + 1), out.shape, [out, range(count + 1)])
+
+
 def test_argument_layout(cuda):
     mixed, out = Mixed(), wp.zeros((2, 3), dtype=wp.float64)
     mixed.tiny, mixed.wide, mixed.x = -3, 0.25, wp.array([100, 200], dtype=int)

@@ -3,6 +3,7 @@
 `tr_device_header` and `tr_device_log` in treadle.h describe what it sees of the runtime.
 """
 
+import functools
 from collections.abc import Callable
 
 from treadle.backends import atomics, stack
@@ -21,7 +22,7 @@ _WARP = 32
 _WHOLE_WARP = i32(-1)
 _MAX_PARAMETER_BYTES = 4096
 # Positions of 64-bit words in `tr_device_header`, in `tr_device_log` and in a report.
-_GRID_WORDS, _THREADS, _LOG, _TAG, _HANDLES, _HEADER_WORDS = 5, 5, 6, 7, 8, 9
+_GRID_WORDS, _LOG, _TAG, _HANDLES, _HEADER_WORDS = 5, 5, 6, 7, 8
 _STOP, _FAULTED, _HEAD, _TAIL, _DROPPED, _CLAIMED, _FAULT = range(7)
 _PRINTS, _PRINT_WORDS = _FAULT + 2048, 1 << 20
 _REPORT_VALUES = 9
@@ -64,7 +65,8 @@ def _emit_kernel(unit: "GpuUnit") -> Gang:
         gang.convert("zext", _special(gang, f"{name}.x"), "i64") for name in ("tid", "ntid", "ctaid", "nctaid")
     )
     first = gang.binary("add", gang.binary("mul", block, size), place)
-    with gang.counting(first, unit.header(gang, _THREADS), gang.binary("mul", blocks, size)) as thread:
+    threads = functools.reduce(functools.partial(gang.binary, "mul"), gang.extents)
+    with gang.counting(first, threads, gang.binary("mul", blocks, size)) as thread:
         gang.thread, gang.indices, rest = thread, [], thread
         for extent in gang.extents[:0:-1]:
             gang.indices.insert(0, gang.binary("urem", rest, extent))

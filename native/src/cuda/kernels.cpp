@@ -131,7 +131,7 @@ tr_status tr_enqueue_device_launch(tr_stream* base, const tr_device_launch* laun
         if (launch->kernel->device != stream.gpu.ordinal) throw Error("the kernel was loaded on another device");
         if (launch->argument_bytes > sizeof parameter.arguments) throw Error("the kernel's arguments exceed 4 KB");
         const tr_handle_entry* handles = launch->kernel->uses_handles ? stream.gpu.handle_table() : nullptr;
-        parameter.header = {launch->grid, threads, stream.gpu.mapped_log(), launch->tag, handles};
+        parameter.header = {launch->grid, stream.gpu.mapped_log(), launch->tag, handles};
         std::memcpy(parameter.arguments, launch->arguments, launch->argument_bytes);
 
         const Shape shape = shape_of(*launch, threads, stream.gpu.properties);
