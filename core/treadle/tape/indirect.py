@@ -1,6 +1,7 @@
 """Memory that kernels reach through pointers in other memory: in handles' records, and in arrays of structs."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
@@ -27,6 +28,7 @@ TangentRecords = dict[Any, dict[int, array]]
 
 _installed: ContextVar[TangentRecords] = ContextVar("treadle_tangent_records", default={})  # noqa: B039 (never mutated)
 _table_lock = threading.RLock()  # all threads share a handle's entry
+os.register_at_fork(after_in_child=_table_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Reach:

@@ -11,6 +11,7 @@ from treadle.runtime.streams import Stream
 from treadle.tape import arithmetic
 from treadle.tape.snapshots import Region, Snapshot, Stamp, copied, stream_of
 from treadle.tape.sweep import Sweep
+from treadle.tape.turns import Turn
 
 
 class Record:
@@ -91,7 +92,8 @@ class Callback(Record):
         self._function, self._arrays = function, arrays
 
     def backward(self, sweep: Sweep) -> None:
-        self._function()
+        with Turn():  # It may wait for another thread's backward pass.
+            self._function()
 
     def reads(self) -> list[tuple[str, array]]:
         return _numbered("array", self._arrays)

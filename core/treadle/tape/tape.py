@@ -26,7 +26,8 @@ from treadle.tape.leftovers import Leftover, in_backward
 from treadle.tape.records import Callback, Copy, Fill, Operation, Record
 from treadle.tape.snapshots import Region, VersionWatch, copied, stream_of
 from treadle.tape.sweep import Sweep
-from treadle.tape.uses import Use, use_of
+from treadle.tape.turns import Turn
+from treadle.tape.uses import Use, has_pointers, use_of
 from treadle.types.arrays import ArrayType
 from treadle.types.describe import type_name
 from treadle.types.structs import Struct
@@ -240,6 +241,7 @@ class Tape:
                 sweep.follow(stream)
             seeds = self._seeds(loss, grads)
             self._reattach([a for a, _ in seeds])
+            stack.enter_context(Turn(self._changed_by_backward))
             stack.callback(self._note_leftovers)
             self._set_leftovers_aside(stack, [self._gradient_of(a) for a, _ in seeds])
             for a, seed in seeds:
@@ -251,6 +253,12 @@ class Tape:
         for message in [message for message in sweep.warnings if message not in self._warned]:
             self._warned.add(message)
             warnings.warn(message, UserWarning, stacklevel=2)
+
+    def _changed_by_backward(self) -> list[array]:
+        """The gradients, and the records and structs whose pointers to gradients may be replaced for a while."""
+        arrays = [*self._regions]
+        gradients = [gradient for a in arrays if (gradient := self._gradient_of(a)) is not None]
+        return gradients + [a for a in arrays if has_pointers(a.dtype)]
 
     def _reattach(self, others: list[array]) -> None:
         reattach([*self._regions, *others])

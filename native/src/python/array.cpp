@@ -57,7 +57,7 @@ PyObject* device_at(int ordinal) {
 Owned<> watching_tensor(PyObject* watcher) {
     Owned<> referent(PyObject_CallNoArgs(PyTuple_GetItem(watcher, 0)));
     PyObject* kept = PyTuple_GetItem(watcher, 1);
-    if (referent.get() == Py_None || kept == Py_None) return referent;
+    if (!referent || referent.get() == Py_None || kept == Py_None) return referent;
     return Owned<>(Py_NewRef(kept));
 }
 
@@ -196,7 +196,8 @@ bool drop_dead_watchers(PyObject* watchers) {
     if (!kept) return false;
     for (Py_ssize_t i = 0; i < PyList_Size(watchers); ++i) {
         PyObject* watcher = PyList_GetItem(watchers, i);
-        if (watching_tensor(watcher).get() != Py_None && PyList_Append(kept.get(), watcher) != 0) return false;
+        const Owned<> tensor = watching_tensor(watcher);
+        if (!tensor || (tensor.get() != Py_None && PyList_Append(kept.get(), watcher) != 0)) return false;
     }
     // In one step, since releasing a tensor may let another thread in.
     return PyList_SetSlice(watchers, 0, PyList_Size(watchers), kept.get()) == 0;

@@ -144,7 +144,7 @@ int64_t size_of(const Array* array);
 // Borrowed, or null with an exception set if there is no such device.
 PyObject* device_at(int ordinal);
 PyObject* tuple_of(const int64_t* values, int count);
-// The tensor to tell of a write, for an item of `watchers`. None once the item has expired.
+// The tensor to tell of a write, for an item of `watchers`. None once the item has expired. Null on failure.
 Owned<> watching_tensor(PyObject* watcher);
 
 // array_writes.cpp: methods that copy and fill host memory.

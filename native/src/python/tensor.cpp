@@ -300,7 +300,7 @@ bool notify_watchers(PyObject* watchers) {
     for (Py_ssize_t i = 0; i < PyList_Size(watchers); ++i) {
         const Owned<> tensor = watching_tensor(PyList_GetItem(watchers, i));
         if (tensor.get() == Py_None) continue;
-        const TensorType* type = tensor_type_of(tensor.get());
+        const TensorType* type = tensor ? tensor_type_of(tensor.get()) : nullptr;
         if (!type || (type->on_write && !call(type->on_write, tensor.get()))) return false;
     }
     return true;

@@ -1,5 +1,7 @@
 """torch tensors as Treadle arrays, and back."""
 
+import os
+import threading
 import warnings
 from typing import Any, cast
 
@@ -28,6 +30,9 @@ _FROM_TORCH = {
 }
 _SIGNED_STAND_INS = {tr.uint16: torch.int16, tr.uint32: torch.int32, tr.uint64: torch.int64}
 _TO_TORCH = {ours: theirs for theirs, ours in _FROM_TORCH.items()} | _SIGNED_STAND_INS
+
+_gradient_lock = threading.RLock()
+os.register_at_fork(after_in_child=_gradient_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def from_torch(
@@ -73,10 +78,22 @@ def _copied(t: torch.Tensor, dtype: Any) -> array:
 
 def _share_gradient(t: torch.Tensor, data: torch.Tensor, a: array) -> None:
     """Make `t.grad` and `a.grad` one buffer with the strides of `data`, which is what kernels index it by."""
+    if not _shares_present_gradient(t, data, a):
+        with _gradient_lock:  # or one thread's new buffer could replace the one that another is adding to
+            if not _shares_present_gradient(t, data, a):
+                _share_new_gradient(t, data, a)
+
+
+def _shares_present_gradient(t: torch.Tensor, data: torch.Tensor, a: array) -> bool:
     current = _gradient_of(t)
-    if current is not None and current.layout == torch.strided and current.stride() == data.stride():
-        a.grad = from_dlpack(current.detach(), a.dtype)
-        return
+    if current is None or current.layout != torch.strided or current.stride() != data.stride():
+        return False
+    a.grad = from_dlpack(current.detach(), a.dtype)
+    return True
+
+
+def _share_new_gradient(t: torch.Tensor, data: torch.Tensor, a: array) -> None:
+    current = _gradient_of(t)
     buffer = torch.empty_strided(data.shape, data.stride(), dtype=data.dtype, device=data.device)
     a.grad = from_dlpack(buffer, a.dtype)
     buffer.zero_()
@@ -97,9 +114,10 @@ def _current_gradient(t: torch.Tensor, gradient: array) -> array:
 
 def _restored_gradient(t: torch.Tensor, gradient: array) -> array:
     """Treadle's own buffer takes the place of the one that `t` has now, since other arrays may be views of it."""
-    if not _is_shared(t, gradient):
-        current, ours = _gradient_of(t), to_torch(gradient, False)
-        t.grad = ours.zero_() if current is None else ours.copy_(current.detach().to_dense())
+    with _gradient_lock:
+        if not _is_shared(t, gradient):
+            current, ours = _gradient_of(t), to_torch(gradient, False)
+            t.grad = ours.zero_() if current is None else ours.copy_(current.detach().to_dense())
     return gradient
 
 
@@ -111,7 +129,8 @@ def _is_shared(t: torch.Tensor, gradient: array) -> bool:
 def _gradient_of(t: torch.Tensor) -> torch.Tensor | None:
     if t.is_leaf:
         return t.grad
-    with warnings.catch_warnings(action="ignore"):  # torch warns that its own backward pass will not fill it
+    # torch warns that its own backward pass will not fill it. Two threads in this block would leave the filter on.
+    with _gradient_lock, warnings.catch_warnings(action="ignore"):
         return t.grad
 
 
