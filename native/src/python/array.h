@@ -3,10 +3,10 @@
 
 #include <Python.h>
 
-#include <memory>
 #include <vector>
 
 #include "python/dlpack.h"
+#include "python/launch_support.h"
 #include "python/tensor.h"
 
 namespace treadle {
@@ -109,16 +109,6 @@ struct ArrayServices {
 
 extern ArrayServices array_services;
 extern PyTypeObject* array_base_class;
-
-struct Decref {
-    template <class T>
-    void operator()(T* object) const {
-        Py_DECREF(reinterpret_cast<PyObject*>(object));
-    }
-};
-
-template <class T = PyObject>
-using Owned = std::unique_ptr<T, Decref>;
 
 inline PyObject* object_of(Array* array) { return &array->ob_base; }
 inline Array* array_of(PyObject* object) { return reinterpret_cast<Array*>(object); }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <memory>
 
 namespace treadle {
 
@@ -22,6 +23,18 @@ auto without_unwinding(Function function) {
     guard.unwinding = false;
     return result;
 }
+
+// Drops a reference from a destructor. Once Python is exiting, that may be running without the GIL, in a thread that is
+// being unwound. And the object's own clean-up can start such unwinding, which no destructor survives.
+struct Decref {
+    template <class T>
+    void operator()(T* object) const {
+        if (Py_IsInitialized()) without_unwinding([&] { return Py_DECREF(reinterpret_cast<PyObject*>(object)), true; });
+    }
+};
+
+template <class T = PyObject>
+using Owned = std::unique_ptr<T, Decref>;
 
 template <class Function>
 auto without_gil(Function function) {
@@ -44,7 +57,7 @@ public:
     }
     Scratch(const Scratch&) = delete;
     ~Scratch() {
-        if (data != stack_) PyMem_Free(data);
+        if (data != stack_ && Py_IsInitialized()) PyMem_Free(data);  // as in `Decref`
     }
 
     Item* const data;

@@ -176,7 +176,7 @@ public:
     }
 
     ~Call() {
-        for (Py_ssize_t i = 0; i < count_; ++i) Py_DECREF(values_.data[i]);
+        for (Py_ssize_t i = 0; i < count_; ++i) Decref{}(values_.data[i]);
     }
 
     bool run(PyObject* dim, const Placement& placement) {

@@ -59,7 +59,7 @@ public:
     explicit Call(PyObject* operands) : operands_(operands), count_(Py_SIZE(operands)) {}
 
     ~Call() {
-        for (size_t i = 0; i < array_count_; ++i) Py_XDECREF(arrays_[i]);
+        for (size_t i = 0; i < array_count_; ++i) Owned<>{arrays_[i]};
         for (size_t i = 0; i < block_count_; ++i) tr_free(blocks_[i]);
     }
 

@@ -1,0 +1,37 @@
+"""Whole programs: DataLoader workers, and exit while frameworks hold Treadle's memory."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+
+def output_of(program, *arguments):
+    paths = [os.fspath(HERE.parent / "interop"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    command = [sys.executable, HERE / program, *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    assert "Exception ignored" not in done.stderr, done.stderr
+    return done.stdout
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_data_loader_workers_launch_kernels_and_use_meshes(method):
+    assert output_of("loader_program.py", method) == "loaded\n"
+
+
+def test_exit_while_daemon_threads_work():
+    assert output_of("exit_program.py") == "\n"
+
+
+def test_exit_while_frameworks_hold_our_memory():
+    frameworks = [name for name in ("torch", "jax", "paddle") if importlib.util.find_spec(name)]
+    assert output_of("exit_program.py", *frameworks).split() == ["4.0"] * 3 * len(frameworks)
