@@ -1,13 +1,13 @@
 """Conversion of an array's elements to another type."""
 
+import sys
 from typing import Any
 
 from treadle.algorithms.linear import duplicate, line_of, written_as_line
-from treadle.algorithms.operands import Operands, overlap, strided
+from treadle.algorithms.operands import Operands, launch_over, overlap, strided
 from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
 from treadle.runtime.copying import copy
-from treadle.runtime.launch import launch
 from treadle.stdlib.language import tid
 from treadle.types.composites import vector
 from treadle.types.describe import type_name
@@ -18,7 +18,7 @@ def array_cast(in_array: Any, out_array: Any, count: int | None = None) -> None:
 
     If the arrays differ in rank or their dtypes in shape, the scalars are taken in row-major order.
     """
-    operands = Operands("array_cast")
+    operands = Operands("array_cast", sys.maxsize)
     source, target = operands.array("in_array", in_array), operands.array("out_array", out_array, written=True)
     if source.dtype is not target.dtype and None in (source.dtype._scalar_, target.dtype._scalar_):
         raise TypeError(f"array_cast cannot convert {type_name(source.dtype)} to {type_name(target.dtype)}")
@@ -51,7 +51,7 @@ def convert(target: array, source: array) -> None:
     else:
         length = target.dtype._size_ // target.dtype._scalar_._size_
         views = [a._view(vector(length, a.dtype._scalar_), a.shape, a.strides) for a in (target, source)]
-    launch(_convert, len(views[0]), views)
+    launch_over(_convert, views)
 
 
 def _scalars(line: array) -> array:

@@ -6,10 +6,12 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from treadle._native import core
+from treadle.frontend.kernel import Kernel
 from treadle.runtime import layout
-from treadle.runtime.arguments import MAX_EXTENT
+from treadle.runtime.arguments import MAX_EXTENT, launchable_parts
 from treadle.runtime.array import array
 from treadle.runtime.device import Device
+from treadle.runtime.launch import launch
 from treadle.runtime.recording import current_tape
 from treadle.runtime.streams import get_stream, synchronize_stream
 from treadle.runtime.tensors import as_array
@@ -24,10 +26,10 @@ Axis = tuple[int, int]  # size and stride
 
 
 class Operands:
-    """The arguments of one call. Its arrays must all be on one device."""
+    """The arguments of one call. Its arrays must all be on one device, and have at most `limit` elements."""
 
-    def __init__(self, function: str) -> None:
-        self.function = function
+    def __init__(self, function: str, limit: int = MAX_EXTENT) -> None:
+        self.function, self._limit = function, limit
         self._first: tuple[str, Device] | None = None
 
     def what(self, name: str) -> str:
@@ -49,8 +51,8 @@ class Operands:
             and layout.may_overlap(result.shape, result.strides, result.dtype._size_)
         ):
             raise ValueError(f"{self.what(name)} would be written, but its elements overlap in memory")
-        if result.size > MAX_EXTENT:
-            raise ValueError(f"{self.what(name)} has {result.size} elements, and the limit is {MAX_EXTENT}")
+        if result.size > self._limit:
+            raise ValueError(f"{self.what(name)} has {result.size} elements, and the limit is {self._limit}")
         return result
 
     def numbers(self, name: str, value: Any) -> Any:
@@ -158,6 +160,15 @@ def wide(dtype: Any) -> Any:
 def scratch(shape: int | tuple[int, ...], dtype: Any, device: Device) -> array:
     """An uninitialised array."""
     return array._new(dtype, shape if isinstance(shape, tuple) else (shape,), None, device, False, zeroed=False)
+
+
+def launch_over(kernel: Kernel, views: Sequence[array]) -> None:
+    """Launch a thread for each element of some arrays of one shape, however long their axes are."""
+    if views[0].size <= MAX_EXTENT:
+        launch(kernel, views[0].shape, views)
+        return
+    for part in launchable_parts(views[0].shape):
+        launch(kernel, views[0][part].shape, [view[part] for view in views])
 
 
 def raise_faults(device: Device) -> None:

@@ -18,8 +18,9 @@ from treadle.algorithms.linear import (
     result_of,
     written_as_line,
 )
-from treadle.algorithms.operands import Operands, merged, plain, scratch, strided, wide
+from treadle.algorithms.operands import Operands, launch_over, merged, plain, scratch, strided, wide
 from treadle.frontend.kernel import Kernel, kernel
+from treadle.runtime.arguments import MAX_EXTENT
 from treadle.runtime.array import array
 from treadle.runtime.creation import array3d, array4d
 from treadle.runtime.launch import launch
@@ -29,6 +30,7 @@ from treadle.stdlib.operators import mul
 from treadle.stdlib.toolkit import Static, components, elementwise, helper, known
 
 _PIECES = 8
+_LIMIT = _PIECES * MAX_EXTENT  # The first pass has a thread for each element of a piece.
 _SHORT = 256  # One thread finishes a sum of fewer terms.
 _BLOCK = 16  # It adds them in blocks of this many.
 _LINE = 16  # elements that fill a cache line, at least
@@ -39,14 +41,14 @@ def array_sum(values: Any, out: Any = None, value_count: int | None = None, axis
 
     Returns `out`, or a new array if there is an `axis`, or else a NumPy value, for which it waits.
     """
-    operands = Operands("array_sum")
+    operands = Operands("array_sum", _LIMIT)
     source = operands.numbers("values", values)
     return _reduce(operands, [source], source.dtype, out, "value_count", value_count, axis)
 
 
 def array_inner(a: Any, b: Any, out: Any = None, count: int | None = None, axis: int | None = None) -> Any:
     """Like `array_sum`, for the products of corresponding scalars of two arrays of one shape and dtype."""
-    operands = Operands("array_inner")
+    operands = Operands("array_inner", _LIMIT)
     first = operands.numbers("a", a)
     second = operands.array("b", b, first.dtype)
     if first.shape != second.shape:
@@ -201,7 +203,7 @@ def _spread_times_first(grad: array, out_grad: array, first: array, _: array) ->
 def _launch_over(adjoint: Kernel, grad: array, out_grad: array, *others: array) -> None:
     repeated = out_grad._view(out_grad.dtype, grad.shape, (out_grad.strides[0], 0, out_grad.strides[2]))
     views = [_permuted(a, _launch_order(grad)) for a in (grad, repeated, *others)]
-    launch(adjoint, views[0].shape, views)
+    launch_over(adjoint, views)
 
 
 @kernel

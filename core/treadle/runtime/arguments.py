@@ -1,9 +1,10 @@
 """Checks and conversions of what is passed to a launch. The native fast path leaves every mistake to these."""
 
 import inspect
+import itertools
 import math
 import operator
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +62,12 @@ class Packed(NamedTuple):
 
 def describe_argument(kernel: Kernel, index: int) -> str:
     return f"argument `{kernel.parameters[index].name}` of kernel `{kernel.key}`"
+
+
+def launchable_parts(shape: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """Slices that cut an array of this shape into as few parts as a launch can have a thread for each element of."""
+    cuts = [[slice(start, start + MAX_EXTENT) for start in range(0, size, MAX_EXTENT)] for size in shape]
+    return itertools.product(*cuts)
 
 
 def extent_of(kernel: Kernel, dim: Any) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from treadle.frontend.map_kernel import MapKernel, Mapping, Operand
 from treadle.runtime import host_values, layout, transfer
+from treadle.runtime.arguments import MAX_EXTENT, launchable_parts
 from treadle.runtime.array import array
 from treadle.runtime.copying import copy
 from treadle.runtime.device import Device
@@ -68,10 +69,24 @@ def new_outputs(kernel: MapKernel, shape: Shape, device: Device, requires_grad: 
 
 
 def run(kernel: MapKernel, inputs: Sequence[Any], outputs: Sequence[Any], masks: Sequence[array], **where: Any) -> None:
-    launch(kernel, outputs[0].shape, [*inputs, *outputs, *masks], **where)
+    shape, values = outputs[0].shape, [*inputs, *outputs, *masks]
+    if outputs[0].size > MAX_EXTENT and all(isinstance(each, array) for each in values if isinstance(each, ARRAYS)):
+        for part in launchable_parts(shape):
+            parts = [_part_of(each, part, shape) for each in values]
+            launch(kernel, parts[len(inputs)].shape, parts, **where)
+    else:
+        launch(kernel, shape, values, **where)
     for output in outputs:
         if output.dtype._scalar_ in (None, *ID_TYPES):
             output._hold([kept for source in inputs for kept in _kept_by(source)])
+
+
+def _part_of(value: Any, part: tuple[slice, ...], shape: Shape) -> Any:
+    """What a part of `shape` needs of a value that is broadcast to it."""
+    if not isinstance(value, array) or not value.ndim:
+        return value
+    axes = zip(part[-value.ndim :], shape[-value.ndim :], value.shape, strict=True)
+    return value[tuple([cut if size == wanted else slice(None) for cut, wanted, size in axes])]
 
 
 def _kept_by(source: Any) -> list[Any]:
