@@ -1,3 +1,4 @@
+import errno
 import logging
 import os
 import subprocess
@@ -71,6 +72,22 @@ def test_an_unusable_folder_only_warns(folder, launch_anew, caplog):
     folder.write_text("a file")
     assert launch_anew(3)
     assert "cannot be used" in caplog.text
+
+
+def test_a_read_only_folder_serves_what_it_has(folder, launch_anew, caplog, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    launch_anew(3)
+    entries = sorted(folder.iterdir())
+    folder.chmod(0o500)
+    if os.access(folder, os.W_OK):  # Modes do not stop root.
+        monkeypatch.setattr(os, "open", refuse)
+        monkeypatch.setattr(os, "utime", refuse)
+    assert not launch_anew(3)
+    assert launch_anew(4)
+    assert "cannot be written" in caplog.text
+    assert sorted(folder.iterdir()) == entries
 
 
 def test_clearing_leaves_other_files(folder, launch_anew):
