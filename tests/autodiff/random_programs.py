@@ -31,16 +31,22 @@ KERNEL_PARAMETERS = (
 
 
 class Program:
-    """`steps` are lines of Python over the buffers that `buffer_shapes` names."""
+    """`steps` are lines of Python over the buffers that `buffer_shapes` names.
 
-    def __init__(self, seed):
+    A small one has one short kernel, which compiles several times faster.
+    """
+
+    def __init__(self, seed, is_small=False):
         self.random = rng = random.Random(seed)
         self.threads = rng.choice([11, 19, 21])
         self.types = ["real", "real", "real", *rng.sample(["vec3", "vec3", "mat22", "Cell", "Long"], 2)]
+        self.is_small = is_small
+        if is_small:
+            self.types = ["real", "real", "real", self.pick("real", "real", "vec3")]
         self.lines, self.names, self.functions, self.procedures = [PRELUDE], 0, [], []
-        for _ in range(rng.randint(0, 2)):
+        for _ in range(self.chance(0.2) if is_small else rng.randint(0, 2)):
             self.pick(self.function, self.procedure)()
-        kernels = [self.kernel() for _ in range(self.pick(1, 1, 2))]
+        kernels = [self.kernel() for _ in range(1 if is_small else self.pick(1, 1, 2))]
         self.source = "\n".join(self.lines) + "\n"
         self.steps = [step for name in kernels * self.pick(1, 2) for step in self.launch(name)]
 
@@ -128,9 +134,9 @@ class Program:
             self.rows.append("scratch")
         for type_ in self.types[1:]:
             self.define(type_)
-        self.block(1)
+        self.block(not self.is_small)
         self.loop()
-        self.block(2)
+        self.block(1 if self.is_small else 2)
         for variable, type_ in self.variables.items():
             target = self.pick("own[i]", "bundle.twin[i]", f"rows[i, {self.index(SLOTS)}]", f"bins[{self.index(BINS)}]")
             if type_ == "Cell":
@@ -145,11 +151,13 @@ class Program:
     # Statements
 
     def block(self, most):
-        for _ in range(self.random.randint(max(1, most - 1), most)):
+        for _ in range(self.random.randint(max(1, most - 1), most) if most else 0):
             kinds = [self.assignment] * 4 + [self.swap, lambda: self.define(self.pick(*self.types))]
             kinds += [self.store] * 3 * bool(self.own_rows()) + [self.call] * 2 * bool(self.procedures and self.rows)
             kinds += [self.use_function] * 2 * bool(self.functions)
-            kinds += [self.branch, self.branch, self.loop, self.loop, self.exit] * (self.depth < 4)
+            kinds += [self.branch, self.branch, self.loop, self.loop, self.exit] * (
+                self.depth < (3 if self.is_small else 4)
+            )
             kinds += [self.exit] * 2 * bool(self.counters and self.depth < 5)
             self.pick(*kinds)()
 

@@ -1,6 +1,7 @@
 """Random programs have the derivatives that plain Python gives, in both modes, to second order and at both widths.
 
-TREADLE_RANDOM_PROGRAMS=start:stop runs those seeds in place of the quick set.
+TREADLE_RANDOM_PROGRAMS=start:stop runs those seeds in place of the quick set. Seeds from a million up give small
+programs, and check second order for one in ten.
 """
 
 import itertools
@@ -17,6 +18,7 @@ import treadle as wp
 from treadle.tape import Forward
 
 QUICK = [108, 121, 139, 144, 154, 155]  # These are small, and have every kind of statement between them.
+FIRST_SMALL = 10**6
 SPAN = os.environ.get("TREADLE_RANDOM_PROGRAMS")
 SEEDS = range(*map(int, SPAN.split(":"))) if SPAN else QUICK
 pytestmark = pytest.mark.filterwarnings("error")
@@ -50,7 +52,7 @@ def make_case(seed, real):
     """The first of this seed's programs whose results do not hang on rounding."""
     precision = PRECISIONS[real]
     for attempt in itertools.count():
-        program = Program(f"{seed}.{attempt}")
+        program = Program(f"{seed}.{attempt}", is_small=seed >= FIRST_SMALL)
         data = make_data(program, np.random.default_rng([seed, attempt]))
         try:
             return program, data, scalar_oracle.differentiate(program, data, precision.margin, precision.limit)
@@ -171,7 +173,9 @@ def test_derivatives_match_plain_python(seed, tmp_path, request):
     wide = [8, 4, 8, 16, 4][seed % 5]
     # Each mode costs a compilation for each width, so all but the first take turns.
     checks = [(check_reverse, 1), (check_reverse, wide), (check_forward, wide if seed % 2 else 1)]
-    for check, wp.config.simd_width in [*checks, (check_second_order, 1 if seed % 3 else wide)]:
+    if seed < FIRST_SMALL or seed % 10 == 0:
+        checks.append((check_second_order, 1 if seed % 3 else wide))
+    for check, wp.config.simd_width in checks:
         check(new_run(), expected)
 
 
