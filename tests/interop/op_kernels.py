@@ -97,6 +97,30 @@ def first_heights_kernel(meshes: tr.array[tr.handle], heights: tr.array[float]):
     heights[tr.tid()] = tr.mesh_get(meshes[tr.tid()]).points[0][2]
 
 
+@tr.kernel
+def signs_kernel(x: tr.array[float], sizes: tr.array[float], marks: tr.array[tr.uint32]):
+    i = tr.tid()
+    sizes[i] = tr.abs(x[i])
+    if x[i] < 0.0:
+        marks[i] = tr.uint32(0xFFFFFFFF)
+
+
+@tr.func
+def cube(x: float):
+    return x * x * x
+
+
+@tr.func_grad(cube)
+def _(x: float, adj_result: float):
+    tr.adjoint[x] += 3.0 * x * x * adj_result
+
+
+@tr.kernel
+def cubes_kernel(x: tr.array[float], y: tr.array[float]):
+    """Has only a first derivative in reverse mode."""
+    y[tr.tid()] = cube(x[tr.tid()])
+
+
 scale = tr.op(scale_kernel, outputs={"y": "x"})
 coupled = tr.op(coupled_kernel, outputs={"y": "x", "total": ()})
 rollout = tr.op(rollout_body, outputs={"final": "x"})
@@ -105,6 +129,8 @@ project = tr.op(project_kernel, outputs={"heights": "points", "moved": "points"}
 gather = tr.op(gather_kernel, outputs={"y": "indices"})
 generic = tr.op(generic_kernel, outputs={"y": "x"})
 heights = tr.op(heights_kernel, outputs={"heights": "origins"})
+signs = tr.op(signs_kernel, outputs={"sizes": "x", "marks": "x"})
+cubes = tr.op(cubes_kernel, outputs={"y": "x"})
 first_heights = tr.op(first_heights_kernel, outputs={"heights": "meshes"})
 
 

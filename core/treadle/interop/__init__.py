@@ -2,6 +2,7 @@
 
 from treadle.interop.discovery import PluginState, plugin_states
 from treadle.interop.hooks import AutogradAdapter, Converter, StreamBridge, follow_gradient, hookimpl, report_writes
+from treadle.interop.ops.objects import snapshot
 from treadle.interop.ops.operator import Operator
 from treadle.interop.ops.specs import TensorSpec
 from treadle.interop.ops.xla import XlaCall
@@ -18,4 +19,5 @@ __all__ = [
     "hookimpl",
     "plugin_states",
     "report_writes",
+    "snapshot",
 ]

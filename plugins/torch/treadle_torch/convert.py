@@ -29,7 +29,8 @@ _FROM_TORCH = {
     torch.float64: tr.float64,
 }
 _SIGNED_STAND_INS = {tr.uint16: torch.int16, tr.uint32: torch.int32, tr.uint64: torch.int64}
-_TO_TORCH = {ours: theirs for theirs, ours in _FROM_TORCH.items()} | _SIGNED_STAND_INS
+_EXACT = {ours: theirs for theirs, ours in _FROM_TORCH.items()}
+_TO_TORCH = _EXACT | _SIGNED_STAND_INS
 
 _gradient_lock = threading.RLock()
 os.register_at_fork(after_in_child=_gradient_lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -168,6 +169,11 @@ def dtype_from_torch(torch_dtype: torch.dtype) -> Any:
 def dtype_to_torch(warp_dtype: Any) -> torch.dtype:
     """Return the torch dtype to store a scalar dtype in: a signed one for the unsigned that torch can barely use."""
     return _TO_TORCH[tr.dtype_from_numpy(tr.dtype_to_numpy(warp_dtype))]
+
+
+def exact_dtype(scalar: Any) -> torch.dtype:
+    """That of the tensors that `to_torch` makes."""
+    return _EXACT[scalar]
 
 
 def device_from_torch(torch_device: torch.device | str) -> tr.Device:

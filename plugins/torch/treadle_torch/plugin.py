@@ -1,8 +1,8 @@
-"""The entry point. It imports torch only when asked for the converter or the stream bridge."""
+"""The entry point. It imports torch only when asked for more than `treadle_owns`."""
 
 import sys
 
-from treadle.interop import Converter, StreamBridge, hookimpl
+from treadle.interop import AutogradAdapter, Converter, StreamBridge, hookimpl
 
 
 @hookimpl
@@ -23,3 +23,10 @@ def treadle_stream_bridge() -> StreamBridge:
     from treadle_torch import streams
 
     return streams
+
+
+@hookimpl
+def treadle_autograd_adapter() -> AutogradAdapter:
+    from treadle_torch import autograd
+
+    return autograd

@@ -1,13 +1,12 @@
 """Operators that hold their constants, for frameworks whose graphs carry only tensors."""
 
-import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from treadle.interop.ops.objects import unstamped
+from treadle.interop.ops.objects import frozen, unstamped
 from treadle.interop.ops.operator import Operator, Positions
 from treadle.interop.ops.specs import TensorSpec
 from treadle.runtime.array import array
@@ -80,12 +79,14 @@ def fix(
         ):
             tensors.append(made)
         else:
-            constants[k] = _frozen(unstamped(value))
+            constants[k] = frozen(unstamped(value))
     return (Fixed(operator, constants) if constants else operator), tensors
 
 
-def _floats(operator: Operator, position: int, value: Any) -> np.ndarray | None:
+def float_type(operator: Operator, position: int) -> Any:
     """Integers stay constants, as they bound loops and indices. A function may use any number in Python."""
+    if isinstance(operator, Fixed):
+        operator, position = operator.inner, operator.free[position]
     declaration = operator._primal.declaration
     if not declaration.is_kernel or position >= len(declaration.inputs):
         return None
@@ -93,13 +94,15 @@ def _floats(operator: Operator, position: int, value: Any) -> np.ndarray | None:
     type_ = declaration.parameters[name].type
     if name in declaration.shaping or is_generic(type_) or type_._scalar_ not in scalars.FLOATS:
         return None
-    return np.frombuffer(pack(type_, value, declaration.what(name)), type_._numpy_).reshape(type_._shape_)
+    return type_
 
 
-def _frozen(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_frozen, value))
-    return copy.copy(value) if isinstance(value, DataType) else value
+def _floats(operator: Operator, position: int, value: Any) -> np.ndarray | None:
+    if (type_ := float_type(operator, position)) is None:
+        return None
+    declaration = operator._primal.declaration
+    what = declaration.what(declaration.inputs[position])
+    return np.frombuffer(pack(type_, value, what), type_._numpy_).reshape(type_._shape_)
 
 
 def _key_of(value: Any) -> tuple[Any, ...]:

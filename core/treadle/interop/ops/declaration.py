@@ -14,6 +14,7 @@ from treadle.types import scalars
 from treadle.types.annotations import annotations_of
 from treadle.types.arrays import ArrayType
 from treadle.types.describe import accepts, as_type, is_generic, type_name, type_of
+from treadle.types.scalars import Identified
 
 _CAPACITY = 256  # resolutions that are remembered
 _INT = frozenset({int})
@@ -158,7 +159,7 @@ class Declaration:
         if name not in found.stored and not self.is_kernel and scalars.as_number(value) is None:
             return None
         try:
-            own = found.stored.get(name) or type_of(value)
+            own = found.stored.get(name) or type_of(0 if _is_symbolic_integer(value) else value)
         except TypeError as error:
             raise TypeError(f"{self.what(name)} is generic, and {error}") from None
         if own in (*scalars.FLOATS, *scalars.INTEGERS) and not isinstance(value, scalars.ScalarValue):
@@ -168,6 +169,10 @@ class Declaration:
         if not accepts(wanted, own):
             raise TypeError(f"{self.what(name)} must be {type_name(wanted)}, not {type_name(own)}")
         return own
+
+
+def _is_symbolic_integer(value: Any) -> bool:
+    return hasattr(type(value), "__index__") and scalars.as_number(value) is None and not isinstance(value, Identified)
 
 
 def _parameters_of(function: Callable[..., Any]) -> list[Parameter]:

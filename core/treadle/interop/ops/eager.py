@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle._native import core
 from treadle.interop.ops.frameworks import TREADLE, Framework, common_framework
-from treadle.interop.ops.objects import arrays_of, unstamped
+from treadle.interop.ops.objects import arrays_of, settle, unstamped
 from treadle.interop.ops.specs import TensorSpec, flat_zeros, size_of
 from treadle.runtime.array import array
 from treadle.runtime.creation import zeros
@@ -45,7 +45,9 @@ def run(operator: "Operator", operands: Sequence[Any]) -> tuple[Any, ...]:
     if device.is_cpu and stream.is_capturing:
         raise RuntimeError(f"op `{operator.name}` returns finished {framework.name} tensors, so it cannot be captured")
     with paused(), ScopedStream(stream, sync_enter=any(isinstance(each, Handle) for each in values)):
-        return _run_on_tensors(operator, specs, values, device, framework, next(filter(is_tensor, operands)))
+        results = _run_on_tensors(operator, specs, values, device, framework, next(filter(is_tensor, operands)))
+    settle(operands)
+    return results
 
 
 def _imported(tensor: Any, framework: Framework, what: str) -> tuple[TensorSpec, array]:

@@ -1,6 +1,8 @@
 """Constants that hold arrays, such as meshes and structs, and the ways in which they could spoil a derivative."""
 
+import copy
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 from treadle._native import core
@@ -10,7 +12,7 @@ from treadle.runtime.array import array
 from treadle.runtime.handles import Handle
 from treadle.runtime.tensor_rules import rules_of
 from treadle.types.packing import held_arrays
-from treadle.types.scalars import Identified
+from treadle.types.scalars import DataType, Identified, ScalarValue
 from treadle.types.structs import Struct
 
 
@@ -54,6 +56,27 @@ class Stamped(Identified):
                 "pass a mesh as `mesh.with_points(vertices)`"
             )
         return self.handle
+
+
+def snapshot(constant: Any) -> Any:
+    """Return an operand that stands for a constant as it is now, to keep for a derivative.
+
+    Lists, vectors, matrices and structs are copied. A mesh or the like is watched, and an operator raises
+    `GradientError` if it has changed. Anything else, such as a snapshot, is returned as it is.
+    """
+    return Stamped(constant) if isinstance(constant, Handle) else frozen(constant)
+
+
+def frozen(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(frozen, value))
+    return copy.copy(value) if isinstance(value, DataType) and not isinstance(value, ScalarValue) else value
+
+
+def settle(operands: Iterable[Any]) -> None:
+    for each in operands:
+        if type(each) is Stamped:
+            each.settle()
 
 
 def unstamped(operand: Any) -> Any:

@@ -9,9 +9,10 @@ import numpy as np
 
 from treadle.frontend.kernel import Kernel
 from treadle.geometry.mesh import MeshWithPoints
+from treadle.interop.ops.bytecode import call_traced, traced_as
 from treadle.interop.ops.declaration import Declaration
 from treadle.interop.ops.frameworks import Framework, common_framework
-from treadle.interop.ops.objects import Stamped
+from treadle.interop.ops.objects import Stamped, settle
 from treadle.interop.ops.primal import Primal
 from treadle.runtime.handles import Handle
 from treadle.runtime.tensor_rules import is_tensor
@@ -44,6 +45,7 @@ class Op:
             [inspect.Parameter(name, kind, default=self._defaults.get(name, empty)) for name in self._names]
         )
 
+    @traced_as(call_traced)
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._count:
             args = self._bound(args, kwargs)
@@ -77,10 +79,13 @@ class Op:
             route = self._route_of_operands((), args)
         return self._routes.setdefault(tuple(map(type, args)), route)
 
-    def _route_of_operands(self, meshes: tuple[int, ...], operands: tuple[Any, ...]) -> _Route:
+    def _operator(self, meshes: tuple[int, ...]) -> Primal:
         if meshes not in self._operators:
             self._operators[meshes] = Primal(self._declaration, meshes)
-        operator = self._operators[meshes]
+        return self._operators[meshes]
+
+    def _route_of_operands(self, meshes: tuple[int, ...], operands: tuple[Any, ...]) -> _Route:
+        operator = self._operator(meshes)
         tensors = [(name, each) for name, each in zip(operator.operand_names, operands, strict=True) if is_tensor(each)]
         framework = common_framework(operator.name, tensors)
         if framework.adapter is None:
@@ -112,9 +117,7 @@ class Op:
 def _call_stamped(route: _Route, *operands: Any) -> Sequence[Any]:
     stamped = [Stamped(each) if isinstance(each, Handle) else each for each in operands]
     results = route(*stamped)
-    for each in stamped:
-        if type(each) is Stamped:
-            each.settle()
+    settle(stamped)
     return results
 
 

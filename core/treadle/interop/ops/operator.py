@@ -78,6 +78,12 @@ class Operator:
         self._check_count(operands)
         return fix(self, operands, as_tensor)
 
+    def takes_float_tensor(self, position: int) -> bool:
+        """Whether a float there could as well be a 0-d tensor, as `fix` offers it."""
+        from treadle.interop.ops.constants import float_type
+
+        return float_type(self, position) is not None
+
     def __repr__(self) -> str:
         return f"<treadle operator {self.name}>"
 

@@ -1,0 +1,104 @@
+"""Ops as a `PyLayer`. The module is the plugin's `AutogradAdapter`.
+
+A derivative is another operator that starts again at `apply`, which is why every order works.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import paddle
+from paddle import Tensor
+from paddle.base.core import _has_grad, set_eval_frame
+
+import treadle as tr
+from treadle.interop import Operator, TensorSpec, snapshot
+from treadle_paddle.convert import dtype_from_paddle, dtype_to_paddle
+
+_FLOATS = frozenset((paddle.float16, paddle.bfloat16, paddle.float32, paddle.float64))
+
+
+def wrap(operator: Operator) -> Callable[..., Sequence[Tensor]]:
+    return functools.partial(_apply_untraced, operator)
+
+
+def allocator(spec: TensorSpec, device: tr.Device) -> Callable[[], Tensor] | None:
+    dtype = dtype_to_paddle(spec.dtype)
+    if dtype_from_paddle(dtype) is not spec.dtype:  # only `to_paddle` can make the wider unsigned tensors
+        return None
+    place = paddle.CUDAPlace(device.ordinal) if device.is_cuda else paddle.CPUPlace()
+    return functools.partial(paddle._C_ops.empty, list(spec.shape), dtype, place)
+
+
+def _apply_untraced(operator: Operator, *operands: Any) -> Sequence[Tensor]:
+    """`to_static` breaks its graph here, and would go on to translate each function that Treadle calls."""
+    translator = set_eval_frame(None)
+    try:
+        return apply(operator, *operands)
+    finally:
+        set_eval_frame(translator)
+
+
+def apply(operator: Operator, *operands: Any) -> Sequence[Tensor]:
+    wrt = [k for k, each in enumerate(operands) if isinstance(each, Tensor) and not each.stop_gradient]
+    if not (wrt and _has_grad()):
+        return operator.run(*operands)
+    call = _Call(operator, operands, wrt)
+    # Given several arguments, `paddle.grad` would demand None for those it does not need, without saying which.
+    results = _Layer.apply(call, [operands[k] for k in wrt])
+    if call.floats:
+        results[call.floats[0]]._register_grad_hook(functools.partial(_check_unspent, weakref.ref(call), operator.name))
+    return results
+
+
+class _Call:
+    """What a backward pass needs. It lives for as long as Paddle keeps the layer's context."""
+
+    def __init__(self, operator: Operator, operands: Sequence[Any], wrt: list[int]) -> None:
+        self.operator, self.wrt = operator, wrt
+        self.operands = [each if isinstance(each, Tensor) else snapshot(each) for each in operands]
+        self.states = _states(operands)
+        self.floats: list[int] = []  # among the results
+
+    def check_unchanged(self) -> None:
+        if (states := _states(self.operands)) != self.states:
+            name = next(self.operator.operand_names[k] for k in states if states[k] != self.states[k])
+            raise tr.GradientError(
+                f"`{name}` of op `{self.operator.name}` was modified in place after the call, and the gradient needs "
+                "it as it was; modify a `clone()`, or call `backward` first"
+            )
+
+
+def _states(operands: Sequence[Any]) -> dict[int, tuple[int, int]]:
+    return {k: (each.inplace_version, each.data_ptr()) for k, each in enumerate(operands) if isinstance(each, Tensor)}
+
+
+def _check_unspent(call: weakref.ref[_Call], name: str, _: Any) -> None:
+    """`backward` frees a layer's context whatever `retain_graph` says, and a second one would crash the process."""
+    if call() is None:
+        raise tr.GradientError(
+            f"`backward` has already been through this call of op `{name}`, and Paddle allows that once, even with "
+            "`retain_graph`; add up the losses first, or use `paddle.grad(..., retain_graph=True)`"
+        )
+
+
+class _Layer(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx: Any, call: _Call, _: list[Tensor]) -> tuple[Tensor, ...]:
+        results = call.operator.run(*call.operands)
+        ctx.call = call
+        ctx.materialize_grads = False
+        call.floats = [k for k, result in enumerate(results) if result.dtype in _FLOATS]
+        if len(call.floats) < len(results):
+            ctx.mark_non_differentiable(*[result for result in results if result.dtype not in _FLOATS])
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[list[Tensor | None]]:
+        call = ctx.call
+        call.check_unchanged()
+        of = [k for k in call.floats if cotangents[k] is not None]
+        if not of:
+            return ([None] * len(call.wrt),)
+        return ([*_apply_untraced(call.operator.vjp(call.wrt, of), *call.operands, *[cotangents[k] for k in of])],)
