@@ -193,7 +193,7 @@ def test_mistakes_name_their_cause():
             call(leaf(BATCH.double()), 2.0)
     with pytest.raises(IndexError, match="index 4 is out of bounds for axis 0 of `x`"):
         gather(leaf(X), torch.tensor([3], dtype=torch.int32), 1)
-    with pytest.raises(TypeError, match="`axis`.*takes numbers, not Tensor"):
+    with pytest.raises(TypeError, match=r"`axis`.*takes numbers, not Tensor"):
         project(BATCH.T, (leaf(A), 0.0, 0.0))
 
 
