@@ -195,6 +195,22 @@ def test_mistake_is_named_and_nothing_runs(changes, error, text):
     assert out.tolist() == [0, 0] and X.tolist() == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape", "scalar", "folds"),
+    [
+        (wp.vec3, (1, 3), float, True),
+        (wp.mat22, (1, 2, 2), float, True),
+        (wp.mat22, (2,), float, False),
+        (wp.vec3, (1, 4), float, False),
+        (wp.vec3, (1, 3), int, False),
+    ],
+)
+def test_an_array_of_scalars_is_told_when_it_can_be_folded(dtype, shape, scalar, folds):
+    with pytest.raises(TypeError, match="expected an array of") as raised:
+        wp.launch(storer(dtype), 1, [0, dtype(), wp.zeros(shape, scalar)])
+    assert ("`view`" in str(raised.value)) == folds
+
+
 def test_repeated_or_missing_argument():
     with pytest.raises(TypeError, match="multiple values for argument 'dim'"):
         wp.launch(scale, 2, [1.0, X, X], dim=2)

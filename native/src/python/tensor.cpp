@@ -296,6 +296,15 @@ bool are_interchangeable(const ElementType* a, const ElementType* b) {
     return a == b || (is_id(a) && is_id(b));
 }
 
+// Whether `array` holds the scalars of vectors or matrices of type `element`, along its trailing axes.
+bool could_fold(const Array* array, const ElementType* element) {
+    const ElementType* given = array->element;
+    if (given->rank != 0 || element->rank == 0 || array->rank < element->rank) return false;
+    return given->scalar.code == element->scalar.code && given->scalar.bits == element->scalar.bits &&
+           std::equal(element->shape, element->shape + element->rank,
+                      array->descriptor.shape + array->rank - element->rank);
+}
+
 bool notify_watchers(PyObject* watchers) {
     for (Py_ssize_t i = 0; i < PyList_Size(watchers); ++i) {
         const Owned<> tensor = watching_tensor(PyList_GetItem(watchers, i));
@@ -352,8 +361,9 @@ PyObject* as_array(PyObject* value, const ElementType* element, int ndim, bool w
     }
 
     if (element && !are_interchangeable(array->element, element)) {
-        return PyErr_Format(PyExc_TypeError, "expected an array of %U, not one of %U", element->name,
-                            array->element->name);
+        const char* remedy = could_fold(array.get(), element) ? "; its `view` method folds the trailing axes" : "";
+        return PyErr_Format(PyExc_TypeError, "expected an array of %U, not one of %U%s", element->name,
+                            array->element->name, remedy);
     }
     if (ndim >= 0 && array->rank != ndim) {
         return PyErr_Format(PyExc_TypeError, "expected a %d-dimensional array of %U, not a %d-dimensional one", ndim,
