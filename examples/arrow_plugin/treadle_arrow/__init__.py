@@ -1,0 +1,1 @@
+"""PyArrow columns as Treadle arrays."""
