@@ -91,7 +91,7 @@ def _loop(gang: Gang, op: Op) -> list[Operand]:
 
     That keeps blends off the loop's critical path, and a counter that is uniform inside stays a scalar.
     """
-    if folds := sweeps.folds_of(gang, op):
+    if (folds := sweeps.folds_of(gang, op)) is not None:
         return sweeps.emit_sweep(gang, op, folds, emit_region)
     body, params, outer = op.regions[0], ops.carried_params(op), gang.mask
     diverges, is_counted = gang.lanes.diverges(op), op.name == "for"

@@ -10,6 +10,7 @@ from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
 from treadle.runtime.creation import array2d, zeros
 from treadle.runtime.launch import launch
+from treadle.sparse.row_sort import sort_row, sortable
 from treadle.sparse.rows import first_at_least
 from treadle.stdlib.language import tid, where
 from treadle.stdlib.toolkit import fault_unless, helper
@@ -18,7 +19,6 @@ from treadle.types.numbers import int32, int64, uint32
 _BAD_TRIPLET = "triplet %d has row %d and column %d, which is outside a matrix of %d x %d blocks"
 _BAD_COUNT = "`count` is %d, but there are %d triplets"
 _LEAST_CHUNK = 1 << 14  # triplets that repay a thread
-_SHORT_ROW = 32  # triplets that are sorted by plain insertion
 
 
 class Groups(NamedTuple):
@@ -80,19 +80,6 @@ def _select(
         fault_unless(False, IndexError, _BAD_TRIPLET, i, row, column, nrow, ncol)
 
 
-@helper
-def _count_blocks(columns: Any, first: int, end: int) -> Any:
-    """The distinct columns of a sorted row, and whether it is sorted."""
-    count, previous, is_sorted = 0, -1, True
-    for k in range(first, end):
-        count, previous, is_sorted = (
-            count + int(columns[k] != previous),
-            columns[k],
-            is_sorted & (previous <= columns[k]),
-        )
-    return count, is_sorted
-
-
 # ---- On the CPU: one pass of a radix sort whose digit is the row, after which each row is sorted in the cache. ----
 
 
@@ -101,7 +88,7 @@ def _sort_each_row(ncol: int, rows: array, columns: array, items: array, counts:
     threads = max(min(lib.tr_thread_count(), total // max(nrow, _LEAST_CHUNK)), 1)  # Each needs a cursor for each row.
     chunk = -(-total // (threads * GROUP))
     cursors, starts = zeros((threads, nrow + 1), int32, device), scratch(nrow + 1, int32, device)
-    groups = Groups(starts, counts, scratch(total, int32, device), scratch(total, items.dtype, device))
+    groups = Groups(starts, counts, sortable(total, int32, device), sortable(total, items.dtype, device))
     triplets = [view for each in (rows, columns, items) for view in in_groups(each, GROUP)]
     launch(_count_rows, threads, [*triplets[:2], chunk, cursors])
     launch(_add_counts, nrow + 1, [cursors, starts])
@@ -169,30 +156,9 @@ def _deal(
             _deal_group(cursors, (last_rows[i],), (last_columns[i],), (last_items[i],), dealt_columns, dealt_items)
 
 
-@helper
-def _shell_sort(columns: Any, items: Any, first: int, end: int) -> None:
-    """With Sedgewick's gaps, which bound the time by n^(4/3). It needs no scratch space."""
-    level = 0
-    while end - first > _SHORT_ROW and 4 << 2 * level < (end - first) >> 1:
-        level += 1
-    for k in range(level, -1, -1):
-        gap = (1 << 2 * k) + (3 << k >> 1) + 1 if k else 1
-        for i in range(first + gap, end):
-            column, item, place = columns[i], items[i], i
-            while place - gap >= first and columns[place - gap] > column:
-                columns[place], items[place] = columns[place - gap], items[place - gap]
-                place -= gap
-            columns[place], items[place] = column, item
-
-
 @kernel
 def _sort_row(starts: array[int], counts: array[int], columns: array[int], items: array[Any]) -> None:
-    first, end = starts[tid()], starts[tid() + 1]
-    count, is_sorted = _count_blocks(columns, first, end)
-    if not is_sorted:
-        _shell_sort(columns, items, first, end)
-        count, is_sorted = _count_blocks(columns, first, end)
-    counts[tid()] = count
+    counts[tid()] = sort_row(columns, items, starts[tid()], starts[tid() + 1])
 
 
 # ---- On a GPU: a radix sort of all triplets, since sorting a long row would take its one thread too long. ----
@@ -235,4 +201,7 @@ def _reorder(
 
 @kernel
 def _count_row(starts: array[int], counts: array[int], columns: array[int]) -> None:
-    counts[tid()] = _count_blocks(columns, starts[tid()], starts[tid() + 1])[0]
+    count, previous = 0, -1
+    for k in range(starts[tid()], starts[tid() + 1]):
+        count, previous = count + int(columns[k] != previous), columns[k]
+    counts[tid()] = count

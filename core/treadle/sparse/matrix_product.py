@@ -1,30 +1,28 @@
-"""The product of two matrices.
-
-A row of the product has the union of some rows of `y`. Merging them through a heap needs memory only for the blocks of
-`x`, however many terms the product has.
-"""
+"""The product of two matrices."""
 
 import functools
 from typing import Any
 
 from treadle.algorithms.linear import apply_multilinear, scale
-from treadle.algorithms.operands import raise_faults, scratch
-from treadle.algorithms.scan import scan
+from treadle.algorithms.operands import raise_faults
 from treadle.frontend.kernel import Kernel, kernel
-from treadle.runtime.arguments import MAX_EXTENT
 from treadle.runtime.array import array
-from treadle.runtime.creation import clone, zeros
+from treadle.runtime.creation import array2d, clone, zeros
 from treadle.runtime.launch import launch
 from treadle.runtime.recording import paused
 from treadle.sparse.checks import SparseOperands
 from treadle.sparse.matrix import BsrMatrix
-from treadle.sparse.rows import check_room, column_of, entry_of, first_at_least, index_of, make_heap, sift_down
+from treadle.sparse.product_pattern import product_pattern, threads_with_tables
+from treadle.sparse.rows import first_at_least
 from treadle.sparse.sums import union
 from treadle.sparse.vector_product import scattering_threads
 from treadle.stdlib.language import static, tid
 from treadle.stdlib.linalg import transpose
+from treadle.stdlib.toolkit import fault_unless
 from treadle.types.composites import matrix
-from treadle.types.numbers import int32, int64
+from treadle.types.numbers import int32, uint32
+
+_NEW_BLOCK = "`reuse_topology` of bsr_mm needs the same patterns as before, but the product has a new block at %d, %d"
 
 
 class bsr_mm_work_arrays:
@@ -79,12 +77,14 @@ def bsr_mm(
         z._prepare(room + z.nnz * bool(beta))
     with paused():
         failed = zeros(1, int32, x.device)
-        offsets, columns = map(clone, known) if known else _product_pattern(x, y, room, failed)
+        offsets, columns = map(clone, known) if known else product_pattern(x, y, room, failed)
         if work_arrays is not None and not known:
             work_arrays._pattern, work_arrays._key = (clone(offsets), clone(columns)), _key(x, y)
     dtype = z.dtype if z is not None else scalar if shape == (1, 1) else matrix(shape, scalar)
     product: BsrMatrix = BsrMatrix(x.nrow, y.ncol, offsets, columns, zeros(len(columns), dtype, x.device))
-    _add_product(product, x, y, alpha, 1)
+    _add_product(product, x, y, alpha, 1, failed if known else None)
+    if known:
+        raise_faults(x.device)
     if z is None:
         return product
     z._take(union(product, z, 1, beta) if beta else product, failed)
@@ -103,87 +103,30 @@ def _known_pattern(operands: SparseOperands, work_arrays: Any, x: BsrMatrix, y: 
     return work_arrays._pattern
 
 
-def _product_pattern(x: BsrMatrix, y: BsrMatrix, room: int | None, failed: array) -> tuple[array, array]:
-    device = x.device
-    offsets, total = zeros(x.nrow + 1, int32, device), zeros(1, int64, device)
-    merging = [*x._pattern, *y._pattern, scratch(x._capacity, int64, device), scratch(x._capacity, int32, device)]
-    launch(_merge_rows, x.nrow, [*merging, offsets, None, total, failed])
-    launch(check_room, 1, [total, MAX_EXTENT if room is None else room, failed])
-    raise_faults(device)
-    scan(offsets, offsets, inclusive=False)
-    columns = zeros(room, int32, device) if device.is_capturing else scratch(total.numpy().item(), int32, device)
-    launch(_merge_rows, x.nrow, [*merging, offsets, columns, None, failed])
-    launch(_clear_if, len(offsets), [offsets, failed])
-    return offsets, columns
-
-
-@kernel
-def _clear_if(offsets: array[int], failed: array[int]) -> None:
-    if failed[0]:
-        offsets[tid()] = 0
-
-
-@kernel
-def _merge_rows(
-    x_offsets: array[int],
-    x_columns: array[int],
-    y_offsets: array[int],
-    y_columns: array[int],
-    heaps: array[int64],
-    cursors: array[int],
-    offsets: array[int],
-    columns: array[int],
-    total: array[int64],
-    failed: array[int],
+def _add_product(
+    z: BsrMatrix, x: BsrMatrix, y: BsrMatrix, alpha: float, beta: float, failed: array | None = None
 ) -> None:
-    """Write the columns of a row of the product, or without `columns` their number.
-
-    Each block of `x` has a cursor in its row of `y`. The heap has their columns, inverted to put the lowest on top.
-    """
-    row = tid()
-    if failed[0]:
-        return
-    first, size = x_offsets[row], 0
-    for block in range(first, x_offsets[row + 1]):
-        cursor = y_offsets[x_columns[block]]
-        if cursor < y_offsets[x_columns[block] + 1]:
-            cursors[block], heaps[first + size] = cursor, ~entry_of(y_columns[cursor], block)
-            size += 1
-    make_heap(heaps, first, size)
-    count, previous = 0, -1
-    while size > 0:
-        column, block = column_of(~heaps[first]), index_of(~heaps[first])
-        count, previous = count + int(column != previous), column
-        if columns:
-            columns[offsets[row] + count - 1] = column
-        cursor = cursors[block] + 1
-        if cursor < y_offsets[x_columns[block] + 1]:
-            cursors[block], item = cursor, ~entry_of(y_columns[cursor], block)
-        else:
-            size, item = size - 1, heaps[first + size - 1]
-        sift_down(heaps, first, size, 0, item)
-    if not columns:
-        offsets[row] = count
-        total[0] += int64(count)
-
-
-def _add_product(z: BsrMatrix, x: BsrMatrix, y: BsrMatrix, alpha: float, beta: float) -> None:
-    """`z = alpha * x @ y + beta * z`, for the blocks that `z` has."""
+    """`z = alpha * x @ y + beta * z`, for the blocks that `z` has. With `failed`, it must have them all."""
     if not alpha:
         scale(z.values, beta)
         return
-    nrow, factor = x.nrow, x.scalar_type(alpha)
-    threads, span = scattering_threads(nrow, x.device)
+    nrow, ncol, device, factor, tables = x.nrow, y.ncol, x.device, x.scalar_type(alpha), threads_with_tables(x, y)
+
+    def add_terms(updated: str, *arrays: array) -> None:
+        threads = scattering_threads(nrow, device)[0] if updated == "y" else tables or nrow
+        if nrow:
+            places = zeros((threads, ncol), int32, device) if tables else None
+            launch(_terms_kernel(updated), threads, [*arrays, factor, -(-nrow // threads), places, failed])
 
     def forward(sums: array, keep: float, left: array, right: array, *patterns: array) -> None:
         scale(sums, keep)
-        launch(_terms_kernel("z"), nrow, [*patterns, left, right, sums, factor, 1])
+        add_terms("z", *patterns, left, right, sums)
 
     def to_x(grad: array, sums_grad: array, _: array, right: array, *patterns: array) -> None:
-        launch(_terms_kernel("x"), nrow, [*patterns, grad, right, sums_grad, factor, 1])
+        add_terms("x", *patterns, grad, right, sums_grad)
 
     def to_y(grad: array, sums_grad: array, left: array, _: array, *patterns: array) -> None:
-        launch(_terms_kernel("y"), threads, [*patterns, left, grad, sums_grad, factor, span])
+        add_terms("y", *patterns, left, grad, sums_grad)
 
     z.values.requires_grad |= x.requires_grad or y.requires_grad
     patterns = [*x._pattern, *y._pattern, *z._pattern]
@@ -207,19 +150,32 @@ def _terms_kernel(updated: str) -> Kernel:
         z: array[Any],
         alpha: Any,
         span: int,
+        places: array2d[int],
+        failed: array[int],
     ) -> None:
-        for row in range(tid() * span, (tid() + 1) * span):
-            end = z_offsets[row + 1]
+        for row in range(tid() * span, min((tid() + 1) * span, len(z_offsets) - 1)):
+            first, end = z_offsets[row], z_offsets[row + 1]
+            if places:  # It counts from 1, and what earlier rows left there lies before this one.
+                for k in range(first, end):
+                    places[tid(), uint32(z_columns[k])] = k + 1
             for i in range(x_offsets[row], x_offsets[row + 1]):
-                k = z_offsets[row]
-                for j in range(y_offsets[x_columns[i]], y_offsets[x_columns[i] + 1]):
-                    k = first_at_least(z_columns, k, end, y_columns[j])
-                    if k < end and z_columns[k] == y_columns[j]:
+                inner, scaled, k = uint32(x_columns[i]), alpha * x[i], first
+                for j in range(y_offsets[inner], y_offsets[inner + 1]):
+                    if places:
+                        k = places[tid(), uint32(y_columns[j])] - 1
+                        is_stored = k >= first
+                    else:
+                        k = first_at_least(z_columns, k, end, y_columns[j])
+                        is_stored = k < end and z_columns[k] == y_columns[j]
+                    if is_stored:
                         if static(updated == "z"):
-                            z[k] = z[k] + (alpha * x[i]) @ y[j]
+                            z[uint32(k)] = z[uint32(k)] + scaled @ y[j]
                         elif static(updated == "x"):
                             x[i] = x[i] + (alpha * z[k]) @ transpose(y[j])
                         else:
-                            y[j] += transpose(alpha * x[i]) @ z[k]
+                            y[j] += transpose(scaled) @ z[k]
+                    elif failed:
+                        failed[0] = 1
+                        fault_unless(False, ValueError, _NEW_BLOCK, row, y_columns[j])
 
     return add_terms

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from treadle.algorithms.linear import apply_multilinear, result_of, scale
+from treadle.algorithms.linear import apply_multilinear, is_differentiated, result_of, scale
 from treadle.algorithms.operands import scratch
 from treadle.algorithms.scan import scan
 from treadle.frontend.kernel import kernel
@@ -14,7 +14,10 @@ from treadle.runtime.recording import paused
 from treadle.sparse.checks import SparseOperands
 from treadle.sparse.matrix import BsrMatrix
 from treadle.stdlib.language import tid
-from treadle.types.scalars import int32
+from treadle.stdlib.toolkit import fault_unless, helper
+from treadle.types.numbers import int32, uint32
+
+_UNSORTED = "column %d is out of order in row %d of a sparse matrix; `bsr_compress` sorts the rows"
 
 
 class bsr_axpy_work_arrays:
@@ -90,19 +93,23 @@ def copy_of(x: BsrMatrix) -> BsrMatrix:
 def union(x: BsrMatrix, y: BsrMatrix, alpha: float, beta: float) -> BsrMatrix:
     """`alpha * x + beta * y` as a new matrix, with the block type of `y`."""
     device, terms = x.device, [(each, factor) for each, factor in ((x, alpha), (y, beta)) if factor]
+    # Without derivatives, the pass that writes the columns can add the blocks too.
+    is_fused = len(terms) == 2 and not any(is_differentiated(each.values) for each, _ in terms)
     with paused():
         offsets, count = zeros(x.nrow + 1, int32, device), 0
         if terms:
-            patterns = [*terms[0][0]._pattern, *terms[-1][0]._pattern]
-            launch(_merge_rows, x.nrow, [*patterns, offsets, None])
+            patterns = [*terms[0][0]._pattern, *terms[-1][0]._pattern, offsets]
+            launch(_count_merged, x.nrow, patterns)
             scan(offsets, offsets, inclusive=False)
             count = sum(each._capacity for each, _ in terms) if device.is_capturing else offsets[-1:].numpy().item()
         columns = (zeros if device.is_capturing else scratch)(count, int32, device)
+        values = new_blocks(count, y.dtype, x.values, y.values) if is_fused else zeros(count, y.dtype, device)
+        result: BsrMatrix = BsrMatrix(x.nrow, x.ncol, offsets, columns, values)
         if count:
-            launch(_merge_rows, x.nrow, [*patterns, offsets, columns])
-    result: BsrMatrix = BsrMatrix(x.nrow, x.ncol, offsets, columns, zeros(count, y.dtype, device))
+            blocks = [x._matrices, y._matrices, x.scalar_type(alpha), x.scalar_type(beta), result._matrices]
+            launch(_merge_rows, x.nrow, [*patterns, columns, *blocks, is_fused])
     result.nnz = min(count, sum(each.nnz for each, _ in terms)) if device.is_capturing else count
-    for each, factor in terms:
+    for each, factor in [] if is_fused else terms:
         add_masked(result, each, factor)
     return result
 
@@ -136,6 +143,30 @@ def assign_masked(dest: BsrMatrix, source: BsrMatrix, failed: array | None = Non
         dest._take_values(result.values, failed)
 
 
+@helper
+def _next_column(columns: Any, index: int, end: int) -> int:
+    return columns[uint32(index)] if index < end else MAX_EXTENT
+
+
+@kernel
+def _count_merged(
+    x_offsets: array[int], x_columns: array[int], y_offsets: array[int], y_columns: array[int], counts: array[int]
+) -> None:
+    row = tid()
+    i, x_end, j, y_end = x_offsets[row], x_offsets[row + 1], y_offsets[row], y_offsets[row + 1]
+    count, previous = 0, -1
+    while i < x_end or j < y_end:
+        in_x, in_y = _next_column(x_columns, i, x_end), _next_column(y_columns, j, y_end)
+        column = min(in_x, in_y)
+        fault_unless(previous < column < MAX_EXTENT, ValueError, _UNSORTED, column, row)
+        if in_x == column:
+            i += 1
+        if in_y == column:
+            j += 1
+        count, previous = count + 1, column
+    counts[row] = count
+
+
 @kernel
 def _merge_rows(
     x_offsets: array[int],
@@ -144,18 +175,24 @@ def _merge_rows(
     y_columns: array[int],
     offsets: array[int],
     columns: array[int],
+    x: array[Any],
+    y: array[Any],
+    alpha: Any,
+    beta: Any,
+    sums: array[Any],
+    adds_blocks: bool,
 ) -> None:
-    """Write the columns of both, or without `columns` their number."""
     row = tid()
-    i, j, count = x_offsets[row], y_offsets[row], 0
-    while i < x_offsets[row + 1] or j < y_offsets[row + 1]:
-        in_x = x_columns[i] if i < x_offsets[row + 1] else MAX_EXTENT
-        in_y = y_columns[j] if j < y_offsets[row + 1] else MAX_EXTENT
-        if columns:
-            columns[offsets[row] + count] = min(in_x, in_y)
-        i, j, count = i + int(in_x <= in_y), j + int(in_y <= in_x), count + 1
-    if not columns:
-        offsets[row] = count
+    i, x_end, j, y_end = x_offsets[row], x_offsets[row + 1], y_offsets[row], y_offsets[row + 1]
+    for k in range(offsets[row], offsets[row + 1]):
+        in_x, in_y, total = _next_column(x_columns, i, x_end), _next_column(y_columns, j, y_end), sums.dtype()
+        columns[k] = min(in_x, in_y)
+        if in_x <= in_y:
+            total, i = total + alpha * x[uint32(i)] if adds_blocks else total, i + 1
+        if in_y <= in_x:
+            total, j = total + beta * y[uint32(j)] if adds_blocks else total, j + 1
+        if adds_blocks:
+            sums[k] = total
 
 
 @kernel

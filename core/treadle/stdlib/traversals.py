@@ -44,12 +44,12 @@ def sweep(ctx: Context, count: int, folds: str, function: Any, *args: Any) -> An
     with builder.region([I64, *(type_._ir_ for type_ in types)]) as body:
         trip, *carried = body.params
         given = ctx.call(function, Typed(int64, (trip,)), *args)
-        terms = [settle(term).leaf for term in (given if len(kinds) > 1 else [given])]
+        terms = [settle(term).leaf for term in ([given] if len(kinds) == 1 else given or ())]
         body.yields = [TRUE, *(_fold(builder, trip, *each) for each in zip(kinds, carried, terms, strict=True))]
     initial = [const(type_._ir_, _FOLDS[kind][1]) for kind, type_ in zip(kinds, types, strict=True)]
     folded = builder.loop("for", const(I64, count), initial, body, ops.SWEEP)
     results = tuple(Typed(type_, (value,)) for type_, value in zip(types, folded, strict=True))
-    return results if len(kinds) > 1 else results[0]
+    return results[0] if len(kinds) == 1 else results or None
 
 
 def _fold(builder: Builder, trip: Value, kind: str, old: Value, term: Value) -> Value:
