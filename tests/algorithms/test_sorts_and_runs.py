@@ -76,7 +76,7 @@ def test_segments_are_sorted_and_gaps_stay(cuts, has_ends, seed):
     if has_ends:
         segments = rng.permutation(segments[::2])
     keys, values = pairs(data)
-    segmented_sort_pairs(keys, values, 301, *(segments.T.copy() if has_ends else [cuts]))
+    segmented_sort_pairs(keys, values, 301, *(segments.T.copy() if has_ends else [cuts.astype(np.int64)]))
     order = np.arange(301)
     for start, end in segments:
         order[start:end] = start + np.argsort(data[start:end], kind="stable")
@@ -130,6 +130,7 @@ def ints(*numbers):
         (lambda k, v: radix_sort_pairs(k, v, 4, 0, 33), ValueError, "`end_bit` of radix_sort_pairs"),
         (lambda k, v: radix_sort_pairs(k, v, 4, 9, 8), ValueError, "`begin_bit` of radix_sort_pairs"),
         (lambda k, v: segmented_sort_pairs(k, v, 4, ints(0, 3, 2)), ValueError, "segment 1 .* is from 3 to 2"),
+        (lambda k, v: segmented_sort_pairs(k, v, 4, np.int64([0, 2**32])), ValueError, "from 0 to 4294967296"),
         (lambda k, v: segmented_sort_pairs(k, v, 4, ints(-1, 3)), ValueError, "segment 0 .* is from -1 to 3"),
         (lambda k, v: segmented_sort_pairs(k, v, 4, ints(0, 2), ints(3, 4)), ValueError, "overlap at element 2"),
         (lambda k, v: segmented_sort_pairs(k, v, 4, ints(0, 2), ints(4)), ValueError, "has 1 ends for 2 starts"),

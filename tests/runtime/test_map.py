@@ -203,3 +203,16 @@ def test_mistakes_are_named_and_change_nothing(use, error, message):
     with pytest.raises(error, match=message):
         use(a)
     assert_array_equal(a.numpy(), X)
+
+
+def test_a_numpy_operand_warns_that_it_ends_the_gradient():
+    with tr.Tape(), pytest.warns(RuntimeWarning, match="the result is NumPy's"):
+        assert (tr.ones(3, requires_grad=True) * X).tolist() == X.tolist()
+
+
+def test_an_output_whose_elements_overlap_is_refused():
+    memory = tr.zeros(1)
+    repeated = tr.array(ptr=memory.ptr, shape=3, strides=(0,), dtype=float, device="cpu")
+    with pytest.raises(ValueError, match="`out` of map would be written, but its elements overlap"):
+        repeated += 1
+    assert memory.list() == [0]

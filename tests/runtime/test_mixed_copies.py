@@ -128,3 +128,13 @@ def test_a_refused_copy_changes_nothing(use, error, message):
     with pytest.raises(error, match=message):
         use(a[PICKS])
     assert not a.numpy().any()
+
+
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_a_tape_follows_a_copy_to_the_gradient_of_a_tensor(is_indexed):
+    torch = pytest.importorskip("torch")
+    source, data = torch.ones(3, requires_grad=True), tr.zeros(3, requires_grad=True)
+    with tr.Tape() as tape:
+        tr.copy(data[np.int32([0, 1, 2])] if is_indexed else data, source)
+    tape.backward(grads={data: tr.array([1, 2, 3], dtype=float)})
+    assert source.grad.tolist() == [1, 2, 3]

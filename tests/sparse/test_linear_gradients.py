@@ -162,3 +162,39 @@ def test_a_checkpointed_rollout():
     tape.backward(loss)
     expected = torch.func.grad(lambda v: dense(v).matrix_power(3).sum())(torch.ones(8))
     assert_array_equal(values.grad.numpy(), expected)
+
+
+def test_a_tensor_assigned_as_values_gets_gradients_after_a_use_without_a_tape():
+    A, x = sparse.bsr_identity(3, wp.float64), np.float64([1, 2, 3])
+    A.values = values = torch.ones(3, dtype=torch.float64, requires_grad=True)
+    for _ in range(2):
+        assert (A @ x).list() == [1, 2, 3]
+        with wp.Tape() as tape:
+            loss = utils.array_sum(A @ x, axis=0)
+        tape.backward(loss)
+        assert values.grad.tolist() == [1, 2, 3]
+        values.grad = None
+
+
+def conjugate_gradients(product, inner, b):
+    x, r, p = b * 0.0, b * 1.0, b * 1.0
+    for _ in range(4):
+        q, before = product(p), inner(r, r)
+        step = before / inner(p, q)
+        x += step * p
+        r -= step * q
+        p = r + inner(r, r) / before * p
+    return x
+
+
+def test_a_solve_has_the_gradients_of_the_inverse():
+    rows, columns = np.int32([0, 1, 2, 3, 0, 1, 2, 3]), np.int32([0, 1, 2, 3, 1, 0, 3, 2])
+    values, b = np.float64([4, 5, 6, 9, 1, 1, 2, 2]), np.float64([1, -2, 3, 5])
+    ours = wp.array(b, requires_grad=True)
+    with wp.Tape() as tape:
+        A = matrix(wp.array(values), rows, columns)
+        x = conjugate_gradients(A.__matmul__, lambda u, v: utils.array_inner(u, v, axis=0), ours)
+        loss = utils.array_sum(x, axis=0)
+    tape.backward(loss)
+    inverse = np.linalg.inv(dense(torch.tensor(values), rows, columns).numpy())
+    np.testing.assert_allclose([x.numpy(), ours.grad.numpy()], [inverse @ b, inverse.sum(0)], rtol=1e-9)

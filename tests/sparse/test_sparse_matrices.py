@@ -124,7 +124,8 @@ def test_operands_may_be_the_destination():
     same = A
     A @= A
     sparse.bsr_set_transpose(A, A)
-    A *= 3
+    A *= 6
+    A /= 2
     A -= sparse.bsr_identity(6, wp.float64)
     sparse.bsr_assign(A, A)
     a = 3 * (a @ a).T - np.eye(6)
@@ -258,6 +259,12 @@ def set_from(A, rows, columns, values=None, **keywords):
     sparse.bsr_set_from_triplets(A, np.asarray(rows, np.int64), np.asarray(columns, np.int64), values, **keywords)
 
 
+def unsorted():
+    return sparse.BsrMatrix(
+        3, 3, wp.array([0, 2, 2, 2], dtype=int), wp.array([2, 0], dtype=int), wp.ones(2, wp.float64)
+    )
+
+
 def eye(n, dtype=wp.float64):
     return sparse.bsr_identity(n, dtype)
 
@@ -284,6 +291,10 @@ def eye(n, dtype=wp.float64):
         (lambda A: bsr_mv(A, np.ones(3), A.values[:2]), ValueError, "`y` of bsr_mv must have 3 scalars"),
         (lambda A: bsr_mv(A, wp.ones(3), A.values), TypeError, "`x` of bsr_mv must hold float64"),
         (lambda A: sparse.bsr_scale(A, "2"), TypeError, "`alpha` of bsr_scale must be a number"),
+        (lambda A: A * A, TypeError, "not by BsrMatrix; `@` is the product"),
+        (lambda A: A * np.ones(3), TypeError, "not by ndarray; `@` is the product"),
+        (lambda A: bsr_axpy(unsorted(), A), ValueError, "column 0 is out of order in row 0"),
+        (lambda A: bsr_mv(A, A.values[A.columns], A.values), TypeError, "`x` of bsr_mv .* its `contiguous"),
         (lambda A: eye(3, int) / 2, ValueError, "a matrix of int32 cannot be scaled by"),
         (lambda A: sparse.bsr_assign(eye(1, wp.mat22d), A), ValueError, r"cannot divide a matrix of shape \(3, 3\)"),
         (lambda A: sparse.bsr_set_diag(A, np.ones(2), 3), ValueError, "`diag` of bsr_set_diag has 2 elements"),
@@ -296,3 +307,51 @@ def test_mistakes_are_named_and_change_nothing(call, error, message):
     with pytest.raises(error, match=message):
         call(A)
     check(A, np.diag([2, 3, 4]))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int16])
+def test_rows_of_every_length_around_those_that_choose_the_sort(dtype):
+    rng, lengths = np.random.default_rng(0), [*range(35), *range(247, 266), 700, 3]
+    rows = rng.permutation(np.repeat(np.arange(len(lengths), dtype=np.int32), lengths))
+    ncol = 2**31 - 2
+    columns, values = (
+        ncol - 1 - rng.integers(400, size=len(rows), dtype=np.int32),
+        numbers(rng, len(rows)).astype(dtype),
+    )
+    A = bsr_from_triplets(len(lengths), ncol, rows, columns, values, prune_numerical_zeros=False)
+    expected = scipy.sparse.csr_array((values, (rows, columns)), A.shape)
+    for ours, theirs in (A.offsets, expected.indptr), (A.columns, expected.indices), (A.values, expected.data):
+        assert_array_equal(ours.numpy(), theirs)
+
+
+@pytest.mark.parametrize("ncol", [900, 2**31 - 2], ids=["tables", "heaps"])
+def test_large_products_on_any_number_of_threads(ncol):
+    rng = np.random.default_rng(0)
+    rows, columns, values = triplets(rng, 500, 500, count=4000)
+    rows[:400] = 7  # a long row
+    X, x = bsr_from_triplets(500, 500, rows, columns, values), added_up(500, 500, rows, columns, values)
+    Y = bsr_from_triplets(500, ncol, *(parts := triplets(rng, 500, 900, count=4000)))
+    for wp.config.cpu_threads in 1, 3:
+        Z = X @ Y
+        Z.ncol = 900
+        check(Z, x @ added_up(500, 900, *parts))
+
+
+def test_half_floats_are_added_as_float32():
+    zeros = np.zeros(5000, np.int32)
+    assert bsr_from_triplets(1, 1, zeros, zeros, np.ones(5000, np.float16)).values.list() == [5000]
+
+
+def test_a_reused_pattern_that_lacks_a_block_raises(device):
+    work, A = sparse.bsr_mm_work_arrays(), bsr_from_scipy(scipy.sparse.csr_array(np.tri(3)), device)
+    Z = bsr_mm(eye(3), eye(3), work_arrays=work)
+    with pytest.raises(ValueError, match=r"`reuse_topology` .* new block at [12], [01]"):
+        bsr_mm(A, A, Z, work_arrays=work, reuse_topology=True)
+    check(Z, np.eye(3))
+
+
+def test_a_square_batch_warns_that_it_is_taken_by_rows():
+    (A, a), x = random_matrix(np.random.default_rng(0), 3, 3, count=6), np.arange(9.0).reshape(3, 3)
+    with pytest.warns(RuntimeWarning, match="each row"):
+        assert_array_equal((A @ x).numpy(), x @ a.T)
+    assert_array_equal(bsr_mv(A, x.transpose()).transpose().numpy(), a @ x)

@@ -12,11 +12,10 @@ from treadle.runtime.arguments import MAX_EXTENT, launchable_parts
 from treadle.runtime.array import array
 from treadle.runtime.device import Device
 from treadle.runtime.launch import launch
-from treadle.runtime.recording import current_tape
 from treadle.runtime.streams import get_stream, synchronize_stream
-from treadle.runtime.tensors import as_array
+from treadle.runtime.tensors import followed
 from treadle.types import scalars
-from treadle.types.arrays import ArrayType
+from treadle.types.arrays import ArrayType, IndirectArray
 from treadle.types.composites import vector
 from treadle.types.describe import type_name
 
@@ -40,17 +39,13 @@ class Operands:
         is_ready = type(value) is array and dtype in (Any, value.dtype) and ndim in (Any, value.ndim)
         if is_ready and (value.writable or not written):
             result = value
+        elif isinstance(value, IndirectArray):
+            raise TypeError(f"{self.what(name)} cannot be {value!r}; pass its `contiguous()` copy")
         else:
-            result = as_array(value, ArrayType(dtype, ndim), written, self.what(name))
-        if result is not value and not result.requires_grad and (tape := current_tape()):
-            result = result if (shared := tape._adopt(value, result)) is None else shared
+            result = followed(value, ArrayType(dtype, ndim), written, self.what(name))
         self.place(name, result.device)
-        if (
-            written
-            and not result.is_contiguous
-            and layout.may_overlap(result.shape, result.strides, result.dtype._size_)
-        ):
-            raise ValueError(f"{self.what(name)} would be written, but its elements overlap in memory")
+        if written and not result.is_contiguous:
+            layout.check_distinct(result.shape, result.strides, result.dtype._size_, self.what(name))
         if result.size > self._limit:
             raise ValueError(f"{self.what(name)} has {result.size} elements, and the limit is {self._limit}")
         return result
@@ -60,6 +55,12 @@ class Operands:
         result = self.array(name, value)
         if result.dtype._scalar_ not in NUMBERS:
             raise TypeError(f"{self.what(name)} must hold numbers, vectors or matrices, not {type_name(result.dtype)}")
+        return result
+
+    def integers(self, name: str, value: Any) -> Any:
+        """A 1-D array of any integer type."""
+        result = self.array(name, value, ndim=1)
+        self.check_dtype(name, result, scalars.INTEGERS)
         return result
 
     def place(self, name: str, device: Device) -> None:

@@ -14,6 +14,7 @@ from treadle.runtime.recording import paused
 from treadle.stdlib.language import tid, where
 from treadle.stdlib.toolkit import fault_unless
 from treadle.types import scalars
+from treadle.types.numbers import int64
 
 _BAD_SEGMENT = "segment %d of segmented_sort_pairs is from %d to %d, but needs 0 <= start <= end <= count = %d"
 _SHARED_ELEMENT = "segments of segmented_sort_pairs overlap at element %d"
@@ -28,11 +29,11 @@ def segmented_sort_pairs(
     """
     operands = Operands("segmented_sort_pairs")
     keys, values, count = checked_pairs(operands, keys, values, count)
-    starts = operands.array("segment_start_indices", segment_start_indices, scalars.int32, 1)
+    starts = operands.integers("segment_start_indices", segment_start_indices)
     if segment_end_indices is None:
         starts, ends = starts[:-1], starts[1:]
     else:
-        ends = operands.array("segment_end_indices", segment_end_indices, scalars.int32, 1)
+        ends = operands.integers("segment_end_indices", segment_end_indices)
         if len(ends) != len(starts):
             raise ValueError(f"{operands.what('segment_end_indices')} has {len(ends)} ends for {len(starts)} starts")
     if not len(starts):
@@ -61,9 +62,9 @@ def _label_segments(starts: array, ends: array, count: int) -> tuple[array, arra
 
 @kernel
 def _mark_segments(
-    starts: array[int], ends: array[int], depth_steps: array[int], heads: array[int], failed: array[int]
+    starts: array[Any], ends: array[Any], depth_steps: array[int], heads: array[int], failed: array[int]
 ) -> None:
-    start, end, count = starts[tid()], ends[tid()], len(heads) - 1
+    start, end, count = int64(starts[tid()]), int64(ends[tid()]), int64(len(heads) - 1)
     if not 0 <= start <= end <= count:
         failed[0] = 1
         fault_unless(False, ValueError, _BAD_SEGMENT, tid(), start, end, count)
@@ -97,8 +98,7 @@ def runlength_encode(
     Returns the number of runs, or `run_count` with that number in its first element.
     """
     operands = Operands("runlength_encode")
-    source = operands.array("values", values, ndim=1)
-    operands.check_dtype("values", source, scalars.INTEGERS)
+    source = operands.integers("values", values)
     count = len(source) if value_count is None else operands.count("value_count", value_count, len(source))
     outputs = {
         "run_values": operands.array("run_values", run_values, source.dtype, 1, written=True),

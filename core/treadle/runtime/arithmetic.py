@@ -1,13 +1,17 @@
 """The operators of every kind of array. Each is a `map` of the built-in that the operator means in a kernel."""
 
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from treadle.frontend.library import BUILTINS
+from treadle.runtime.recording import current_tape
 from treadle.runtime.tensor_rules import is_tensor
+
+_NUMPY_RESULT = "with a NumPy operand the result is NumPy's, and has no gradient; convert the operand with `array`"
 
 
 def _map(name: str, *operands: Any, out: Any = None) -> Any:
@@ -23,8 +27,12 @@ def _binary(name: str, on_host: Callable[[Any, Any], Any]) -> tuple[Callable[[An
     """An operator's plain, reflected and in-place methods."""
 
     def plain(self: Any, other: Any) -> Any:
+        if not isinstance(other, np.ndarray):
+            return _map(name, self, other)
         # With NumPy's array on the left the result is NumPy's, so it is with that array on the right too.
-        return on_host(self.numpy(), other) if isinstance(other, np.ndarray) else _map(name, self, other)
+        if self.requires_grad and current_tape() is not None:
+            warnings.warn(_NUMPY_RESULT, RuntimeWarning, stacklevel=2)
+        return on_host(self.numpy(), other)
 
     def reflected(self: Any, other: Any) -> Any:
         # `tensor += a` would end here too, and replace the tensor where it meant to change it.

@@ -1,7 +1,6 @@
 """The array. Its layout and ownership live in a native base class, which launches read without running Python."""
 
 import builtins
-import ctypes
 import typing
 import weakref
 from collections.abc import Callable, Iterable
@@ -12,13 +11,14 @@ import numpy as np
 from treadle._native import core
 from treadle.runtime import captures, construction, exports, host_values, layout, recording, transfer
 from treadle.runtime.arithmetic import Arithmetic
+from treadle.runtime.array_exports import Exportable
+from treadle.runtime.array_gradients import WithGradient
 from treadle.runtime.copying import check_reachable, copy
 from treadle.runtime.device import CPU, Device, DeviceLike, get_device
 from treadle.runtime.layout import Shape
 from treadle.types import scalars
 from treadle.types.arrays import MAX_RANK, ArrayType, IndirectArray
 from treadle.types.describe import as_type, is_array_type, is_composite, is_generic, type_name
-from treadle.types.packing import unpack
 from treadle.types.structs import Struct
 
 if typing.TYPE_CHECKING:
@@ -37,7 +37,7 @@ else:
             return object
 
 
-class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
+class array(WithGradient, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
     """A strided block of up to four dimensions whose elements are scalars, vectors, matrices or structs.
 
     There are four ways to make one:
@@ -52,7 +52,6 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
     """
 
     _capacity: int | None = None
-    _retain_grad = False
     _links: tuple[Any, ...] = ()  # see shared_gradients.py
 
     def __new__(
@@ -121,15 +120,6 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
         strides = layout.as_strides(strides, shape, dtype._size_)
         return transfer.allocate(cls, dtype, shape, strides, device, pinned, zeroed)
 
-    def _with_gradient(self, requires_grad: bool, retain_grad: bool, grad: "array | None" = None) -> Self:
-        if grad is not None:
-            self.grad = grad
-        elif requires_grad:
-            self.requires_grad = True
-        if retain_grad:
-            self.retain_grad = True
-        return self
-
     def _held(self) -> builtins.list["array"]:
         """The arrays that struct elements in this memory may point to."""
         return [*vars(self._root).get("_pointed_to", {}).values()]
@@ -161,61 +151,6 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
     def capacity(self) -> int:
         """The number of bytes from `ptr` to the end of the array's memory."""
         return self._capacity or layout.byte_range(self.shape, self.strides, self.dtype._size_)[1]
-
-    @property
-    def grad(self) -> "array | None":
-        """The gradient buffer, which has the same dtype, shape and strides."""
-        return self._grad
-
-    @grad.setter
-    def grad(self, grad: "array | None") -> None:
-        if grad is not None:
-            if not isinstance(grad, array):
-                raise TypeError(f"a gradient must be a Treadle array or None, not {type(grad).__name__}")
-            if grad.dtype is not self.dtype:
-                raise TypeError(f"the gradient must have dtype {type_name(self.dtype)}, not {type_name(grad.dtype)}")
-            if grad.device is not self.device:
-                raise ValueError(f"the gradient must be on the array's device, {self.device}, not on {grad.device}")
-            if grad.shape != self.shape or not layout.same_steps(self.shape, self.strides, grad.strides):
-                raise ValueError(
-                    f"the gradient must have the array's shape {self.shape} and strides {self.strides}, "
-                    f"not {grad.shape} and {grad.strides}"
-                )
-            if not grad.writable:
-                raise ValueError("the gradient's memory is read-only")
-            self._check_distinct_elements()
-        self._grad = grad
-
-    @property
-    def requires_grad(self) -> bool:
-        """Whether there is a gradient buffer. Setting it allocates or drops one."""
-        return self._grad is not None
-
-    @requires_grad.setter
-    def requires_grad(self, required: bool) -> None:
-        if not required:
-            self._grad = None
-        elif self._grad is None:
-            self._check_distinct_elements()
-            self._grad = array._new(self.dtype, self.shape, self.strides, self.device, self.pinned, zeroed=True)
-
-    @property
-    def retain_grad(self) -> bool:
-        """Whether a backward pass must leave the gradient in place after reading it."""
-        return self._retain_grad and self.requires_grad
-
-    @retain_grad.setter
-    def retain_grad(self, retained: bool) -> None:
-        if retained and not self.requires_grad:
-            raise ValueError("retain_grad=True needs requires_grad=True")
-        self._retain_grad = bool(retained)
-
-    def _check_distinct_elements(self) -> None:
-        if layout.may_overlap(self.shape, self.strides, self.dtype._size_):
-            raise ValueError(
-                f"elements of shape {self.shape} and strides {self.strides} overlap, so they cannot each have a "
-                "gradient; make the data contiguous first"
-            )
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -353,78 +288,7 @@ class array(core.ArrayBase, Arithmetic, _InKernels[_Element, _Rank]):
         copy(duplicate._with_gradient(requires_grad, False), self)
         return duplicate
 
-    # ---- Other libraries' views ----
-
-    @property
-    def __array_interface__(self) -> dict[str, Any]:
-        storage = self.dtype._numpy_
-        if self.device.is_cuda or self.dtype._scalar_ is scalars.bfloat16:  # NumPy then calls `__array__`
-            raise AttributeError("the array interface describes neither CUDA memory nor bfloat16; use `numpy()`")
-        core.expose(self)
-        transfer.wait_for_host(self)
-        return exports.interface(self, storage.str) | {"descr": storage.descr}
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        return exports.cuda_interface(self)
-
-    @property
-    def __numpy_dtype__(self) -> np.dtype:
-        return self.dtype._numpy_  # `np.result_type(a)`, which `jnp.asarray` calls, would otherwise try `dtype`
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if copy is False and self.device.is_cuda:
-            raise ValueError(f"NumPy cannot share the memory of an array on {self.device}; it needs a copy")
-        values = self.numpy()
-        return np.array(values, dtype, copy=copy) if copy is not None else np.asarray(values, dtype)
-
-    def numpy(self) -> np.ndarray:
-        """Return a NumPy view of CPU memory, or a copy of CUDA memory, after waiting for the work queued on it.
-
-        Vectors and matrices add trailing axes, and structs are records.
-        """
-        if self.device.is_cpu:
-            core.expose(self)
-        return self._values()
-
-    def _values(self) -> np.ndarray:
-        """`numpy()` for a caller that only reads."""
-        if not self._is_idle:
-            if self.device.is_cuda:
-                return transfer.download(self)._host_view()
-            transfer.wait_for_host(self)
-        return self._host_view()
-
-    def _host_view(self) -> np.ndarray:
-        storage = self.dtype._numpy_
-        return np.asarray(_Memory(self, exports.interface(self, f"|V{storage.itemsize}"))).view(storage)
-
-    def cptr(self) -> Any:
-        """Return a ctypes pointer to the scalars of a contiguous CPU array. Nothing checks its indices."""
-        if self.device.is_cuda or not self.is_contiguous or self.dtype._scalar_ is None:
-            raise ValueError(f"cptr needs a contiguous CPU array of scalars, vectors or matrices, unlike {self!r}")
-        return self.numpy().ctypes.data_as(ctypes.POINTER(self.dtype._scalar_._type_))
-
-    def list(self) -> builtins.list[Any]:
-        """Return copies of the elements, in row-major order. The array fields of structs come back as None."""
-        if self.dtype._scalar_ is self.dtype:
-            return self._values().ravel().tolist()
-        data, size = self._values().tobytes(), self.dtype._size_
-        return [unpack(self.dtype, data[start : start + size]) for start in range(0, len(data), size)]
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return exports.dlpack_device(self)
-
-    def __dlpack__(
-        self,
-        *,
-        stream: Any = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> Any:
-        """Export as the array API standard describes. It copies for `copy=True`, or to bring CUDA memory to the CPU."""
-        return exports.dlpack(self, stream, max_version, dl_device, copy)
+    # ---- Descriptors and pickles ----
 
     def __ctype__(self) -> "ArrayDescriptor":
         """Return the array as a kernel sees it. `launch` takes the result in place of the array."""
@@ -458,14 +322,6 @@ class ArrayDescriptor:
 
     def __treadle_descriptor__(self) -> bytes:
         return self.array.__treadle_descriptor__()
-
-
-class _Memory:
-    """Shows NumPy raw elements of any size, and keeps their array alive."""
-
-    def __init__(self, owner: array, interface: dict[str, Any]) -> None:
-        self.owner = owner
-        self.__array_interface__ = interface
 
 
 def _descriptor(view: Any) -> bytes:

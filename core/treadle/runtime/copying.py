@@ -53,11 +53,11 @@ def copy(
     if is_in_blocks or not are_plain:
         _mixed_copies().copy_run(dest, src, dest_offset, src_offset, count, stream)
     elif is_whole:
-        _copy_all(dest, src, stream)
+        copy_all(dest, src, stream)
     else:
         source = src if src.ndim == 1 or src.is_contiguous else _gathered(src, stream, dest.device)
         target = dest.flatten()[dest_offset : dest_offset + count]
-        _copy_all(target, source.flatten()[src_offset : src_offset + count], stream)
+        copy_all(target, source.flatten()[src_offset : src_offset + count], stream)
     dest._hold(held, is_overwritten=count == dest.size)
 
 
@@ -68,7 +68,8 @@ def _mixed_copies() -> ModuleType:
     return mixed_copies
 
 
-def _copy_all(target: "array", source: "array", stream: Stream | None) -> None:
+def copy_all(target: "array", source: "array", stream: Stream | None = None) -> None:
+    """`copy` of plain arrays of one shape, without its checks."""
     if core.is_guarded(target):
         recording.announce_write(target, stream, is_certain=True)
     transfer.copy(target, source, stream)

@@ -8,7 +8,7 @@ from treadle.frontend.map_kernel import MapKernel, Mapping, Operand
 from treadle.runtime import host_values, layout, transfer
 from treadle.runtime.arguments import MAX_EXTENT, launchable_parts
 from treadle.runtime.array import array
-from treadle.runtime.copying import copy
+from treadle.runtime.copying import copy, copy_all
 from treadle.runtime.device import Device
 from treadle.runtime.launch import launch
 from treadle.runtime.layout import Shape
@@ -31,8 +31,13 @@ def _byte_ranges(a: Any) -> list[tuple[int, int]]:
     return [byte_range(a)] if isinstance(a, array) else a._byte_ranges()
 
 
-def _long_runs(a: Any) -> Sequence[tuple[slice, array]]:
+def _long_runs(a: Any) -> Sequence[tuple[int, array]]:
     return () if isinstance(a, array) else a._long_runs()
+
+
+def _stretch(line: array, start: int, like: array) -> array:
+    """As many elements as `like` has, from `start`. A slice would cost as much as copying thousands."""
+    return line._view(line.dtype, like.shape, line.strides, start * line.strides[0])
 
 
 def _is_disturbed(source: Any, target: Any) -> bool:
@@ -109,8 +114,8 @@ def gathered(source: Any, requires_grad: bool) -> array:
     if isinstance(source, array):
         copy(result, source)
     elif runs := source._long_runs():
-        for positions, items in runs:
-            copy(result[positions], items)
+        for start, items in runs:
+            copy_all(_stretch(result, start, items), items)
     else:
         _wait_for_host(source)
         run(kernel_for(None, Mapping(source.ndim, (Operand(type(source)),), None)), [source], [result], ())
@@ -186,11 +191,11 @@ def move(target: Any, source: Any) -> None:
         source = source._view(target.dtype, source.shape, source.strides)
     if runs := _long_runs(target):
         source = source if isinstance(source, array) and not _is_disturbed(source, target) else staged(source)
-        for positions, items in runs:
-            copy(items, source[positions])
+        for start, items in runs:
+            copy_all(items, _stretch(source, start, items))
     elif isinstance(target, array) and (runs := _long_runs(source)) and not _is_disturbed(source, target):
-        for positions, items in runs:
-            copy(target[positions], items)
+        for start, items in runs:
+            copy_all(_stretch(target, start, items), items)
     else:
         write(None, [Operand(source.__treadle_type__)], [source], [target])
 

@@ -107,13 +107,15 @@ class fabricarray(_Borrowed, Fabric, _InKernels[_Element, _Rank]):
         kept = range(self.first, self.first + self.count)[ranges[0]]
         return self._made(self.dtype, self.ndim, **vars(self) | {"first": kept.start, "count": len(kept)})
 
-    def _long_runs(self) -> Sequence[tuple[slice, array]]:
+    def _long_runs(self) -> Sequence[tuple[int, array]]:
         first, stop = int(self.first), int(self.first) + self.size
         # A tape follows a gradient into the buckets, and warns that it stops there, only if kernels reach them.
         if self.size < _LONG_RUN * len(self._runs) or current_tape() is not None:
             return ()
+        if self.size == sum(items.size for _, items in self._runs):
+            return self._runs
         spans = [(max(start, first), min(start + items.size, stop), start, items) for start, items in self._runs]
-        return [(slice(a - first, b - first), items[a - start : b - start]) for a, b, start, items in spans if a < b]
+        return [(a - first, items[a - start : b - start]) for a, b, start, items in spans if a < b]
 
     def _byte_ranges(self) -> builtins.list[tuple[int, int]]:
         return [self._span]

@@ -63,8 +63,8 @@ class Indirect(IndirectStruct, Arithmetic):
         """The view of a range of positions along each axis."""
         raise NotImplementedError
 
-    def _long_runs(self) -> Sequence[tuple[slice, array]]:
-        """The positions and memory of each contiguous run of elements, if they are few enough to copy one by one."""
+    def _long_runs(self) -> Sequence[tuple[int, array]]:
+        """The start and memory of each contiguous run of elements, if they are few enough to copy one by one."""
         return ()
 
     def _byte_ranges(self) -> builtins.list[tuple[int, int]]:

@@ -143,3 +143,9 @@ def _position(index: Any, axis: int, size: int) -> int:
     if not -size <= index < size:
         raise IndexError(f"index {index} is out of bounds for axis {axis}, which has size {size}")
     return index % size
+
+
+def check_distinct(shape: Shape, strides: Shape, itemsize: int, what: str) -> None:
+    """Threads that write one element each must not meet."""
+    if may_overlap(shape, strides, itemsize):
+        raise ValueError(f"{what} would be written, but its elements overlap in memory")

@@ -10,14 +10,14 @@ import numpy as np
 from treadle.frontend.function import Function, is_user_function
 from treadle.frontend.kernel import Kernel
 from treadle.frontend.map_kernel import Mapping, Operand
-from treadle.runtime import elementwise
+from treadle.runtime import elementwise, layout
 from treadle.runtime.array import array
 from treadle.runtime.device import DeviceLike, get_device
 from treadle.runtime.elementwise import ARRAYS
 from treadle.runtime.layout import Shape
 from treadle.runtime.map_cache import kernel_for
 from treadle.runtime.tensor_rules import is_tensor
-from treadle.runtime.tensors import as_array, from_dlpack
+from treadle.runtime.tensors import followed, from_dlpack
 from treadle.types import scalars
 from treadle.types.annotations import annotations_of
 from treadle.types.arrays import ArrayType
@@ -130,8 +130,10 @@ def _outputs(func: Any, operands: tuple[Operand, ...], out: Any, shape: Shape) -
         if not isinstance(output, ARRAYS):
             results = kernel_for(func, Mapping(len(shape), operands, None)).outputs
             dtype = results[k].dtype if k < len(results) else Any
-            outputs[k] = output = as_array(output, ArrayType(dtype, Any), True, what)
+            outputs[k] = output = followed(output, ArrayType(dtype, Any), True, what)
         elementwise.check_flat(output)
+        if isinstance(output, array) and not output.is_contiguous:
+            layout.check_distinct(output.shape, output.strides, output.dtype._size_, what)
         if output.shape != shape:
             raise ValueError(f"the output has the shape {output.shape}, but the inputs broadcast to {shape}")
     return outputs

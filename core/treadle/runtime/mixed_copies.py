@@ -14,7 +14,7 @@ from treadle.runtime.layout import Shape
 from treadle.runtime.recording import current_tape
 from treadle.runtime.streams import ScopedStream, Stream, get_stream
 from treadle.runtime.tensor_rules import is_tensor
-from treadle.runtime.tensors import as_array
+from treadle.runtime.tensors import followed
 from treadle.types.arrays import ArrayType
 
 
@@ -24,9 +24,9 @@ def as_arrays(dest: Any, src: Any) -> tuple[Any, Any]:
         raise TypeError(f"copy takes two arrays or tensors, not {type(dest).__name__} and {type(src).__name__}")
     dtype = next((side.dtype for side in (dest, src) if isinstance(side, ARRAYS)), Any)
     if not isinstance(dest, ARRAYS):
-        dest = as_array(dest, ArrayType(dtype, Any), True, f"the {type(dest).__name__} `dest` of copy")
+        dest = followed(dest, ArrayType(dtype, Any), True, f"the {type(dest).__name__} `dest` of copy")
     if not isinstance(src, ARRAYS):
-        src = as_array(src, ArrayType(dtype, Any), False, f"the {type(src).__name__} `src` of copy")
+        src = followed(src, ArrayType(dtype, Any), False, f"the {type(src).__name__} `src` of copy")
     elementwise.check_flat(dest)
     elementwise.check_flat(src)
     return dest, src

@@ -8,6 +8,7 @@ from treadle._native import core
 from treadle.runtime import cuda_tensors, exports, host_values
 from treadle.runtime.array import ArrayDescriptor, array
 from treadle.runtime.device import device_at
+from treadle.runtime.recording import current_tape
 from treadle.runtime.tensor_rules import TensorRules, materialised, rules_of
 from treadle.types import scalars
 from treadle.types.arrays import MAX_RANK, ArrayType
@@ -53,6 +54,14 @@ def as_array(value: Any, wanted: ArrayType, written: bool, what: str) -> array:
     if not accepts(wanted, result.__treadle_type__):
         raise TypeError(f"{what} must be {wanted}, not {result.__treadle_type__}")
     return result
+
+
+def followed(value: Any, wanted: ArrayType, written: bool, what: str) -> array:
+    """`as_array` for work that a tape records. If a tensor requires a gradient, the result then shares that too."""
+    result = as_array(value, wanted, written, what)
+    if result is value or result.requires_grad or (tape := current_tape()) is None:
+        return result
+    return result if (shared := tape._adopt(value, result)) is None else shared
 
 
 def _inferred_dtype(value: Any, wanted: ArrayType) -> Any:

@@ -16,7 +16,9 @@ class SparseOperands(Operands):
         if not isinstance(value, BsrMatrix):
             hint = "; `bsr_from_scipy` converts it" if hasattr(value, "tocsr") else ""
             raise TypeError(f"{self.what(name)} must be a BsrMatrix, not {type(value).__name__}{hint}")
-        value.values = self.array(f"{name}.values", value.values, ndim=1, written=values_written)
+        given = value._given_values()
+        value.values = self.array(f"{name}.values", given, ndim=1, written=values_written)
+        value._lent = None if given is value.values else (given, value.values)
         value.offsets = self.array(f"{name}.offsets", value.offsets, scalars.int32, 1)
         value.columns = self.array(f"{name}.columns", value.columns, scalars.int32, 1)
         for each in value.values, value.offsets, value.columns:

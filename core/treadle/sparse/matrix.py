@@ -26,6 +26,10 @@ from treadle.types.describe import type_name
 from treadle.types.scalars import int32
 
 _Block = TypeVar("_Block")
+_SQUARE_BATCH = (
+    "`A @ X` multiplies each row of a 2-D X, and not each column as SciPy does; "
+    "`bsr_mv(A, X)` means the rows, and `bsr_mv(A, X.transpose()).transpose()` the columns"
+)
 
 
 class BsrMatrix(Generic[_Block]):
@@ -42,6 +46,7 @@ class BsrMatrix(Generic[_Block]):
         self.nrow, self.ncol, self.nnz = nrow, ncol, len(columns)
         self.offsets, self.columns, self.values = offsets, columns, values
         self._is_shared = False  # with another library, which must not see the pattern change
+        self._lent: tuple[Any, array] | None = None  # a tensor that was assigned to `values`, and its array
         self._moves, self._moves_done = 0, zeros(1, int32, values.device)  # to new arrays: captured, and launched
 
     @property
@@ -124,6 +129,9 @@ class BsrMatrix(Generic[_Block]):
     def __repr__(self) -> str:
         return f"<BsrMatrix of {self.nrow} x {self.ncol} {type_name(self.dtype)}, nnz={self.nnz}, on {self.device}>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lent": None}  # Copies of a tensor and of its array would not share memory.
+
     # ---- Storage ----
 
     @property
@@ -139,6 +147,12 @@ class BsrMatrix(Generic[_Block]):
         """`values` as matrices, even if they are scalars."""
         values = self.values
         return values if values.dtype._shape_ else values._view(_one_by_one(values.dtype), values.shape, values.strides)
+
+    def _given_values(self) -> Any:
+        """The tensor behind `values`, until a tape has found its gradient; otherwise `values`."""
+        if self._lent is not None and self._lent[1] is self.values and not self.values.requires_grad:
+            return self._lent[0]
+        return self.values
 
     def _bound(self) -> int:
         """How many blocks a launch must cover. A graph may meet other patterns when it is launched."""
@@ -212,15 +226,18 @@ class BsrMatrix(Generic[_Block]):
         return _functions().bsr_axpy(x, self, alpha=-1)
 
     def __mul__(self, alpha: float) -> "BsrMatrix":
-        return _functions().bsr_axpy(self, alpha=alpha)
+        return _functions().bsr_axpy(self, alpha=_scalar_factor(alpha))
 
     __rmul__ = __mul__
 
     def __imul__(self, alpha: float) -> Self:
-        return _functions().bsr_scale(self, alpha)
+        return _functions().bsr_scale(self, _scalar_factor(alpha))
 
     def __truediv__(self, divisor: float) -> "BsrMatrix":
         return self * (1 / divisor)
+
+    def __itruediv__(self, divisor: float) -> Self:
+        return self.__imul__(1 / divisor)
 
     def __neg__(self) -> "BsrMatrix":
         return self * -1
@@ -228,7 +245,12 @@ class BsrMatrix(Generic[_Block]):
     def __matmul__(self, y: Any) -> Any:
         if isinstance(y, BsrMatrix):
             return _functions().bsr_mm(self, y)
-        return _functions().bsr_mv(self, y) if isinstance(y, array) or is_tensor(y) else NotImplemented
+        if not (isinstance(y, array) or is_tensor(y)):
+            return NotImplemented
+        product = _functions().bsr_mv(self, y)
+        if product.ndim == 2 and len(product) == self.shape[1]:  # In other shapes, that mistake raises.
+            warnings.warn(_SQUARE_BATCH, RuntimeWarning, stacklevel=2)
+        return product
 
     def __rmatmul__(self, x: Any) -> Any:
         return _functions().bsr_mv(self, x, transpose=True) if isinstance(x, array) or is_tensor(x) else NotImplemented
@@ -248,6 +270,12 @@ def _functions() -> ModuleType:
     from treadle import sparse
 
     return sparse
+
+
+def _scalar_factor(value: Any) -> Any:
+    if tuple(getattr(value, "shape", ())):
+        raise TypeError(f"`*` scales a BsrMatrix by a number, not by {type(value).__name__}; `@` is the product")
+    return value
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from treadle.sparse.grouping import group_triplets, select_rows
 from treadle.sparse.matrix import BsrMatrix
 from treadle.sparse.sums import assign_masked, new_blocks
 from treadle.stdlib.language import tid, where
-from treadle.types import scalars
+from treadle.stdlib.precision import wide
 from treadle.types.composites import matrix
 from treadle.types.describe import type_name
 from treadle.types.numbers import int32
@@ -85,9 +85,7 @@ def blocks_of(operands: SparseOperands, name: str, values: Any, dtype: Any) -> a
 
 
 def _indices(operands: SparseOperands, rows: Any, columns: Any, blocks: array | None) -> tuple[array, array]:
-    rows, columns = operands.array("rows", rows, ndim=1), operands.array("columns", columns, ndim=1)
-    operands.check_dtype("rows", rows, scalars.INTEGERS)
-    operands.check_dtype("columns", columns, scalars.INTEGERS)
+    rows, columns = operands.integers("rows", rows), operands.integers("columns", columns)
     for name, each in ("columns", columns), ("values", blocks):
         if each is not None and len(each) != len(rows):
             raise ValueError(f"{operands.what(name)} has {len(each)} elements, but `rows` has {len(rows)}")
@@ -167,11 +165,11 @@ def _sum_duplicates(
     values: array[Any],
 ) -> None:
     row = tid()
-    block, previous, total = offsets[row] - 1, -1, values.dtype()
+    block, previous, total = offsets[row] - 1, -1, wide(values.dtype())
     for k in range(starts[row], starts[row + 1]):
-        term, is_new = blocks[order[k] if order else k], columns[k] != previous
+        term, is_new = wide(blocks[order[k] if order else k]), columns[k] != previous
         block, previous, total = block + int(is_new), columns[k], where(is_new, term, total + term)
-        values[block] = total
+        values[block] = values.dtype(total)
 
 
 @kernel
