@@ -309,19 +309,18 @@ def test_mistakes_are_named_and_change_nothing(call, error, message):
     check(A, np.diag([2, 3, 4]))
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.int16])
-def test_rows_of_every_length_around_those_that_choose_the_sort(dtype):
+@pytest.mark.parametrize(("dtype", "block"), [(np.float64, ()), (np.int8, (1, 3)), (np.float32, (2, 1))])
+def test_rows_of_every_length_around_those_that_choose_the_sort(dtype, block):
     rng, lengths = np.random.default_rng(0), [*range(35), *range(247, 266), 700, 3]
     rows = rng.permutation(np.repeat(np.arange(len(lengths), dtype=np.int32), lengths))
-    ncol = 2**31 - 2
-    columns, values = (
-        ncol - 1 - rng.integers(400, size=len(rows), dtype=np.int32),
-        numbers(rng, len(rows)).astype(dtype),
-    )
+    ncol, values = 2**31 - 2, numbers(rng, len(rows), *block).astype(dtype)
+    columns = ncol - 1 - rng.integers(400, size=len(rows), dtype=np.int32)
     A = bsr_from_triplets(len(lengths), ncol, rows, columns, values, prune_numerical_zeros=False)
-    expected = scipy.sparse.csr_array((values, (rows, columns)), A.shape)
-    for ours, theirs in (A.offsets, expected.indptr), (A.columns, expected.indices), (A.values, expected.data):
-        assert_array_equal(ours.numpy(), theirs)
+    places, owners = np.unique([rows, columns], axis=1, return_inverse=True)
+    expected = np.zeros((places.shape[1], *block), dtype)
+    np.add.at(expected, owners.ravel(), values)
+    assert_array_equal([A.uncompress_rows().numpy(), A.columns.numpy()], places)
+    assert_array_equal(A.values.numpy(), expected)
 
 
 @pytest.mark.parametrize("ncol", [900, 2**31 - 2], ids=["tables", "heaps"])

@@ -119,12 +119,10 @@ def _shell_sort(columns: Any, items: Any, first: int, end: int) -> None:
     for k in range(level, -1, -1):
         gap = (1 << 2 * k) + (3 << k >> 1) + 1 if k else 1
         for i in range(first + gap, end):
-            column, item, place = columns[i], 0 if items is None else items[i], i
+            column, place = columns[i], i
             while place - gap >= first and columns[place - gap] > column:
                 columns[place] = columns[place - gap]
                 if items is not None:
-                    items[place] = items[place - gap]
+                    items[place], items[place - gap] = items[place - gap], items[place]
                 place -= gap
             columns[place] = column
-            if items is not None:
-                items[place] = item
