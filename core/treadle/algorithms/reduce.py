@@ -92,7 +92,7 @@ def _reduce(
             apply_multilinear(operands.function, _add_up, adjoints, sums, views)
     else:
         target.zero_()
-    return target.numpy()[0] if is_for_host else out
+    return target._values()[0] if is_for_host else out
 
 
 def _around(a: array, axis: int | None, count: int) -> array:

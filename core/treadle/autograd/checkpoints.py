@@ -4,9 +4,12 @@ import contextlib
 import gc
 import math
 import operator
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from treadle._native import core
 from treadle.errors import GradientError
@@ -16,8 +19,15 @@ from treadle.runtime.plan import Plan
 from treadle.runtime.recording import Call, Derivatives, current_tape, paused, recorded_by
 from treadle.tape import ShadowTape, Tape, arithmetic, indirect
 from treadle.tape.uses import use_of
+from treadle.types import scalars
 
 State = list[array]
+
+_DRIFT = {scalars.float16: 3e-2, scalars.float32: 1e-3, scalars.float64: 1e-6}  # of the largest value, in one segment
+_NOT_REPEATED = (
+    "`step` gave other results when `checkpoint` ran it again, so the gradient is not that of the rollout; "
+    "it must depend only on `number`, the state, and objects that stay as they are until `backward`"
+)
 
 
 def checkpoint(
@@ -64,6 +74,18 @@ def _copies(state: State) -> State:
     return [clone(a, requires_grad=False) for a in state]
 
 
+def _is_repeat(a: array, first: array) -> bool:
+    """Up to rounding, since atomics add in any order. A capture has no values to compare."""
+    if a.dtype._scalar_ not in _DRIFT or a.device.is_capturing:
+        return True
+    if a.shape != first.shape:
+        return False
+    with np.errstate(all="ignore"):
+        now, then = a._values(), first._values()
+        scale = np.abs(then).max(initial=0, where=np.isfinite(then))
+        return not (np.abs(now - then) > _DRIFT[a.dtype._scalar_] * scale).any()
+
+
 class _Rollout:
     def __init__(self, step: Callable[..., Any], steps: int, segment: int) -> None:
         self._step = step
@@ -84,8 +106,8 @@ class _Rollout:
                     if values is not a:  # `step` reaches the array itself, so nothing can stand in for it
                         stack.enter_context(indirect.holding(a, values))
                 gradients = [gradient_of(a) for a in last]
-                for numbers, start in zip(self._segments[::-1], self._checkpoints[::-1], strict=True):
-                    gradients = self._reverse(numbers, start, gradients, gradient_of)
+                for segment in reversed(range(len(self._segments))):
+                    gradients = self._reverse(segment, gradients, gradient_of)
             for a, gradient in zip(first, gradients, strict=True):
                 if gradient is not None and (sum_ := gradient_of(a)) is not None:
                     arithmetic.apply(arithmetic.add_gradient, sum_, gradient)
@@ -100,16 +122,19 @@ class _Rollout:
             state = _copies(state)  # as in the backward pass, each segment starts with arrays that are apart
             with recorded_by(observer):
                 state = _advance(self._step, state, numbers)
+        self._checkpoints.append(_copies(state))
         return _copies(state)
 
-    def _reverse(self, numbers: range, start: State, seeds: list[Any], outer: Derivatives) -> list[Any]:
+    def _reverse(self, segment: int, seeds: list[Any], outer: Derivatives) -> list[Any]:
         """The gradients of the state at the start of a segment, from those at its end."""
-        tape, state = ShadowTape(outer), _copies(start)
+        tape, numbers, state = ShadowTape(outer), self._segments[segment], _copies(self._checkpoints[segment])
         floats = [a for a in state if arithmetic.float_leaves(a.dtype)]
         for a in floats:
             tape.watch(a)
         with tape:
             end = _copies(_advance(self._step, state, numbers))
+        if not all(map(_is_repeat, end, self._checkpoints[segment + 1])):
+            warnings.warn(_NOT_REPEATED, stacklevel=2)
         tape.backward(grads={a: seed for a, seed in zip(end, seeds, strict=True) if seed is not None})
         return [tape.gradient(a) if a in floats else None for a in state]
 
@@ -163,6 +188,15 @@ class _Observer:
             for a in indirect.Reach(use.arrays, call, arrays).arrays:
                 self._note(a, use.labels[use.indirect], use.indirect in use.writes and a.writable)
         call.run(plan)
+
+    def _adopt(self, tensor: Any, a: array) -> array | None:
+        return self._tape._adopt(tensor, a)
+
+    def _follows(self, a: array) -> bool:
+        return self._tape._follows(a)
+
+    def _left(self, a: array, is_shared: bool) -> None:
+        """The backward pass hears of it, when it runs the step again."""
 
     def _copied(self, target: array, source: array, stream: Any = None) -> None:
         self.record_operation("a copy", reads=[source], writes=[target])

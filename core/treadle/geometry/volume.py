@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from treadle.errors import GradientError
 from treadle.geometry import volume_inputs as inputs
 from treadle.geometry import volume_queries, volume_recipe
 from treadle.geometry.nanovdb import files, layout
@@ -20,7 +19,7 @@ from treadle.runtime.array import array as Array
 from treadle.runtime.device import DeviceLike, get_device
 from treadle.runtime.handles import Handle
 from treadle.runtime.host_values import element_type
-from treadle.runtime.recording import current_tape, paused
+from treadle.runtime.recording import paused
 from treadle.runtime.tensors import as_array
 from treadle.types.aliases import mat33f, vec3f, vec3i
 from treadle.types.arrays import ArrayType
@@ -212,8 +211,6 @@ class Volume(Handle):
 
         It holds vec3f if there is a fourth axis, int32 if `bg_value` is an int, and else float32.
         """
-        if current_tape() and getattr(ndarray, "requires_grad", False):
-            raise GradientError(f"load_from_numpy() would cut the gradient of `ndarray`: {volume_queries.NO_GRADIENT}")
         frame = inputs.Frame(voxel_size, None, min_world, "min_world")
         type_, background, blocks = inputs.dense_blocks(ndarray, bg_value)
         topology = Topology.of_leaves(np.indices(blocks.shape[:3], np.int32).reshape(3, -1).T << 3)

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from treadle.errors import GradientError
 from treadle.geometry.nanovdb import layout
 from treadle.geometry.nanovdb.grid import check_size
 from treadle.geometry.nanovdb.layout import LEAF, GridType
+from treadle.geometry.volume_queries import NO_GRADIENT
 from treadle.runtime.array import array
 from treadle.runtime.host_values import dtype_from_numpy, element_bytes
+from treadle.runtime.recording import is_followed
 from treadle.runtime.tensors import as_array
 from treadle.types import aliases, scalars
 from treadle.types.arrays import ArrayType
@@ -24,7 +27,7 @@ def on_host(values: Any, what: str) -> np.ndarray:
     if not isinstance(values, array | np.ndarray) and hasattr(values, "__dlpack__"):
         values = as_array(values, ArrayType(Any, Any), False, f"`{what}`")
     try:
-        found = values.numpy() if isinstance(values, array) else np.asarray(values)
+        found = values._values() if isinstance(values, array) else np.asarray(values)
     except ValueError as error:
         raise ValueError(f"`{what}` is not an array of numbers: {error}") from None
     if not np.can_cast(found.dtype, np.float64):
@@ -32,8 +35,15 @@ def on_host(values: Any, what: str) -> np.ndarray:
     return found
 
 
+def _constant(values: Any, what: str) -> np.ndarray:
+    """`on_host` for numbers on which samples of the volume depend smoothly."""
+    if is_followed(values):
+        raise GradientError(f"making a volume would cut the gradient of `{what}`: {NO_GRADIENT}")
+    return on_host(values, what)
+
+
 def _finite(values: Any, what: str, *shapes: tuple[int, ...]) -> np.ndarray:
-    found = on_host(values, what).astype(np.float64)
+    found = _constant(values, what).astype(np.float64)
     if found.shape not in shapes:
         raise ValueError(f"`{what}` must have the shape {' or '.join(map(str, shapes))}, not {found.shape}")
     if not (np.abs(found) <= _FLOAT32.max).all():
@@ -122,10 +132,10 @@ def background_of(value: Any) -> tuple[GridType, Any]:
 
 def dense_blocks(data: Any, bg_value: Any) -> tuple[GridType, Any, np.ndarray]:
     """The type and background of a grid of `data`, and its values by tile and then by voxel, with padding."""
-    values = on_host(data, "ndarray")
+    values = _constant(data, "ndarray")
     if values.ndim != 3 and values.shape[3:] != (3,):
         raise ValueError(f"`ndarray` must have the shape (X, Y, Z) or (X, Y, Z, 3), not {values.shape}")
-    given = on_host(getattr(bg_value, "value", bg_value), "bg_value")
+    given = _constant(getattr(bg_value, "value", bg_value), "bg_value")
     if given.shape not in ((), values.shape[3:]):
         raise ValueError(f"`bg_value` of shape {given.shape} does not suit an `ndarray` of shape {values.shape}")
     if values.ndim == 4:

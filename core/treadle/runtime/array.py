@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime import captures, construction, exports, host_values, layout, recording, transfer
+from treadle.runtime import captures, construction, exports, host_values, layout, loans, recording, transfer
 from treadle.runtime.arithmetic import Arithmetic
 from treadle.runtime.array_exports import Exportable
 from treadle.runtime.array_gradients import WithGradient
@@ -81,6 +81,7 @@ class array(WithGradient, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
                 raise ValueError("`data` cannot be combined with `ptr` or `strides`")
             dtype = None if dtype is Any or dtype is None else host_values.element_type(dtype)
             if copy:
+                data = construction.adopted(data, dtype) if requires_grad or grad is not None else data
                 with recording.paused():  # it is recorded below, once it has its gradient
                     self = construction.copy_of(cls, data, dtype, shape, get_device(named), pinned)
             elif (self := construction.share(cls, data, dtype, shape)).device is not (named or self.device):
@@ -101,8 +102,8 @@ class array(WithGradient, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
         if ndim is not None and ndim != self.ndim:
             raise ValueError(f"ndim={ndim} does not match the shape {self.shape}")
         self._with_gradient(requires_grad, retain_grad, grad)
-        if copy and isinstance(data, array) and (recorder := recording.current_tape()) is not None:
-            construction.record_copy(recorder, self, data)
+        if copy and data is not None and (recorder := recording.current_tape()) is not None:
+            (construction.record_copy if isinstance(data, array) else loans.warn_if_cut)(recorder, self, data)
         if deleter is not None:  # last, so that a refused call leaves the memory with the caller
             finalizer = weakref.finalize(self, deleter, self._address, self.capacity)
             finalizer.atexit = False  # exported tensors may use the memory until the very end
@@ -278,9 +279,14 @@ class array(WithGradient, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
         if self.ndim and not is_array and isinstance(src, int | float | np.generic | scalars.ScalarValue | Struct):
             raise TypeError(f"assign takes an array or a sequence, not {src!r}; `fill_` gives every element one value")
         if isinstance(src, list | tuple | np.ndarray):
-            values, dtype, held = host_values.convert(src, self.dtype)
+            if (recorder := recording.current_tape()) is not None:
+                loans.warn_if_cut(recorder, self, src)
+            with recording.paused():
+                values, dtype, held = host_values.convert(src, self.dtype)
             src = construction.on_host(array, values, dtype, host_values.shape_for(values.shape, dtype, None), held)
-        copy(self, src if isinstance(src, array | IndirectArray) else array(src, dtype=self.dtype, device=self.device))
+        elif not is_array:
+            src = array(src, self.dtype, device=self.device, requires_grad=recording.is_followed(src))
+        copy(self, src)
 
     def _clone(self, device: Device | None = None, requires_grad: bool = False) -> "array":
         pinned = self.pinned and device is None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime import exports, transfer
+from treadle.runtime import exports, loans, transfer
 from treadle.types import scalars
 from treadle.types.packing import unpack
 
@@ -20,11 +20,15 @@ class Exportable(core.ArrayBase):
             raise AttributeError("the array interface describes neither CUDA memory nor bfloat16; use `numpy()`")
         core.expose(self)
         transfer.wait_for_host(self)
+        loans.lend(self)
+        loans.note_host_use(self, is_shared=True)
         return exports.interface(self, storage.str) | {"descr": storage.descr}
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return exports.cuda_interface(self)
+        described = exports.cuda_interface(self)
+        loans.note_host_use(self, is_shared=True)
+        return described
 
     @property
     def __numpy_dtype__(self) -> np.dtype:
@@ -43,7 +47,9 @@ class Exportable(core.ArrayBase):
         """
         if self.device.is_cpu:
             core.expose(self)
-        return self._values()
+        loans.lend(self, values := self._values())
+        loans.note_host_use(self, is_shared=self.device.is_cpu)
+        return values
 
     def _values(self) -> np.ndarray:
         """`numpy()` for a caller that only reads."""
@@ -55,7 +61,7 @@ class Exportable(core.ArrayBase):
 
     def _host_view(self) -> np.ndarray:
         storage = self.dtype._numpy_
-        return np.asarray(_Memory(self, exports.interface(self, f"|V{storage.itemsize}"))).view(storage)
+        return np.asarray(loans.HostMemory(self, exports.interface(self, f"|V{storage.itemsize}"))).view(storage)
 
     def cptr(self) -> Any:
         """Return a ctypes pointer to the scalars of a contiguous CPU array. Nothing checks its indices."""
@@ -65,6 +71,7 @@ class Exportable(core.ArrayBase):
 
     def list(self) -> builtins.list[Any]:
         """Return copies of the elements, in row-major order. The array fields of structs come back as None."""
+        loans.note_host_use(self, is_shared=False)
         if self.dtype._scalar_ is self.dtype:
             return self._values().ravel().tolist()
         data, size = self._values().tobytes(), self.dtype._size_
@@ -82,12 +89,6 @@ class Exportable(core.ArrayBase):
         copy: bool | None = None,
     ) -> Any:
         """Export as the array API standard describes. It copies for `copy=True`, or to bring CUDA memory to the CPU."""
-        return exports.dlpack(self, stream, max_version, dl_device, copy)
-
-
-class _Memory:
-    """Shows NumPy raw elements of any size, and keeps their array alive."""
-
-    def __init__(self, owner: Exportable, interface: dict[str, Any]) -> None:
-        self.owner = owner
-        self.__array_interface__ = interface
+        capsule = exports.dlpack(self, stream, max_version, dl_device, copy)
+        loans.note_host_use(self, is_shared=not copy)
+        return capsule

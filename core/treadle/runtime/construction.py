@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime import exports, host_values, layout, transfer
+from treadle.runtime import exports, host_values, layout, loans, transfer
 from treadle.runtime.copying import check_reachable, copy
 from treadle.runtime.device import CPU, Device, is_cuda_available
 from treadle.runtime.layout import Shape
+from treadle.runtime.recording import current_tape, is_followed
 from treadle.runtime.streams import get_stream
 from treadle.runtime.tensor_rules import is_tensor, materialised, rules_of
 from treadle.types.arrays import MAX_RANK
@@ -46,6 +47,7 @@ def at_address(
         raise ValueError(f"ptr={ptr:#x} is memory of {holder}, not of {device}")
     new = cls._alias(dtype, shape, strides, ptr, None, True, device.ordinal, pinned)
     new._capacity = capacity
+    loans.lend(new)
     return new
 
 
@@ -66,6 +68,14 @@ def copy_of(cls: type[_Array], data: Any, dtype: Any, shape: Any, device: Device
     new = cls._new(dtype, shape, None, device, pinned, zeroed=False)
     copy(new._dense_view(data.dtype, data.shape), data)
     return new
+
+
+def adopted(data: Any, dtype: Any) -> Any:
+    """`data`, or for a tensor that requires a gradient while a tape records, an array that shares that."""
+    if (recorder := current_tape()) is None or isinstance(data, core.ArrayBase) or not is_followed(data):
+        return data
+    shared = recorder._adopt(data, _readable(data, dtype))
+    return data if shared is None else shared
 
 
 def record_copy(recorder: Any, new: "array", source: "array") -> None:

@@ -117,6 +117,9 @@ def capture_launch(graph: Graph, stream: Stream | None = None) -> None:
             "the graph has no work of its own: it is not from `capture_end`, or its capture was external"
         )
     stream = stream_on(graph.device, stream)
+    if recording.current_tape() is not None and any(map(recording.is_followed, graph._kept.values())):
+        message = "launching a graph is not recorded, so derivatives stop at it; record its capture, or its launches"
+        warnings.warn(message, stacklevel=2)
     if graph._snapshots or core.is_guarded(graph):
         recording.announce_replay(graph, stream)
     try:

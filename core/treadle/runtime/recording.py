@@ -40,6 +40,10 @@ class Call(NamedTuple):
 class Recorder(Protocol):
     """A tape, or forward mode."""
 
+    @property
+    def _wants_gradient_buffers(self) -> bool:
+        """Whether it follows only arrays that have a `.grad`. Otherwise it follows whatever is computed from others."""
+
     def record_operation(
         self,
         name: str,
@@ -68,6 +72,9 @@ class Recorder(Protocol):
 
     def _follows(self, a: Any) -> bool:
         """Whether an array has a gradient or a tangent here."""
+
+    def _left(self, a: Any, is_shared: bool) -> None:
+        """The host or another library has got an array's values, and can change them if the memory `is_shared`."""
 
     def record_scope_begin(self, scope_name: str, metadata: Any = None) -> None: ...
 
@@ -104,6 +111,13 @@ class recorded_by:
     def __exit__(self, *exception: object) -> None:
         core.count_recorders(-(self._recorder is not None))
         _recorder.reset(self._token)
+
+
+def is_followed(value: Any) -> bool:
+    """Whether a recorder would lose a derivative if this array or tensor were taken for a constant."""
+    if (recorder := current_tape()) is None:
+        return False
+    return recorder._follows(value) if isinstance(value, core.ArrayBase) else getattr(value, "requires_grad", False)
 
 
 def paused() -> recorded_by:

@@ -16,7 +16,7 @@ from treadle.runtime.streams import Stream
 from treadle.tape import indirect
 from treadle.tape.arithmetic import float_leaves
 from treadle.tape.indirect import Reach, TangentRecords
-from treadle.tape.shadows import Shadows
+from treadle.tape.shadows import Shadows, warn_of_host_read
 from treadle.tape.uses import Use, use_of
 
 _MAX_LEVELS = 2  # for which a handle's entry has room
@@ -128,6 +128,12 @@ class Forward:
 
     def _follows(self, a: array) -> bool:
         return self._shadows.find(a) is not None or (self._outer is not None and self._outer._follows(a))
+
+    def _left(self, a: array, is_shared: bool) -> None:
+        if float_leaves(a.dtype) and self._shadows.find(a) is not None:
+            warn_of_host_read(a)
+        elif self._outer is not None:
+            self._outer._left(a, is_shared)
 
     def _filled(self, target: array) -> None:
         with self.outside():

@@ -18,6 +18,7 @@ from treadle.tape.indirect import Reach
 from treadle.tape.records import Record
 from treadle.tape.snapshots import Region, Snapshot, Stamp
 from treadle.tape.sweep import Sweep, same_layout
+from treadle.tape.unseen import Unseen
 from treadle.tape.uses import AdjointUse, Recipe, Use
 from treadle.types.arrays import DESCRIPTOR_SIZE
 
@@ -105,6 +106,16 @@ class LaunchRecord(Record):
                 self._keep(number, number, region, adjoint)
         if self.reach is not None and a in self.reach.arrays and a not in self._kept:
             self._keep(a, self.use.indirect, region, adjoint)
+
+    def protect_early(self, region: Region, unseen: Unseen) -> None:
+        """Copy what is needed of an array that may be overwritten without notice."""
+        adjoint = self._adjoint or self._adjoint_if_any()
+        for number in adjoint.needed if adjoint is not None else ():
+            for key, a in self._members(number):
+                if a is region.array:
+                    if key not in self._kept:
+                        self._keep(key, number, region, adjoint)
+                    unseen.keep(self._kept[key], self.call.extent, self.use.labels[number])  # type: ignore[arg-type]
 
     def _keep(self, key: Any, number: int, region: Region, adjoint: AdjointUse | None) -> None:
         snapshot = None

@@ -12,6 +12,7 @@ from treadle.tape import arithmetic
 from treadle.tape.snapshots import Region, Snapshot, Stamp, copied, stream_of
 from treadle.tape.sweep import Sweep
 from treadle.tape.turns import Turn
+from treadle.tape.unseen import Unseen, is_settled
 
 
 class Record:
@@ -29,6 +30,10 @@ class Record:
 
     def writes(self) -> list[tuple[str, array]]:
         return []
+
+    def explains(self) -> Sequence[array]:
+        """The arrays for which it gives the derivative of work that the tape did not see."""
+        return ()
 
 
 class Fill(Record):
@@ -98,6 +103,9 @@ class Callback(Record):
     def reads(self) -> list[tuple[str, array]]:
         return _numbered("array", self._arrays)
 
+    def explains(self) -> Sequence[array]:
+        return self._arrays
+
 
 class Operation(Record):
     """Work with a hand-written adjoint. `Recorder.record_operation` describes the arguments."""
@@ -117,10 +125,12 @@ class Operation(Record):
         self._needs: list[tuple[array, Snapshot, Stamp]] = []
         self.stream = stream_of(self._results[0]) if self._results else None
 
-    def need(self, region: Region) -> None:
+    def need(self, region: Region, unseen: Unseen) -> None:
         region.find_watches()
         stream = stream_of(region.array)
         snapshot = region.snapshot(None, stream, stream and stream._graph)
+        if region.is_lent and is_settled(stream):
+            unseen.keep(snapshot, None, f"an array that {self.name} used")
         self._needs.append((region.array, snapshot, Stamp(region.watches)))
 
     def backward(self, sweep: Sweep) -> None:

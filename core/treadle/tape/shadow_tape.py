@@ -6,8 +6,9 @@ from typing import Any
 from treadle.runtime.array import array
 from treadle.runtime.recording import Call, Derivatives
 from treadle.runtime.streams import Stream
+from treadle.tape.arithmetic import float_leaves
 from treadle.tape.launches import LaunchRecord
-from treadle.tape.shadows import Shadows
+from treadle.tape.shadows import Shadows, warn_of_host_read
 from treadle.tape.tape import Tape
 from treadle.tape.uses import Use
 
@@ -69,6 +70,12 @@ class ShadowTape(Tape):
 
     def _adopt(self, tensor: Any, a: array) -> array | None:
         return super()._adopt(tensor, a) if self._outer is not None else None
+
+    def _left(self, a: array, is_shared: bool) -> None:
+        if self._outer is not None:  # it stands in for a plain tape
+            super()._left(a, is_shared)
+        elif float_leaves(a.dtype) and self._follows(a):
+            warn_of_host_read(a)
 
     def _reattach(self, others: list[array]) -> None:
         if self._outer is not None:

@@ -1,5 +1,6 @@
 """Derivatives that are kept beside arrays, by address, so that views and aliases find the same ones."""
 
+import warnings
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,12 @@ from treadle.tape.arithmetic import float_leaves
 from treadle.tape.indirect import Reach
 from treadle.tape.sweep import same_layout
 from treadle.tape.uses import Use
+
+
+def warn_of_host_read(a: array) -> None:
+    """Where the whole of a function is differentiated, nothing else would say that part of it was missed."""
+    message = f"the derivative of {a!r} stops where its values go to the host or to another library"
+    warnings.warn(f"{message}; compute with kernels, or read it outside the function", stacklevel=5)
 
 
 class _Shadow(core.Guard):

@@ -5,11 +5,13 @@ from typing import Any
 from treadle._native import core
 from treadle.errors import GradientError
 from treadle.passes.footprints import Box
-from treadle.runtime import recording, streams, transfer
+from treadle.runtime import loans, recording, streams, transfer
 from treadle.runtime.argument_arrays import part_of
 from treadle.runtime.array import array
 from treadle.runtime.streams import Stream
 from treadle.runtime.tensor_rules import rules_of
+
+_NO_CHANGES: dict[Any, int] = {}
 
 
 class VersionWatch(core.Guard):
@@ -70,13 +72,16 @@ class Snapshot(core.Guard):
             return
         if stream is not None and self._read_on is not None:
             follow(stream, self._read_on)
-        self.copy, self.stream = copied(self.part, stream), stream
-        self.changes = {watch: watch.changes() for watch in self._watches}
-        self.disarm()
+        self.fill(copied(self.part, stream), stream)
         if stream is not None and stream._graph is not None:
             self.captured = self.copy
         elif self.graph is not None:
             self.graph._snapshots.add(self)
+
+    def fill(self, copy: array, stream: Stream | None) -> None:
+        self.copy, self.stream = copy, stream
+        self.changes = {watch: watch.changes() for watch in self._watches} if self._watches else _NO_CHANGES
+        self.disarm()
 
     def saved(self, is_capturing: bool) -> array | None:
         """The copy, or None if the array itself still has the values."""
@@ -88,14 +93,14 @@ class Snapshot(core.Guard):
 class Region(core.Guard):
     """An array on one tape. Only when something is about to write to it do its records work out what they need."""
 
-    __slots__ = ("_shared", "_watches_by_storage", "array", "is_read", "is_written", "pending", "watches")
+    __slots__ = ("_shared", "_watches_by_storage", "array", "is_lent", "is_read", "is_written", "pending", "watches")
     graph = None
 
     def __init__(self, a: array, watches_by_storage: dict[Any, VersionWatch]) -> None:
         self.array = a
         self.pending: list[Any] = []
         self.watches: tuple[VersionWatch, ...] = ()
-        self.is_read = self.is_written = False
+        self.is_read = self.is_written = self.is_lent = False
         self._watches_by_storage = watches_by_storage
         self._shared: dict[Any, Snapshot] = {}
 
@@ -109,8 +114,10 @@ class Region(core.Guard):
             record.stamp(self)
 
     def find_watches(self) -> None:
-        if partners := core.partners_of(self.array):
-            self.watches = tuple(filter(None, map(self._watch_on, partners)))
+        """Find out who else can write to the array, and whether they leave a trace."""
+        if core.is_exposed(a := self.array):
+            self.watches = tuple(filter(None, map(self._watch_on, core.partners_of(a))))
+            self.is_lent = a.device.is_cpu and loans.is_lent(a, bool(self.watches))
 
     def _watch_on(self, tensor: Any) -> VersionWatch | None:
         rules = rules_of(type(tensor))

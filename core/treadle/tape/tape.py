@@ -27,12 +27,18 @@ from treadle.tape.records import Callback, Copy, Fill, Operation, Record
 from treadle.tape.snapshots import Region, VersionWatch, copied, stream_of
 from treadle.tape.sweep import Sweep
 from treadle.tape.turns import Turn
+from treadle.tape.unseen import Unseen, is_cheap, is_settled
 from treadle.tape.uses import Use, has_pointers, use_of
 from treadle.types.arrays import ArrayType
 from treadle.types.describe import type_name
 from treadle.types.structs import Struct
 
 own_gradient: Derivatives = operator.attrgetter("_grad")
+
+_NOT_RECORDED = (
+    "nothing on this tape computes the array that `backward` starts from, so no gradient comes of it; "
+    "make those launches within the tape's `with` block, in the same thread"
+)
 
 
 class Scope(NamedTuple):
@@ -65,6 +71,7 @@ class Tape:
         self._watches: dict[Any, VersionWatch] = {}
         self._tensors: dict[int, tuple[Any, array]] = {}  # by the id of a tensor that was passed without converting
         self._leftovers: list[Leftover] = []
+        self._unseen = Unseen()
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -80,6 +87,7 @@ class Tape:
         entry, self._entry = self._entry, None
         if entry is not None:
             entry.__exit__()
+        self._unseen.close()
 
     # ---- Recording ----
 
@@ -102,17 +110,32 @@ class Tape:
             record.protect_from_itself(regions)
         if runs:
             call.run(plan)
+        self.launches.append(record)
         for a, (is_read, is_written) in zip(arrays, use.roles, strict=False):
             if a is not None:
                 region = regions[a]
                 region.add(record)
                 region.is_read |= is_read
                 region.is_written |= is_written
+                if region.is_lent:
+                    self._guard_lent(record, region, is_written)
         for region in indirect:
             region.add(record)
             region.is_read = True
             region.is_written |= use.indirect in use.writes
-        self.launches.append(record)
+            if region.is_lent:
+                self._guard_lent(record, region, is_written=False)
+
+    def _guard_lent(self, record: LaunchRecord, region: Region, is_written: bool) -> None:
+        region.find_watches()  # since the loan may be over
+        if region.is_lent and is_settled(record.stream):
+            record.protect_early(region, self._unseen)
+            if is_written and self._follows(region.array) and is_cheap(region.array, record.call.extent):
+                self._unseen.watch(region.array, len(self.launches))
+
+    def _left(self, a: array, is_shared: bool) -> None:
+        if is_shared and a.writable and self._follows(a) and is_settled(stream_of(a)):
+            self._unseen.watch(a, len(self.launches))
 
     def _record_of(self, use: Use, call: Call, arrays: tuple[Any, ...]) -> LaunchRecord:
         return LaunchRecord(use, call, arrays, own_gradient)
@@ -178,7 +201,7 @@ class Tape:
         record = Operation(name, reads, writes, accumulates, backward, self._gradient_of)
         if backward is not None and any(self._gradient_of(a) is not None for a in (*writes, *accumulates)):
             for a in needs:
-                record.need(self._region(a))
+                record.need(self._region(a), self._unseen)
         elif needs:
             record.is_prepared = False
         self._note(record, reads, (*writes, *accumulates))
@@ -211,7 +234,7 @@ class Tape:
                 raise RuntimeError(
                     f"record_func takes Treadle arrays that have requires_grad=True, and {a!r} is not one"
                 )
-        self._note(Callback(backward, arrays), arrays, ())
+        self._note(Callback(backward, arrays), arrays, arrays)  # nothing says which are its results
 
     def record_scope_begin(self, scope_name: str, metadata: Any = None) -> None:
         """Begin a group of records, which `visualize` draws in a box."""
@@ -237,9 +260,12 @@ class Tape:
         """
         with paused(), contextlib.ExitStack() as stack:
             sweep = Sweep(retains=any(a._retain_grad for a in self._regions))
+            sweep.warnings.update(dict.fromkeys(self._unseen.check(self.launches)))
             for stream in {record.stream for record in self.launches} if core.streams_in_use() else ():
                 sweep.follow(stream)
             seeds = self._seeds(loss, grads)
+            if seeds and self._wants_gradient_buffers and not any(self._has_used(a) for a, _ in seeds):
+                sweep.warnings[_NOT_RECORDED] = None
             self._reattach([a for a, _ in seeds])
             stack.enter_context(Turn(self._changed_by_backward))
             stack.callback(self._note_leftovers)
@@ -259,6 +285,12 @@ class Tape:
         arrays = [*self._regions]
         gradients = [gradient for a in arrays if (gradient := self._gradient_of(a)) is not None]
         return gradients + [a for a in arrays if has_pointers(a.dtype)]
+
+    def _has_used(self, a: array) -> bool:
+        if (region := self._regions[a]).is_read or region.is_written:
+            return True
+        used = [each.array for each in self._regions.values() if each.is_read or each.is_written]
+        return not a.size or bool(core.overlapping_pairs((a, *used), (0,)))
 
     def _reattach(self, others: list[array]) -> None:
         reattach([*self._regions, *others])

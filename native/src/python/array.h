@@ -64,6 +64,7 @@ struct Array {
     tr_block* cuda_block;  // device or pinned memory
     bool is_shared;        // other libraries may have queued work on `cuda_block`
     bool is_exposed;       // this root has been exported, or viewed by NumPy
+    size_t exports;        // of this root through DLPack, that are still in use
     bool was_queued;       // a CPU queue or capture has had work on this root's memory
     dlpack::ManagedTensor* legacy_tensor;
     dlpack::ManagedTensorVersioned* versioned_tensor;

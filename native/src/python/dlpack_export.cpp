@@ -27,6 +27,7 @@ std::atomic<Export*> deleted_exports{nullptr};
 std::atomic<bool> release_is_scheduled{false};
 
 void release(Export* exported) {
+    --root_of(exported->array)->exports;
     Py_DECREF(object_of(exported->array));
     delete exported;
 }
@@ -119,6 +120,7 @@ PyObject* export_dlpack(PyObject*, PyObject* const* arguments, Py_ssize_t count)
     auto* exported = new (std::nothrow) Export{};
     if (!exported) return PyErr_NoMemory();
     exported->array = array_of(Py_NewRef(arguments[0]));
+    ++root_of(array)->exports;
     for (int axis = 0; axis < layout.rank; ++axis) {
         exported->shape[axis] = layout.shape[axis];
         exported->strides[axis] = std::abs(layout.strides[axis]) / (layout.scalar.bits / 8);

@@ -253,6 +253,12 @@ PyObject* is_exposed(PyObject*, PyObject* array) {
     return PyBool_FromLong(root->is_exposed || root->is_shared || (!root->block && !root->cuda_block));
 }
 
+PyObject* is_exported(PyObject*, PyObject* array) {
+    if (!check_array(array)) return nullptr;
+    release_deleted_exports();
+    return PyBool_FromLong(root_of(array_of(array))->exports > 0);
+}
+
 PyObject* source_of(PyObject*, PyObject* array) {
     if (!check_array(array)) return nullptr;
     return Py_NewRef(array_of(array)->source ? array_of(array)->source : Py_None);
@@ -265,6 +271,7 @@ PyMethodDef functions[] = {
     {"is_guarded", is_guarded_from_python, METH_O, nullptr},
     {"expose", expose_from_python, METH_O, nullptr},
     {"is_exposed", is_exposed, METH_O, nullptr},
+    {"is_exported", is_exported, METH_O, nullptr},
     {"address_range", address_range, METH_O, nullptr},
     {"overlapping_pairs", fastcall(overlapping_pairs), METH_FASTCALL, nullptr},
     {"partners_of", partners_of, METH_O, nullptr},
