@@ -241,3 +241,71 @@ def test_adjoint_outside_a_gradient():
 
     with pytest.raises(wp.CompileError, match="func_grad"):
         wp.launch(peek, 1, [wp.zeros(1)])
+
+
+@wp.func
+def exponential(x: Floats, i: int, y: Floats):
+    y[i] = wp.exp(x[i])
+
+
+@wp.func_grad(exponential)
+def _(x: Floats, i: int, y: Floats):
+    wp.adjoint[x][i] += y[i] * wp.adjoint[y][i]
+
+
+@wp.kernel
+def exponentials(x: Floats, y: Floats):
+    exponential(x, wp.tid(), y)
+
+
+@wp.kernel
+def exponentials_in_place(x: Floats, unused: Floats):
+    exponential(x, wp.tid(), x)
+
+
+@pytest.mark.parametrize("kernel", [exponentials, exponentials_in_place])
+def test_a_custom_gradient_whose_output_is_its_input_is_refused(kernel):
+    x = wp.ones(1, requires_grad=True)
+    with wp.Tape() as tape:
+        wp.launch(kernel, 1, [x, x])
+    with pytest.raises(wp.GradientError, match="writes to memory that it also takes as an input"):
+        tape.backward(x)
+
+
+@pytest.mark.parametrize("decorator", [wp.func_grad, wp.func_replay])
+def test_a_rule_that_comes_too_late_warns(decorator):
+    @wp.func
+    def clear(x: Floats):
+        x[0] = 0.0
+
+    @wp.kernel
+    def calls(x: Floats):
+        clear(x)
+
+    wp.dump(calls, "ir", adjoint=True)
+    with pytest.warns(UserWarning, match="`clear` has been differentiated already"):
+
+        @decorator(clear)
+        def _(x: Floats):
+            pass
+
+
+@pytest.mark.parametrize(("store", "clearing"), [("=", ""), ("=", "adj_y[0] = 0;"), ("+=", "")])
+def test_a_snippet_overwrites_an_earlier_result(store, clearing, recwarn):
+    @wp.func_native(f"y[0] {store} 2 * x[0];", f"adj_x[0] += 2 * adj_y[0]; {clearing}")
+    def twice(x: Floats, y: Floats): ...
+
+    @wp.kernel
+    def calls(x: Floats, y: Floats):
+        twice(x, y)
+
+    x, y = wp.ones(1, requires_grad=True), wp.zeros(1, requires_grad=True)
+    with wp.Tape() as tape:
+        wp.copy(y, x)
+        wp.launch(calls, 1, [x, y])
+    tape.backward(y)
+    if (store, clearing) == ("=", ""):
+        assert "its gradient counts twice" in str(recwarn.pop().message)
+    else:
+        assert x.grad.list() == [2 if clearing else 3]
+    assert not recwarn

@@ -1,6 +1,7 @@
 """Random launches, copies and fills on overlapping views of one array, against NumPy's complex-step derivatives."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tape_kernels import add_squares, multiply, next_row, run, square_in_place, tracked
@@ -59,6 +60,7 @@ def in_numpy(a, program):
     return a
 
 
+@pytest.mark.filterwarnings("ignore:.*go to the host")  # a look uses no values
 @settings(max_examples=150)
 @given(st.lists(steps, max_size=8), st.lists(steps, max_size=2))
 def test_both_modes(program, afterwards):

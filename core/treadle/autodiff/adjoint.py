@@ -30,6 +30,10 @@ _SNIPPET_RESULT = (
     "the gradient needs the result of this snippet, which also writes to memory, so it cannot run again; "
     "give func_native a replay_snippet"
 )
+_IN_PLACE = (
+    "this function has a custom gradient, and writes to memory that it also takes as an input, so their gradients "
+    "would mix; pass separate arrays, or have the custom gradient take and zero that of the output"
+)
 _OVERWRITTEN = (
     "the gradient needs {} as it is at this line, but {}; write the later values to another array, or in another launch"
 )
@@ -41,6 +45,7 @@ class AdjointCode:
     before: frozenset[str]  # the arrays whose contents it needs as they were before the launch
     after: frozenset[str]  # and as they were after it
     scratch: frozenset[str]  # those of `before` that it overwrites
+    uncleared: frozenset[str]  # those to which a snippet stores, and whose gradients it leaves as they were
 
 
 def adjoint(request: Request, parameters: dict[int, str], aliases: Collection[Collection[str]]) -> AdjointCode:
@@ -64,7 +69,9 @@ def adjoint(request: Request, parameters: dict[int, str], aliases: Collection[Co
                 used = [k for k, result in enumerate(op.results) if result in live.values]
                 needs.recall(op.attr.origin, op.attr.is_recording, used)
         if not needs.changed_plan:
-            return AdjointCode(Resolver().rewrite(function), *needs.names())
+            shadows = {pure.body.params[at]: parameters[data] for data, at in request.shadows.items()}
+            uncleared = _check_custom_stores(reverse.activity, shadows, accesses)
+            return AdjointCode(Resolver().rewrite(function), *needs.names(), uncleared)
 
 
 def gradient_of(function: Function) -> Function:
@@ -85,6 +92,24 @@ def _shadow_groups(
     """Shadows overlap where their arrays do. None stands for those that are reached indirectly."""
     groups: dict[Value | None, Group] = {None: accesses.group_of(INDIRECT)}
     return groups | {pure.body.params[at]: accesses.group_of(parameters[data]) for data, at in request.shadows.items()}
+
+
+def _check_custom_stores(activity: Activity, shadows: dict[Value, str], accesses: Accesses) -> frozenset[str]:
+    """Refuses a custom gradient whose result would be cleared as its input's, and gives `AdjointCode.uncleared`."""
+
+    def names(op: Op, position: int) -> set[str]:
+        return {shadows[root] for root in activity.provenance.roots([op.args[position]]) if root in shadows}
+
+    uncleared: set[str] = set()
+    for op in (op for op in activity.ops if op.name == "opaque"):
+        for sink in op.attr.left_alone:
+            written = names(op, sink)
+            uncleared |= written if op.attr.stores_unseen else set()
+            aliases = frozenset().union(*accesses.groups_of(written)) - written
+            for source in op.attr.sources:
+                if source not in op.attr.sinks and (op.args[source] is op.args[sink] or aliases & names(op, source)):
+                    raise refusal(_IN_PLACE, op.location)
+    return frozenset(uncleared)
 
 
 def _threads_may_share_a_store(flat: Function) -> bool:

@@ -122,7 +122,8 @@ class _Flattener(ShadowRewriter):
         with self._collecting(self.vouched):
             passed = [self._without_shadow(arg) if k in managed else arg for k, arg in enumerate(args)]
             results = self._frozen(callee, passed)
-        return self._opaque(args, results, written, gradient)
+        left_alone = [k for k in written if k not in managed]
+        return self._opaque(args, results, written, gradient, "", left_alone, callee.rules.stores_unseen)
 
     def _frozen(self, function: Function, args: list[Value]) -> list[Value]:
         args = [self.stop(arg) for arg in args]
@@ -143,11 +144,14 @@ class _Flattener(ShadowRewriter):
         written: Sequence[int],
         gradient: Function | None = None,
         refusal: str = "",
+        left_alone: Sequence[int] = (),
+        stores_unseen: bool = False,
     ) -> list[Value]:
         """`results`, with the derivative that `gradient` gives them."""
         pointers = [k for k, arg in enumerate(args) if arg.type is PTR]
         places = {k: len(args) + 2 * number for number, k in enumerate(pointers) if args[k] in self.shadows}
-        attr = Opaque(tuple(places.values()), tuple(places[k] for k in written if k in places), gradient, refusal)
+        sinks, uncleared = (tuple(places[k] for k in each if k in places) for each in (written, left_alone))
+        attr = Opaque(tuple(places.values()), sinks, gradient, refusal, uncleared, stores_unseen)
         shadows = [part for k in pointers for part in self.shadow(args[k])]
         sources = self.builder.emit("opaque", (*args, *shadows), [result.type for result in results], attr)
         self.final_reads.add(self.builder.current.ops[-1])

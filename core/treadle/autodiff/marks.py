@@ -29,6 +29,8 @@ class Opaque:
     sinks: tuple[int, ...]  # and of those that they may go to
     gradient: Function | None = None  # takes the op's arguments, then the cotangents of its results
     refusal: str = ""
+    left_alone: tuple[int, ...] = ()  # the sinks that `gradient` reads and does not clear
+    stores_unseen: bool = False  # in native code, so that nothing else clears them either
 
 
 @dataclass(frozen=True)

@@ -154,6 +154,7 @@ class Adjoint(DerivedKernel):
         self.key = f"{primal.key} (adjoint)"
         self.differentiated = extended.differentiated
         self.before, self.after, self.scratch = code.before, code.after, code.scratch
+        self.uncleared = code.uncleared
 
 
 class Tangent(DerivedKernel):

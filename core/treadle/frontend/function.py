@@ -48,6 +48,8 @@ class Overload:
         self.is_intrinsic = expand is func
         self.inline = inline
         self.is_traversal = False
+        self.stores_unseen = False  # as a snippet may
+        self.is_differentiated = False  # so that a custom gradient comes too late
         self.aliases: dict[str, str] = {}  # other keywords for its parameters
         self.is_constant = False  # These five are set by the decorators in gradients.py.
         self.cut = ""

@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -81,6 +82,12 @@ def _replacing(known: list[Overload], new: Overload) -> list[Overload]:
     return [new, *(old for old in known if [parameter.type for parameter in old.parameters] != types)]
 
 
+def _warn_if_late(overload: Overload, decorator: str) -> None:
+    if overload.is_differentiated:
+        message = f"`{overload.name}` has been differentiated already, so kernels that call it may ignore this"
+        warnings.warn(f"{message} @{decorator}; define the function and those kernels again", stacklevel=3)
+
+
 def func_grad(forward_fn: Function[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Give a function its own reverse derivative.
 
@@ -95,6 +102,7 @@ def func_grad(forward_fn: Function[..., Any]) -> Callable[[Callable[P, R]], Call
         if given.result not in (Any, None):
             raise TypeError(f"@func_grad: `{given.name}` must return nothing; it adds to adjoint[...]")
         for overload in _overloads_like(forward_fn, given, "func_grad", takes_more=True):
+            _warn_if_late(overload, "func_grad")
             overload.gradients = _replacing(overload.gradients, given)
         return gradient
 
@@ -111,6 +119,7 @@ def func_replay(forward_fn: Function[..., Any]) -> Callable[[Callable[P, R]], Ca
     def decorate(replay: Callable[P, R]) -> Callable[P, R]:
         given = Overload(undecorated(replay))
         for overload in _overloads_like(forward_fn, given, "func_replay", takes_more=False):
+            _warn_if_late(overload, "func_replay")
             overload.replays = _replacing(overload.replays, given)
         return replay
 
@@ -167,7 +176,12 @@ class GivenRules:
 
     @property
     def has_gradient(self) -> bool:
+        self.overload.is_differentiated = True
         return bool(self.overload.gradients)
+
+    @property
+    def stores_unseen(self) -> bool:
+        return self.overload.stores_unseen
 
     def _lowered(self, overload: Overload, values: Sequence[Any], **hidden: Any) -> Lowered:
         names = [parameter.name for parameter in overload.parameters]

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
 
-from treadle.runtime import shared_gradients
+from treadle.runtime import loans, shared_gradients
 from treadle.runtime.array import array
 from treadle.runtime.device import Device
+from treadle.runtime.tensor_rules import rules_of
 
 if TYPE_CHECKING:
     from treadle.interop.ops.operator import Operator
@@ -105,6 +106,8 @@ def report_writes(a: array, tensor: Any, *, while_alive: Any = None) -> None:
     neither that object nor `a` alive.
     """
     a._watch(tensor, while_alive)
+    if while_alive is not None and (rules := rules_of(type(tensor))) is not None and rules.version is not None:
+        loans.hand_over(a, while_alive)
 
 
 def follow_gradient(gradient: array, tensor: Any, current: Callable[[Any, array], array]) -> None:

@@ -115,6 +115,10 @@ class Rules(Protocol):
     def has_gradient(self) -> bool: ...
 
     @property
+    def stores_unseen(self) -> bool:
+        """It is native code that assigns to elements, and nothing says to which."""
+
+    @property
     def gradient(self) -> "Function":
         """Gives the cotangent of each float argument.
 

@@ -1,10 +1,11 @@
 """The arrays that a launch's arguments hold or lead to, and the parts of them that it can touch."""
 
 import bisect
+import functools
 import operator
 import struct
 from collections.abc import Callable, Container, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle._native import core
 from treadle.compiler.program import Program
@@ -12,15 +13,21 @@ from treadle.frontend.kernel import Kernel
 from treadle.ir.scalars import U64
 from treadle.passes import footprints
 from treadle.passes.footprints import Box, Footprint
-from treadle.runtime import handles
+from treadle.runtime import handle_ids, handles
 from treadle.runtime.arguments import Packed, pointed_to
 from treadle.runtime.array import array
 from treadle.runtime.device import device_at, devices_in_use
 from treadle.runtime.recording import Call
-from treadle.types.arrays import ArrayType
 
 _MAX_REMEMBERED_BOXES = 1 << 16
-_MAX_SCANNED_IDS = 4096
+
+
+class Lookups(NamedTuple):
+    """The objects that a launch may look up."""
+
+    possible: list[Any]  # all on its device, if the host cannot tell at once
+    named: list[Any]  # those whose IDs the host has seen
+    unread: list[array]  # where the IDs of the others are
 
 
 class ArgumentArrays:
@@ -66,19 +73,25 @@ class ArgumentArrays:
 
     def written_indirectly_by(self, call: Call) -> list[array]:
         arrays = self.of(call.values)
-        return [a for a in self.indirect(arrays, self.handles(call, arrays)) if a.writable]
+        return [a for a in self.indirect(arrays, self.handles(call, arrays).possible) if a.writable]
 
-    def handles(self, call: Call, arrays: Sequence[Any]) -> list[Any]:
-        """The objects whose IDs the launch may look up: all on its device, where the host cannot see the IDs."""
+    def handles(self, call: Call, arrays: Sequence[Any]) -> Lookups:
         if not self._program.uses_handles:
-            return []
-        signature, block = self._program.signature, call.block
-        ids = [int(U64.from_bytes(block, at)) for scalar, at in signature.leaves if scalar is U64]
-        holders = [a for a in (*arrays, *self.indirect(arrays, [])) if _may_hold_ids(a)]
-        if not all(a._is_idle and a.dtype._scalar_ and a.size <= _MAX_SCANNED_IDS for a in holders):
-            return handles.live_on(device_at(call.ordinal))
-        ids += [id_ for a in holders for id_ in a._host_view().ravel().tolist()]
-        return handles.find(ids) or handles.live_on(device_at(call.ordinal))
+            return Lookups([], [], [])
+        constants, offsets = self._places_of_ids
+        named = handles.find([*constants, *(int(U64.from_bytes(call.block, at)) for at in offsets)])
+        unread = []
+        for a in filter(handle_ids.may_hold_ids, (*arrays, *self.indirect(arrays, []))):
+            if handle_ids.is_quick_to_scan(a):
+                named += handle_ids.named_in(a)
+            else:
+                unread.append(a)
+        named = [*dict.fromkeys(named)]
+        return Lookups(named if named and not unread else handles.live_on(device_at(call.ordinal)), named, unread)
+
+    @functools.cached_property
+    def _places_of_ids(self) -> tuple[set[int], list[int]]:
+        return handle_ids.constants_in(self._program), handle_ids.offsets_in(self._program)
 
     def behind_any_handle(self) -> list[array]:
         live = [each for device in devices_in_use() for each in handles.live_on(device)]
@@ -136,16 +149,3 @@ def part_of(a: array, box: Box | None) -> array:
     strides = a.strides
     address = a._address + sum(map(operator.mul, box.start, strides))
     return array._alias(a.dtype, box.shape, strides, address, a, a.writable)
-
-
-def _may_hold_ids(a: array | None) -> bool:
-    return a is not None and any(scalar.is_int and scalar.size == 8 for scalar, _ in _value_leaves(a.dtype))
-
-
-def _value_leaves(dtype: Any) -> list[Any]:
-    fields = getattr(dtype, "_fields_", None)
-    if fields is None:
-        return [*dtype._leaves_]
-    return [
-        leaf for each in fields.values() if not isinstance(each.type, ArrayType) for leaf in _value_leaves(each.type)
-    ]

@@ -37,6 +37,12 @@ def lend(a: Any, values: np.ndarray | None = None) -> None:
         loans.add(weakref.ref(memory or a._root, loans.discard))
 
 
+def hand_over(a: Any, values: Any) -> None:
+    """End the loan of `values`, which only a library that counts its writes has now."""
+    if (memory := _memory_of(values)) is not None:
+        vars(a._root).get("_loans", set()).discard(weakref.ref(memory))
+
+
 def is_lent(a: Any, is_versioned: bool) -> bool:
     """Whether something can write to a CPU array without a trace. A library that `is_versioned` leaves one."""
     if vars(a._root).get("_loans"):

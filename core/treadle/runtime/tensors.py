@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime import cuda_tensors, exports, host_values
+from treadle.runtime import cuda_tensors, exports, host_values, loans
 from treadle.runtime.array import ArrayDescriptor, array
 from treadle.runtime.device import device_at
 from treadle.runtime.recording import current_tape
@@ -39,8 +39,11 @@ def to_dlpack(wp_array: array) -> Any:
     if not isinstance(wp_array, array):
         raise TypeError(f"expected a Treadle array, not {type(wp_array).__name__}")
     if wp_array._is_idle:  # the usual case, kept short
-        return core.export_dlpack(wp_array, False, False, False)
-    return exports.capsule(wp_array, None, False, False)
+        capsule = core.export_dlpack(wp_array, False, False, False)
+    else:
+        capsule = exports.capsule(wp_array, None, False, False)
+    loans.note_host_use(wp_array, is_shared=True)
+    return capsule
 
 
 def as_array(value: Any, wanted: ArrayType, written: bool, what: str) -> array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime import transfer
+from treadle.runtime import handle_ids, transfer
 from treadle.runtime.argument_arrays import ArgumentArrays
 from treadle.runtime.arguments import pointed_to
 from treadle.runtime.array import array
@@ -35,7 +35,8 @@ class Reach:
     """What one launch can reach indirectly. It keeps those objects alive."""
 
     def __init__(self, finder: ArgumentArrays, call: Call, arrays: Sequence[Any]) -> None:
-        self.handles = finder.handles(call, arrays)
+        self.lookups = finder.handles(call, arrays)
+        self.handles = self.lookups.possible
         with paused():
             for handle in self.handles:
                 handle._refresh()
@@ -43,11 +44,25 @@ class Reach:
         self.tangent_records = {handle: installed[handle] for handle in self.handles if handle in installed}
         tangents = [record for records in self.tangent_records.values() for record in records.values()]
         self.arrays = dict.fromkeys([*finder.indirect(arrays, self.handles), *tangents, *pointed_to(tangents)])
+        self._behind: dict[Any, list[array]] = {}  # for each handle, if some may not be used
+        if self.handles is not self.lookups.named:
+            self._behind = {handle: finder.indirect((), [handle]) for handle in self.handles}
+            self._behind_arguments = finder.indirect(arrays, ())
         # What records hold is known without reading them, which a capture would not allow.
         self.records: dict[array, bytes] = {handle._record: handle._published_bytes for handle in self.handles}
         self.records |= {record: vars(record).get("_record_bytes", bytes(record.dtype._size_)) for record in tangents}
         self.floats = [a for a in self.arrays if float_leaves(a.dtype) and a not in self.records]
         self.structs = [a for a in self.arrays if has_pointers(a.dtype)]
+
+    def guesses(self, scanned: dict[array, list[Any]]) -> set[array]:
+        """Those of its arrays that no ID leads to after all. `scanned` remembers the objects that arrays name."""
+        if not self._behind:
+            return set()
+        named = {*self.lookups.named}
+        for a in self.lookups.unread:
+            named.update(scanned[a] if a in scanned else scanned.setdefault(a, handle_ids.named_in(a)))
+        used = [self._behind[handle] for handle in self.handles if handle in named]
+        return set().union(*self._behind.values()).difference(self._behind_arguments, *used)
 
     def is_active(self, derivative_of: Derivatives) -> bool:
         return any(derivative_of(a) is not None for a in self.floats)

@@ -159,6 +159,11 @@ class LaunchRecord(Record):
             return
         adjoint, call = recipe.adjoint, self.call
         values = [*call.values]
+        if sweep.uncleared:
+            for _, a in self.writes():
+                sweep.wants_cleared(a)
+        for number in adjoint.uncleared:
+            sweep.uncleared[self.arrays[number]] = self.use.labels[number]
         if self._stamps:
             self._check_versions(adjoint)
         stand_ins = self._stand_ins(sweep, adjoint) if self._kept or adjoint.scratch else _NOTHING

@@ -45,6 +45,7 @@ class Fill(Record):
     def backward(self, sweep: Sweep) -> None:
         if (gradient := self._gradient_of(self._target)) is None:
             return
+        sweep.uncleared.pop(self._target, None)
         kept = sweep.retains and sweep.before_zeroing([(self._target, gradient)])
         gradient.zero_()
         if kept:
@@ -70,6 +71,8 @@ class Copy(Record):
             sweep.flow(target, flowing is not None, source, sum_ is not None, what)
         if flowing is None:
             return
+        if sweep.uncleared and sum_ is not None:
+            sweep.wants_cleared(target)
         kept = sweep.retains and sweep.before_zeroing([(target, flowing)])
         overlaps = sum_ is not None and core.overlapping_pairs((flowing, sum_), (0,))
         taken = copied(flowing, stream_of(flowing)) if overlaps else flowing

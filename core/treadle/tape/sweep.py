@@ -18,6 +18,7 @@ class Sweep:
     def __init__(self, retains: bool) -> None:
         self.retains = retains  # whether any array has `retain_grad`
         self.warnings: dict[str, None] = {}
+        self.uncleared: dict[array, str] = {}  # the arrays that snippets overwrote later, and what to call them
         self._retained: list[tuple[array, array]] = []
         self._wanting: dict[int, list[tuple[int, int]]] = {}
         self._workspaces: dict[Any, list[array]] = {}
@@ -67,6 +68,13 @@ class Sweep:
     def restore_retained(self) -> None:
         for gradient, taken in self._retained:
             arithmetic.apply(arithmetic.add_gradient, gradient, taken)
+
+    def wants_cleared(self, a: array) -> None:
+        """Note work whose result was `a`, and which takes whatever is in its gradient for its own."""
+        arrays = [*self.uncleared]
+        for _, position in core.overlapping_pairs((a, *arrays), (0,)):
+            problem = f"a snippet overwrites {self.uncleared[arrays[position - 1]]}, which held an earlier result"
+            self.warnings[f"{problem}, so its gradient counts twice; zero the element's in the adj_snippet"] = None
 
     # ---- Chains that a missing gradient breaks ----
 

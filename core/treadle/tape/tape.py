@@ -21,6 +21,7 @@ from treadle.runtime.shared_gradients import reattach
 from treadle.runtime.streams import Stream
 from treadle.runtime.tensor_rules import rules_of
 from treadle.tape import arithmetic
+from treadle.tape.indirect import Reach
 from treadle.tape.launches import LaunchRecord, replaced
 from treadle.tape.leftovers import Leftover, in_backward
 from treadle.tape.records import Callback, Copy, Fill, Operation, Record
@@ -72,6 +73,7 @@ class Tape:
         self._tensors: dict[int, tuple[Any, array]] = {}  # by the id of a tensor that was passed without converting
         self._leftovers: list[Leftover] = []
         self._unseen = Unseen()
+        self._guesses: set[array] = set()  # which launches may or may not have reached through handles
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -105,7 +107,7 @@ class Tape:
                 call, arrays = self._meet(use, call, arrays)
                 break
         record = self._record_of(use, call, arrays)
-        indirect = [self._region(a) for a in record.reach.arrays] if record.reach else ()
+        indirect = self._regions_of(record.reach) if record.reach else ()
         if record.pairs or use.updated:
             record.protect_from_itself(regions)
         if runs:
@@ -126,6 +128,11 @@ class Tape:
             if region.is_lent:
                 self._guard_lent(record, region, is_written=False)
 
+    def _regions_of(self, reach: Reach) -> list[Region]:
+        if reach.handles is not reach.lookups.named:
+            self._guesses.update(reach.floats)
+        return [self._region(a) for a in reach.arrays]
+
     def _guard_lent(self, record: LaunchRecord, region: Region, is_written: bool) -> None:
         region.find_watches()  # since the loan may be over
         if region.is_lent and is_settled(record.stream):
@@ -134,7 +141,7 @@ class Tape:
                 self._unseen.watch(region.array, len(self.launches))
 
     def _left(self, a: array, is_shared: bool) -> None:
-        if is_shared and a.writable and self._follows(a) and is_settled(stream_of(a)):
+        if is_shared and a.writable and (self._follows(a) or self._follows(a._root)) and is_settled(stream_of(a)):
             self._unseen.watch(a, len(self.launches))
 
     def _record_of(self, use: Use, call: Call, arrays: tuple[Any, ...]) -> LaunchRecord:
@@ -182,6 +189,8 @@ class Tape:
     def _copied(self, target: array, source: array, stream: Stream | None = None) -> None:
         if arithmetic.float_leaves(target.dtype) and target.size:
             self._note(Copy(target, source, stream or stream_of(target), self._gradient_of), [source], [target])
+        else:  # integers, which may be a view of floats
+            self._filled(target)
 
     def _filled(self, target: array) -> None:
         if self._gradient_of(target) is not None:
@@ -364,10 +373,22 @@ class Tape:
             leftover.disarm()
         return leftovers
 
+    def _used_arrays(self) -> Iterable[array]:
+        """Without those of the objects that were kept only because a launch's IDs could not be read at the time."""
+        if not any(self._gradient_of(a) is not None for a in self._guesses):
+            return self._regions
+        used: set[array] = set()
+        scanned: dict[array, list[Any]] = {}
+        for record in self.launches:
+            used.update(a for _, a in (*record.reads(), *record.writes()))
+            if isinstance(record, LaunchRecord) and record.reach is not None:
+                used |= record.reach.arrays.keys() - record.reach.guesses(scanned)
+        return [a for a in self._regions if a in used or a not in self._guesses]
+
     @property
     def gradients(self) -> dict[Any, array]:
         """The gradient of each array on the tape that has one."""
-        named = [*((a, a) for a in self._regions), *self._tensors.values()]
+        named = [*((a, a) for a in self._used_arrays()), *self._tensors.values()]
         return {key: gradient for key, a in named if (gradient := self._gradient_of(a)) is not None}
 
     def get_adjoint(self, a: Any) -> Any:
@@ -387,7 +408,7 @@ class Tape:
         with paused():
             self._drop_leftovers()
             self._reattach([])
-            for gradient in map(self._gradient_of, self._regions):
+            for gradient in map(self._gradient_of, self._used_arrays()):
                 if gradient is not None:
                     gradient.zero_()
 

@@ -115,6 +115,7 @@ class AdjointUse:
         self.kernel = kernel
         self.differentiated = [use.names.index(name) for name in kernel.differentiated]
         self.before, self.after, self.scratch = map(use.numbers, (kernel.before, kernel.after, kernel.scratch))
+        self.uncleared = use.numbers(kernel.uncleared)
         self.needed = self.before | self.after
         # The arrays that may need a stand-in, and whether it is written to. Those overlap as their originals do.
         direct = self.needed - {use.indirect}

@@ -168,6 +168,7 @@ def func_native(
     def decorate(stub: Callable[P, R]) -> Any:
         body = undecorated(stub)
         overload = NativeOverload(body, snippet)
+        overload.stores_unseen = bool(re.search(r"\]\s*=(?!=)", snippet))
         if adj_snippet is not None:
             overload.gradients = [_AdjointSnippet(body, adj_snippet)]
         if replay_snippet is not None:
