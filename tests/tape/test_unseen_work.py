@@ -177,11 +177,10 @@ def test_a_function_reads_a_watched_array_on_the_host(read, mode):
 def test_an_op_reads_a_watched_array_on_the_host():
     torch = pytest.importorskip("torch")
 
-    @wp.op(outputs={"y": "x"})
     def through_numpy(x: Floats, y: Floats):
         y.assign(2 * x.numpy())
 
-    result = through_numpy(torch.tensor(X, requires_grad=True))
+    result = wp.op(through_numpy, outputs={"y": "x"})(torch.tensor(X, requires_grad=True))
     with pytest.warns(UserWarning, match="stops where its values go to the host"):
         result.sum().backward()
 

@@ -189,12 +189,6 @@ class _Observer:
                 self._note(a, use.labels[use.indirect], use.indirect in use.writes and a.writable)
         call.run(plan)
 
-    def _adopt(self, tensor: Any, a: array) -> array | None:
-        return self._tape._adopt(tensor, a)
-
-    def _follows(self, a: array) -> bool:
-        return self._tape._follows(a)
-
     def _left(self, a: array, is_shared: bool) -> None:
         """The backward pass hears of it, when it runs the step again."""
 

@@ -176,7 +176,7 @@ class GivenRules:
 
     @property
     def has_gradient(self) -> bool:
-        self.overload.is_differentiated = True
+        self.overload.is_differentiated |= not self.overload.gradients
         return bool(self.overload.gradients)
 
     @property
@@ -257,6 +257,7 @@ class GivenRules:
         changed = {name: with_leaves(everything[name], results) for name in lowered.changed}
         final = leaves_of(tuple(changed.get(name, value) for name, value in adjoints.items()))
         builder.current.yields = [leaf for leaf in final if leaf.type.is_float]
+        self.overload.is_differentiated = True
         return nodes.Function(option.name, builder.current)
 
 

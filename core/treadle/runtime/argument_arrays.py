@@ -46,8 +46,8 @@ class ArgumentArrays:
         self.written = tuple(k for k, offset in enumerate(self.offsets) if offset in program.written)
         self._footprints: dict[tuple[int, Any], Boxes] = {}
         self.of: Callable[[Sequence[Any]], tuple[Any, ...]] = self._gather
-        if len(self.names) > 1 and not program.writes_indirectly and not any(field for _, field in self.places):
-            self.of = operator.itemgetter(*(index for index, _ in self.places))
+        if indices and not program.writes_indirectly and not any(field for _, field in self.places):
+            self.of = operator.itemgetter(*indices) if len(indices) > 1 else lambda values: (values[indices[0]],)
 
     def _gather(self, values: Sequence[Any]) -> tuple[Any, ...]:
         return tuple([array_in(values[index], field) for index, field in self.places])
@@ -64,12 +64,15 @@ class ArgumentArrays:
 
     def written_by(self, call: Call) -> list[array]:
         """The parts of the arguments that a launch may write, of those that have a guard."""
-        arrays = self.of(call.values)
-        return [
-            part_of(a, self.boxes(number, footprints.WRITES).find(call.extent, call.block, a))
-            for number in self.written
-            if (a := arrays[number]) is not None and core.is_guarded(a)
-        ]
+        arrays, parts = self.of(call.values), []
+        for number, boxes in self._written_boxes:
+            if (a := arrays[number]) is not None and core.is_guarded(a):
+                parts.append(part_of(a, boxes.find(call.extent, call.block, a)))
+        return parts
+
+    @functools.cached_property
+    def _written_boxes(self) -> list[tuple[int, "Boxes"]]:
+        return [(number, self.boxes(number, footprints.WRITES)) for number in self.written]
 
     def written_indirectly_by(self, call: Call) -> list[array]:
         arrays = self.of(call.values)
@@ -144,8 +147,4 @@ def array_in(value: Any, field: str) -> Any:
 
 def part_of(a: array, box: Box | None) -> array:
     """A view of the elements in a box, without a gradient."""
-    if box is None:
-        return a
-    strides = a.strides
-    address = a._address + sum(map(operator.mul, box.start, strides))
-    return array._alias(a.dtype, box.shape, strides, address, a, a.writable)
+    return a if box is None else a._part(box)

@@ -27,7 +27,7 @@ _NO_ARRAY = bytes(DESCRIPTOR_SIZE)
 
 
 class LaunchRecord(Record):
-    """`_kept` has a key for each array that may have been overwritten: its number, or if indirect the array itself.
+    """`kept` has a key for each array that may have been overwritten: its number, or if indirect the array itself.
 
     The value is a snapshot, or None if none was needed.
     """
@@ -35,11 +35,11 @@ class LaunchRecord(Record):
     __slots__ = (
         "_adjoint",
         "_graph",
-        "_kept",
         "_stamps",
         "arrays",
         "call",
         "gradient_of",
+        "kept",
         "pairs",
         "reach",
         "stream",
@@ -55,7 +55,7 @@ class LaunchRecord(Record):
         self._adjoint: AdjointUse | None = None
         self.stream = call.stream
         self._graph = None if call.stream is None else call.stream._graph
-        self._kept: dict[Any, Snapshot | None] = _NOTHING
+        self.kept: dict[Any, Snapshot | None] = _NOTHING
         self._stamps: dict[array, Stamp] = _NOTHING
 
     @property
@@ -102,9 +102,9 @@ class LaunchRecord(Record):
         """Arm snapshots of what is needed of an array that something else may be about to overwrite."""
         adjoint, a = self._adjoint or self._adjoint_if_any(), region.array
         for number, each in enumerate(self.arrays):
-            if each is a and number not in self._kept:
+            if each is a and number not in self.kept:
                 self._keep(number, number, region, adjoint)
-        if self.reach is not None and a in self.reach.arrays and a not in self._kept:
+        if self.reach is not None and a in self.reach.arrays and a not in self.kept:
             self._keep(a, self.use.indirect, region, adjoint)
 
     def protect_early(self, region: Region, unseen: Unseen) -> None:
@@ -113,17 +113,17 @@ class LaunchRecord(Record):
         for number in adjoint.needed if adjoint is not None else ():
             for key, a in self._members(number):
                 if a is region.array:
-                    if key not in self._kept:
+                    if key not in self.kept:
                         self._keep(key, number, region, adjoint)
-                    unseen.keep(self._kept[key], self.call.extent, self.use.labels[number])  # type: ignore[arg-type]
+                    unseen.keep(self.kept[key], self.call.extent, self.use.labels[number])  # type: ignore[arg-type]
 
     def _keep(self, key: Any, number: int, region: Region, adjoint: AdjointUse | None) -> None:
         snapshot = None
         if adjoint is not None and number in adjoint.needed:
             snapshot = region.snapshot(self._box(number, adjoint), self.stream, self._graph)
-        if self._kept is _NOTHING:
-            self._kept = {}
-        self._kept[key] = snapshot
+        if self.kept is _NOTHING:
+            self.kept = {}
+        self.kept[key] = snapshot
 
     def _members(self, number: int) -> list[tuple[Any, array]]:
         """The key and the array of everything that has a number."""
@@ -166,7 +166,7 @@ class LaunchRecord(Record):
             sweep.uncleared[self.arrays[number]] = self.use.labels[number]
         if self._stamps:
             self._check_versions(adjoint)
-        stand_ins = self._stand_ins(sweep, adjoint) if self._kept or adjoint.scratch else _NOTHING
+        stand_ins = self._stand_ins(sweep, adjoint) if self.kept or adjoint.scratch else _NOTHING
         if stand_ins or self.use.has_packed_arrays:
             self._substitute(values, stand_ins)
         values += [gradients[number] for number in adjoint.differentiated]
@@ -195,12 +195,12 @@ class LaunchRecord(Record):
         for number in adjoint.needed:
             for key, a in self._members(number):
                 if a in self._stamps:
-                    self._stamps[a].check(self._kept.get(key), self.use.labels[number])
+                    self._stamps[a].check(self.kept.get(key), self.use.labels[number])
 
     def _saved(self, sweep: Sweep, key: Any, number: int) -> tuple[Box | None, array | None]:
-        if key not in self._kept:
+        if key not in self.kept:
             return None, None
-        if (snapshot := self._kept[key]) is None:
+        if (snapshot := self.kept[key]) is None:
             raise GradientError(
                 f"{self.use.labels[number]} may have been overwritten before the launch's arrays had all their "
                 "gradients, so its values were not kept; set requires_grad=True before recording"
@@ -253,7 +253,7 @@ class LaunchRecord(Record):
         if number in recipe.active:
             for k in self.use.pointers:
                 if (a := self.arrays[k]) is not None:
-                    snapshot = self._kept.get(k)
+                    snapshot = self.kept.get(k)
                     saved = None if snapshot is None else sweep.saved(snapshot)
                     target = stand_ins.get(k, a)
                     self._repoint(contents, reach, target, target, a, _held_by(saved) or _held_by(a))

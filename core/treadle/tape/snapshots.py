@@ -104,12 +104,14 @@ class Region(core.Guard):
         self._watches_by_storage = watches_by_storage
         self._shared: dict[Any, Snapshot] = {}
 
-    def add(self, record: Any) -> None:
-        """Call `record.protect(self)` before the next write."""
-        if not self.pending:
-            self.arm(recording.READERS, self.array)
-            self.find_watches()
-        self.pending.append(record)
+    def add(self, record: Any, is_protected: bool) -> None:
+        """Call `record.protect(self)` before the next write, unless that has been seen to."""
+        if not is_protected:
+            if not self.pending:
+                self.arm(recording.READERS, self.array)
+                if core.is_exposed(self.array):
+                    self.find_watches()
+            self.pending.append(record)
         if self.watches:
             record.stamp(self)
 
@@ -145,16 +147,12 @@ class Region(core.Guard):
 
 
 def copied(a: array, stream: Stream | None) -> array:
-    """A contiguous copy that no guard or recorder hears of. Without a stream, `a` is idle."""
+    """A contiguous copy that no guard or recorder hears of. Without a stream, `a` is on the host and not in use."""
     if stream is not None:
         duplicate = transfer._temporary(a, stream)
-    elif a.is_contiguous:
-        duplicate = array._allocate(
-            a.dtype, a.shape, a.strides, a.size * a.dtype._size_, 0, False, a.device.ordinal, False
-        )
+        transfer.copy(duplicate, a, stream)
     else:
-        duplicate = transfer._dense_like(a, a.device)
-    transfer.copy(duplicate, a, stream)
+        duplicate = a._duplicate()
     if a.dtype._scalar_ is None and (held := vars(a._root).get("_pointed_to")):
         vars(duplicate)["_pointed_to"] = dict(held)
     return duplicate

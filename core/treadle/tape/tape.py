@@ -113,16 +113,18 @@ class Tape:
         if runs:
             call.run(plan)
         self.launches.append(record)
-        for a, (is_read, is_written) in zip(arrays, use.roles, strict=False):
-            if a is not None:
+        for number, is_read, is_written in use.roles:
+            if (a := arrays[number]) is not None:
                 region = regions[a]
-                region.add(record)
-                region.is_read |= is_read
-                region.is_written |= is_written
+                region.add(record, number in record.kept)
+                if is_read:
+                    region.is_read = True
+                if is_written:
+                    region.is_written = True
                 if region.is_lent:
                     self._guard_lent(record, region, is_written)
         for region in indirect:
-            region.add(record)
+            region.add(record, region.array in record.kept)
             region.is_read = True
             region.is_written |= use.indirect in use.writes
             if region.is_lent:

@@ -126,9 +126,9 @@ class Unseen:
         edits = [each for each in self._results if each.has_changed]
         if not edits:
             return []
-        computed, explained = defaultdict(list), []
+        computed = defaultdict(list)
+        explained = [a for record in records for a in record.explains()]
         for position, record in enumerate(records):
-            explained += record.explains()
             for _, a in record.writes() if record.reads() else ():
                 computed[a._root._address].append((position, a))
         return [

@@ -32,7 +32,7 @@ class Use:
         self.has_packed_arrays = bool(self.pointers) or any(field for _, field in self.arrays.places)
         # The old values in these may be needed, and the launch itself destroys them.
         self.updated = self.writes & self.reads
-        self.roles = [(k in self.reads, k in self.writes) for k in range(self.indirect)]
+        self.roles = [(k, k in self.reads, k in self.writes) for k in range(self.indirect)]
         self.labels = [f"array `{name}` of kernel `{self.kernel.key}`" for name in self.arrays.names]
         self.labels.append(f"an array that kernel `{self.kernel.key}` reaches through a handle or a struct")
         self._recipes: dict[Any, Recipe] = {}

@@ -146,6 +146,48 @@ PyObject* alias(PyObject* type, PyObject* arguments) {
     return check_alignment(array.get()) ? object_of(array.release()) : nullptr;
 }
 
+// The next two are for tapes, which need them at each launch that overwrites something.
+
+// The view of a box that lies inside the array, given as (start, shape), without a gradient.
+PyObject* part(PyObject* self, PyObject* box) {
+    PyObject *start, *shape;
+    if (!PyArg_ParseTuple(box, "O!O!", &PyTuple_Type, &start, &PyTuple_Type, &shape)) return nullptr;
+    Array* whole = array_of(self);
+    Owned<Array> view = new_array();
+    if (!view) return nullptr;
+    view->element = whole->element;
+    view->rank = whole->rank;
+    view->descriptor = whole->descriptor;
+    view->descriptor.grad = nullptr;
+    for (int axis = 0; axis < whole->rank; ++axis) {
+        PyObject *first = PyTuple_GetItem(start, axis), *size = PyTuple_GetItem(shape, axis);
+        if (!first || !size) return nullptr;
+        const int64_t offset = PyLong_AsLongLong(first) * whole->descriptor.strides[axis];
+        view->descriptor.data = static_cast<char*>(view->descriptor.data) + offset;
+        view->descriptor.shape[axis] = PyLong_AsLongLong(size);
+        if (PyErr_Occurred()) return nullptr;
+    }
+    set_base(view.get(), whole);
+    return object_of(view.release());
+}
+
+// A contiguous copy of host memory, made at once.
+PyObject* duplicate(PyObject* self, PyObject*) {
+    const Array* source = array_of(self);
+    Owned<Array> copy = new_array();
+    if (!copy) return nullptr;
+    copy->element = source->element;
+    copy->rank = source->rank;
+    int64_t bytes = source->element->size;
+    for (int axis = source->rank - 1; axis >= 0; --axis) {
+        copy->descriptor.strides[axis] = bytes;
+        bytes *= copy->descriptor.shape[axis] = source->descriptor.shape[axis];
+    }
+    if (!(copy->descriptor.data = allocate_memory(copy.get(), bytes, false))) return nullptr;
+    copy->descriptor.writable = 1;
+    return Owned<>(copy_from(object_of(copy.get()), &self, 1)) ? object_of(copy.release()) : nullptr;
+}
+
 int traverse(PyObject* self, visitproc visit, void* arg) {
     const Array* array = array_of(self);
     Py_VISIT(Py_TYPE(self));
@@ -317,6 +359,8 @@ PyMethodDef functions[] = {
 PyMethodDef methods[] = {
     {"_allocate", allocate, METH_VARARGS | METH_CLASS, nullptr},
     {"_alias", alias, METH_VARARGS | METH_CLASS, nullptr},
+    {"_part", part, METH_O, nullptr},
+    {"_duplicate", duplicate, METH_NOARGS, nullptr},
     {"_copy_from", fastcall(copy_from), METH_FASTCALL, nullptr},
     {"_fill", fastcall(fill), METH_FASTCALL, nullptr},
     {"_lend", lend, METH_VARARGS, nullptr},
