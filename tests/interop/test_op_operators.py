@@ -229,3 +229,13 @@ def test_our_xla_structs_match_jaxlibs_header():
     command = [compiler, "-std=c++17", "-fsyntax-only", "-I", ours, "-isystem", include, source]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("mode", ["vjp", "jvp"])
+def test_a_body_that_computes_on_the_host_warns_that_the_derivative_stops(mode):
+    def through_numpy(x: tr.array[float], y: tr.array[float]):
+        y.assign(2 * x.numpy())
+
+    derivative = getattr(operator_of(tr.op(through_numpy, outputs={"y": "x"})), mode)
+    with pytest.warns(UserWarning, match="stops where its values go to the host"):
+        (derivative([0], [0]) if mode == "vjp" else derivative([0])).run(X, W)

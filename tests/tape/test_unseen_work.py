@@ -174,17 +174,6 @@ def test_a_function_reads_a_watched_array_on_the_host(read, mode):
     mode(function, inputs=[wp.ones(2)], tangents=[X])
 
 
-def test_an_op_reads_a_watched_array_on_the_host():
-    torch = pytest.importorskip("torch")
-
-    def through_numpy(x: Floats, y: Floats):
-        y.assign(2 * x.numpy())
-
-    result = wp.op(through_numpy, outputs={"y": "x"})(torch.tensor(X, requires_grad=True))
-    with pytest.warns(UserWarning, match="stops where its values go to the host"):
-        result.sum().backward()
-
-
 @pytest.mark.parametrize("name", ["ndarray", "min_world", "voxel_size", "bg_value"])
 def test_a_volume_refuses_a_watched_array(name):
     given = {
