@@ -238,4 +238,4 @@ def test_a_body_that_computes_on_the_host_warns_that_the_derivative_stops(mode):
 
     derivative = getattr(operator_of(tr.op(through_numpy, outputs={"y": "x"})), mode)
     with pytest.warns(UserWarning, match="stops where its values go to the host"):
-        (derivative([0], [0]) if mode == "vjp" else derivative([0])).run(X, W)
+        derivative([0], [0]).run(X, W)
