@@ -92,6 +92,8 @@ class Number:
 def _sqrt(x):
     if x.value <= 0.0:
         return x.trace.number(math.nan)
+    if x.value < 1e-100:  # Its second derivative would overflow.
+        raise Fragile
     root = math.sqrt(x.value)
     return x.through(root, 0.5 / root, -0.25 / root**3)
 
