@@ -28,8 +28,6 @@ from treadle.types.packing import held_arrays, unpack_plain
 from treadle.types.scalars import DataType, Identified, ScalarValue
 from treadle.types.structs import is_struct_type
 
-_TYPED_NUMBERS = tuple(dtype.type for dtype in scalars.OF_NUMPY)
-
 
 def call(callee: Function[..., Any] | str, /, *args: Any, **keywords: Any) -> Any:
     function: Function[..., Any] = BUILTINS[callee] if isinstance(callee, str) else callee
@@ -93,7 +91,9 @@ def _argument(source: Any, args: tuple[Any, ...], keywords: dict[str, Any], defa
 
 
 def _normalised(value: Any) -> Any:
-    if type(value) in (int, float, bool) or isinstance(value, (DataType, Identified, array, type, *_TYPED_NUMBERS)):
+    if type(value) in (int, float, bool) or isinstance(value, (DataType, Identified, array, type)):
+        return value
+    if scalars.is_numpy_number(value):
         return value
     if type(value) in (tuple, list):
         return tuple(map(_normalised, value))
@@ -108,9 +108,8 @@ def _kind(value: Any, keeps_integers: bool) -> Any:
         return tuple([_kind(item, keeps_integers) for item in value])
     if isinstance(value, array):
         return value.__treadle_type__
-    if isinstance(value, (DataType, Identified, int, float, *_TYPED_NUMBERS)) and not (
-        keeps_integers and _is_integer(value)
-    ):
+    is_typed = isinstance(value, (DataType, Identified, int, float)) or scalars.is_numpy_number(value)
+    if is_typed and not (keeps_integers and _is_integer(value)):
         return type(value)
     return (type(value), value, "known")
 

@@ -19,9 +19,9 @@ from treadle.types.structs import Struct, is_struct_type
 
 def dtype_from_numpy(numpy_dtype: Any) -> Any:
     """Return the scalar dtype that matches a NumPy dtype."""
-    if (numpy_dtype := np.dtype(numpy_dtype)) not in scalars.OF_NUMPY:
+    if not (scalar := scalars.of_numpy(numpy_dtype := np.dtype(numpy_dtype))):
         raise TypeError(f"NumPy's {numpy_dtype} has no Treadle dtype")
-    return scalars.OF_NUMPY[numpy_dtype]
+    return scalar
 
 
 def dtype_to_numpy(warp_dtype: Any) -> Any:
@@ -150,7 +150,7 @@ def _cast(values: np.ndarray, scalar: Any) -> np.ndarray:
         return values
     if scalar is scalars.handle and values.dtype == np.int64:  # how the frameworks carry handles
         return values.view(target)
-    if values.dtype == scalars.bfloat16._numpy_:
+    if scalars.of_numpy(values.dtype) is scalars.bfloat16:
         values = values.astype(np.float32)
     elif values.dtype == object:
         values = _numbers(values, scalar)

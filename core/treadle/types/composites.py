@@ -225,7 +225,7 @@ def composite(kind: Any, shape: tuple[Any, ...], dtype: Any) -> Any:
 
 def _component_type(dtype: Any) -> Any:
     if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
-        dtype = scalars.OF_NUMPY.get(np.dtype(dtype), dtype)
+        dtype = scalars.of_numpy(np.dtype(dtype)) or dtype
     for scalar in (*scalars.SCALARS, *scalars.GENERIC, *scalars.OF_PYTHON):
         if dtype is scalar:
             return scalars.OF_PYTHON.get(scalar, scalar)

@@ -30,8 +30,8 @@ def as_type(annotation: Any) -> Any:
         if issubclass(annotation, np.generic) and annotation not in (np.generic, np.number, np.floating, np.integer):
             annotation = np.dtype(annotation)
     if isinstance(annotation, np.dtype):
-        if annotation in scalars.OF_NUMPY:
-            return scalars.OF_NUMPY[annotation]
+        if scalar := scalars.of_numpy(annotation):
+            return scalar
     elif annotation is Any or isinstance(annotation, typing.TypeVar):
         return annotation
     elif isinstance(annotation, ArrayType):

@@ -6,7 +6,6 @@ import operator
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
-import ml_dtypes
 import numpy as np
 
 from treadle.ir import scalars as ir
@@ -56,7 +55,8 @@ class ScalarValue(DataType, Operand):
             cls._ir_ = stored_as
             cls._size_ = cls._alignment_ = stored_as.size
             cls._scalar_ = cls._canonical_ = cls
-            cls._numpy_ = np.dtype(numpy)
+            if numpy:
+                cls._numpy_ = np.dtype(numpy)
             cls._leaves_ = ((stored_as, 0),)
             cls._type_ = ctypes.c_uint16 if stored_as.is_half else np.ctypeslib.as_ctypes_type(cls._numpy_)
 
@@ -113,11 +113,20 @@ def as_number(value: Any) -> ir.Number | None:
         return builtins.bool(value)
     if isinstance(value, int | np.integer):
         return int(value)
-    if isinstance(value, float | np.floating | ml_dtypes.bfloat16):
+    if isinstance(value, float | np.floating) or is_numpy_number(value):
         return float(value)
     if isinstance(value, np.ndarray) and value.ndim == 0 and value.dtype != object:
         return as_number(value[()])
     return None
+
+
+class _NumpyBfloat16:
+    """Importing ml_dtypes can take longer than all the rest of a cold start, so it waits until it is needed."""
+
+    def __get__(self, instance: object, owner: type) -> np.dtype:
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
 
 
 # fmt: off
@@ -131,7 +140,7 @@ class uint16(_Integer, stored_as=ir.U16, numpy=np.uint16): ...
 class uint32(_Integer, stored_as=ir.U32, numpy=np.uint32): ...
 class uint64(_Integer, stored_as=ir.U64, numpy=np.uint64): ...
 class float16(ScalarValue, stored_as=ir.F16, numpy=np.float16): ...
-class bfloat16(ScalarValue, stored_as=ir.BF16, numpy=ml_dtypes.bfloat16): ...
+class bfloat16(ScalarValue, stored_as=ir.BF16): _numpy_ = _NumpyBfloat16()  # type: ignore[assignment]  # noqa: E701
 class float32(ScalarValue, stored_as=ir.F32, numpy=np.float32): ...
 class float64(ScalarValue, stored_as=ir.F64, numpy=np.float64): ...
 # fmt: on
@@ -153,9 +162,21 @@ FLOATS: tuple[Any, ...] = (float16, bfloat16, float32, float64)
 SCALARS: tuple[Any, ...] = (bool, *INTEGERS, *FLOATS, handle)
 
 OF_PYTHON: dict[Any, Any] = {builtins.bool: bool, int: int32, float: float32}
-OF_NUMPY: dict[np.dtype, Any] = {scalar._numpy_: scalar for scalar in SCALARS if scalar is not handle}
+_OF_NUMPY: dict[np.dtype, Any] = {scalar._numpy_: scalar for scalar in SCALARS if scalar not in (handle, bfloat16)}
 # The scalars that each generic annotation stands for.
 GENERIC: dict[Any, tuple[Any, ...]] = {Any: SCALARS, Scalar: (*INTEGERS, *FLOATS), Float: FLOATS, Int: INTEGERS}
+
+
+def of_numpy(dtype: np.dtype) -> Any:
+    """The scalar dtype that matches one of NumPy's, or None."""
+    return _OF_NUMPY.get(dtype) or (
+        bfloat16 if dtype.type.__name__ == "bfloat16" and dtype == bfloat16._numpy_ else None
+    )
+
+
+def is_numpy_number(value: Any) -> builtins.bool:
+    """Whether it is a NumPy scalar of a type that kernels have."""
+    return isinstance(value, np.generic) and of_numpy(value.dtype) is not None
 
 
 def fit(scalar: Any, number: ir.Number, what: str) -> ir.Number:
