@@ -35,6 +35,7 @@ def flatten(request: Request) -> Flat:
     for data, shadow in request.shadows.items():
         flattener.set_shadow(params[data], Shadow(params[shadow], TRUE))
     flattener.varying.update(params[k] for k in request.inputs)
+    flattener.unchanging.update(params[k] for k in request.unchanging)
     builder.current.yields = flattener.splice(request.kernel.body, params)
     builder.current.ops[:0] = flattener.locals
     function = Function(request.kernel.name, builder.current)

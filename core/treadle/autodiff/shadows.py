@@ -10,6 +10,7 @@ from treadle.ir import ops
 from treadle.ir.nodes import FALSE, TRUE, Function, Op, Region, Value, Zeroed, const
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import BOOL, I64, PTR
+from treadle.passes.provenance import offset_chain
 
 NULL = const(PTR, 0)
 _TANGENT_LEVELS = 2  # that the table of handles has room for
@@ -31,6 +32,7 @@ class Request:
     level: int | None = None  # how many forward passes came before this one; None for reverse mode
     inputs: tuple[int, ...] = ()  # positions of the float parameters to differentiate by
     marks_cuts: bool = False  # for a function that is only analysed
+    unchanging: tuple[int, ...] = ()  # positions of the pointers to memory that the launch leaves alone
 
 
 class Shadow(NamedTuple):
@@ -49,6 +51,7 @@ class ShadowRewriter(Rewriter):
         self.is_frozen = False  # inside code whose derivative comes from elsewhere
         self.shadows: dict[Value, Shadow] = {}
         self.varying: set[Value] = set()  # at least the values that have a derivative
+        self.unchanging: set[Value] = set()
         self.locals: list[Op] = []  # They go first, so that each later copy of a region means the same memory.
         self.final_reads: set[Op] = set()  # which want memory as the launch left it
 
@@ -162,6 +165,13 @@ class ShadowRewriter(Rewriter):
         return (memory,)
 
     def _load(self, op: Op, args: list[Value]) -> Sequence[Value]:
+        """An element that is read many times is then one value, whose gradient is summed before it goes to memory."""
+        if self.is_frozen or offset_chain(args[0])[0] not in self.unchanging:
+            return self._load_again(op, args)
+        key = ("shadowed load", args[0], op.attr, *(result.type for result in op.results))
+        return self.builder.once(key, lambda: self._load_again(op, args))
+
+    def _load_again(self, op: Op, args: list[Value]) -> Sequence[Value]:
         builder, (shadow, exists) = self.builder, self.shadow(args[0])
         results = list(super().copy_op(op, args))
         if self.is_frozen:
@@ -194,9 +204,8 @@ class ShadowRewriter(Rewriter):
             self.set_shadow(pointer, Shadow(found, builder.pure("ne", found, NULL)))
 
     def _is_local(self, pointer: Value) -> bool:
-        while pointer.op and pointer.op.name == "offset":
-            pointer = pointer.op.args[0]
-        return pointer.op is not None and pointer.op.name == "local"
+        root = offset_chain(pointer)[0]
+        return root.op is not None and root.op.name == "local"
 
     def _store(self, op: Op, args: list[Value]) -> Sequence[Value]:
         pointer, *values = args

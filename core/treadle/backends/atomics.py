@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from treadle.backends import memory
+from treadle.backends import memory, shuffles
 from treadle.backends.gang import Gang
 from treadle.backends.text import Operand, constant, scalar_type
 from treadle.ir import ops
 from treadle.ir.nodes import Op
-from treadle.ir.scalars import Type
+from treadle.ir.scalars import F32, Type
 
 
 def emit_atomic(gang: Gang, op: Op) -> list[Operand]:
@@ -18,11 +18,12 @@ def emit_atomic(gang: Gang, op: Op) -> list[Operand]:
         _reduce(gang, op, address.base, [_active_only(gang, op, k) for k in range(len(op.results))])
         return [gang.blank(result) for result in op.results]
     elements = [scalar_type(result.type) for result in op.results if is_observed]
+    # Ahead of the branch, so that later atomics on the same row can share the arithmetic.
+    pointers = address.base if memory.is_uniform(address) else memory.lane_pointers(gang, address)
 
     def each_lane(alone: bool) -> list[Operand]:
         if alone and (olds := _update_together(gang, op, address, is_observed)) is not None:
             return olds[: len(elements)]
-        pointers = address.base if memory.is_uniform(address) else memory.lane_pointers(gang, address)
         args = [pointers, *map(gang.whole, op.args[1:])]
         olds = gang.lane_by_lane(args, elements, lambda _, own: _update(gang, op, own[0], own[1:], alone, is_observed))
         return olds[: len(elements)]
@@ -36,15 +37,15 @@ def _update_together(gang: Gang, op: Op, address: memory.Address, is_observed: b
     if gang.width == 1 or gang.is_tail or kind in ("cas", "exch"):
         return None
     values = [gang.vector(arg) for arg in op.args[1:]]
-    if memory.has_distinct_lanes(address, types, op.attr.offsets):
-        olds = memory.access(gang, address, types, op.attr.offsets)
-        news = [combined(gang, kind, *each) for each in zip(types, olds, values, strict=True)]
-        memory.access(gang, address, types, op.attr.offsets, news)
-        return olds
-    if kind != "add" or is_observed or gang.mask or len(set(types)) > 1 or not types[0].is_float:
+    if kind == "add" and not is_observed and len(set(types)) == 1 and types[0].is_float and not types[0].is_half:
+        memory.add(gang, address, types, op.attr.offsets, values)
+        return []
+    if not memory.has_distinct_lanes(address, types, op.attr.offsets):
         return None
-    memory.add_scattered(gang, address, types, op.attr.offsets, values)
-    return []
+    olds = memory.access(gang, address, types, op.attr.offsets)
+    news = [combined(gang, kind, *each) for each in zip(types, olds, values, strict=True)]
+    memory.access(gang, address, types, op.attr.offsets, news)
+    return olds
 
 
 def _types(op: Op) -> list[Type]:
@@ -106,14 +107,40 @@ def _active_only(gang: Gang, op: Op, k: int) -> Operand:
     return gang.select(gang.mask, operand, _neutral(gang, op.attr.kind, value.type)) if gang.mask else operand
 
 
+def _fold(gang: Gang, kind: str, type_: Type, operand: Operand, count: int) -> Operand:
+    while operand.count > count:
+        half = operand.count // 2
+        low, high = (gang.shuffle(operand, None, range(start, start + half)) for start in (0, half))
+        operand = combined(gang, kind, type_, low, high)
+    return operand
+
+
+def _is_row_of_sums(gang: Gang, op: Op) -> bool:
+    offsets = op.attr.offsets
+    is_row = 2 <= len(offsets) <= 4 and offsets == tuple(range(offsets[0], offsets[-1] + 1, 4))
+    return is_row and op.attr.kind == "add" and set(_types(op)) == {F32} and gang.width >= 4
+
+
+def _reduce_row(gang: Gang, op: Op, pointer: Operand, operands: list[Operand]) -> None:
+    """The sums of up to four vectors share their shuffles, and end up side by side, as memory has them."""
+    operands = [_fold(gang, "add", F32, operand, gang.target.lanes) for operand in operands]
+    totals = _fold(gang, "add", F32, shuffles.sum_groups(gang, operands), 4)
+
+    def update(alone: bool) -> list[Operand]:
+        if not alone:
+            return _update(gang, op, pointer, [gang.extract(totals, k) for k in range(len(operands))], alone, False)[:0]
+        place, row = gang.advance(pointer, op.attr.offsets[0]), gang.shuffle(totals, None, range(len(operands)))
+        gang.store(gang.binary("fadd", gang.load("float", row.count, place, 4), row), place, 4)
+        return []
+
+    gang.unit.by_sharing(gang, update)
+
+
 def _reduce(gang: Gang, op: Op, pointer: Operand, operands: list[Operand]) -> None:
-    totals = []
-    for operand, type_ in zip(operands, _types(op), strict=True):
-        while operand.count > 1:
-            half = operand.count // 2
-            low, high = (gang.shuffle(operand, None, range(start, start + half)) for start in (0, half))
-            operand = combined(gang, op.attr.kind, type_, low, high)
-        totals.append(gang.extract(operand, 0))
+    if _is_row_of_sums(gang, op):
+        return _reduce_row(gang, op, pointer, operands)
+    pairs = zip(operands, _types(op), strict=True)
+    totals = [gang.extract(_fold(gang, op.attr.kind, type_, operand, 1), 0) for operand, type_ in pairs]
 
     def apply(values: list[Operand]) -> None:
         gang.unit.by_sharing(gang, lambda alone: _update(gang, op, pointer, values, alone, False)[:0])

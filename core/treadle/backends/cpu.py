@@ -14,7 +14,7 @@ _GRID, _ARGUMENTS = pointer("%grid"), pointer("%arguments")
 _GRID_RANK = 32  # byte offset in `tr_grid`
 _POLL, _REPORT, _ALONE, _HANDLES = 0, 8, 16, 24  # byte offsets in `tr_worker`
 _DUPLICATION_LIMIT = 1500  # ops, past which a second copy without masks is not worth its compile time
-_WEIGHTS = {"index": 20, "atomic": 40}  # A check that is left usually comes with an access lane by lane.
+_WEIGHTS = {"index": 20, "atomic": 20}  # A check that is left usually comes with an access lane by lane.
 
 
 def emit_module(specialised: Specialised, target: Target, suffix: str = "", guard_only: bool = False) -> str:
@@ -69,7 +69,7 @@ class CpuUnit(Unit):
         return gang.load("ptr", 0, gang.advance(self.worker, _HANDLES), is_fixed=True)
 
     def by_sharing(self, gang: Gang, emit: Callable[[bool], list[Operand]]) -> list[Operand]:
-        alone = gang.compare("ne", gang.load("i32", 0, gang.advance(self.worker, _ALONE)), i32(0))
+        alone = gang.compare("ne", gang.load("i32", 0, gang.advance(self.worker, _ALONE), is_fixed=True), i32(0))
         return gang.either(alone, lambda: emit(True), lambda: emit(False))
 
     def atomically(self, gang: Gang, orders_memory: bool, emit: Callable[[str], Operand]) -> Operand:

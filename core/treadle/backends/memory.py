@@ -113,11 +113,9 @@ def has_distinct_lanes(address: Address, types: Sequence[Type], offsets: Sequenc
     return not (address.base.count or address.terms) and abs(address.stride) >= reach
 
 
-def add_scattered(
-    gang: Gang, address: Address, types: Sequence[Type], offsets: Sequence[int], values: list[Operand]
-) -> None:
-    """Add floats to memory that no other worker touches, one lane after another."""
-    _Access(gang, types, offsets, values, adds=True).scattered(address)
+def add(gang: Gang, address: Address, types: Sequence[Type], offsets: Sequence[int], values: list[Operand]) -> None:
+    """Add floats to memory that no other worker touches. Unless they are neighbours, lanes take turns."""
+    _access(gang, _Access(gang, types, offsets, values, adds=True), address)
 
 
 @dataclass
@@ -157,14 +155,13 @@ class _Access:
                 gang.convert("bitcast", value, element)
                 for _, value in sorted(zip(slots, self.values, strict=True), key=lambda pair: pair[0])
             ]
-            self._store_run(shuffles.interleave(gang, fields), base, size, mask)
+            run = shuffles.interleave(gang, fields)
+            if self.adds:
+                run = gang.binary("fadd", _load_run(gang, element, run.count, base, size, mask), run)
+            self._store_run(run, base, size, mask)
             return []
         count = (gang.width - 1) * step + max(slots) + 1
-        if mask:
-            blank = Operand(element, count, "zeroinitializer")
-            run = gang.call(blank, f"llvm.masked.load.{blank.suffix}.p0", base, i32(size), mask, blank)
-        else:
-            run = gang.load(element, count, base, size)
+        run = _load_run(gang, element, count, base, size, mask)
         fields = [gang.shuffle(run, None, range(slot, count, step)) if step > 1 else run for slot in slots]
         return [gang.convert("bitcast", field, stored_type(t)) for field, t in zip(fields, self.types, strict=True)]
 
@@ -211,7 +208,8 @@ class _Access:
         pieces = {}
         for row in rows:
             fields = [gang.convert("bitcast", values[offset], "float") for offset in row]
-            groups = shuffles.transpose_groups(gang, [*fields, fields[0]][:4])
+            groups = shuffles.transpose_groups(gang, [*fields, fields[-1]][:4])
+            groups = [gang.intrinsic("arithmetic.fence", group) for group in groups]  # LLVM finds worse shuffles.
             lanes = [(groups[lane % 4], lane - lane % 4) for lane in range(gang.width)]
             pieces[row[0], 4] = [gang.shuffle(group, None, range(at, at + len(row))) for group, at in lanes]
         for type_, offset in zip(self.types, self.offsets, strict=True):
@@ -267,6 +265,13 @@ class _Access:
         if gang.mask:  # Inactive lanes use a scrap of stack, which is cheaper than a branch for each.
             vector = gang.select(gang.mask, vector, gang.splat(gang.scrap(max(self.offsets) - start + 8), gang.width))
         return [gang.extract(vector, lane) for lane in range(gang.width)]
+
+
+def _load_run(gang: Gang, element: str, count: int, base: Operand, size: int, mask: Operand | None) -> Operand:
+    if not mask:
+        return gang.load(element, count, base, size)
+    blank = Operand(element, count, "zeroinitializer")
+    return gang.call(blank, f"llvm.masked.load.{blank.suffix}.p0", base, i32(size), mask, blank)
 
 
 def _access(gang: Gang, access: _Access, address: Address) -> list[Operand]:

@@ -25,11 +25,23 @@ def transpose(gang: Gang, runs: list[Operand]) -> list[Operand]:
 def transpose_groups(gang: Gang, vectors: list[Operand]) -> list[Operand]:
     """Transposes each 4 by 4 block of four vectors. No shuffle leaves its group of four, so all are cheap."""
     a, b, c, d = vectors
+    halves = [(_mix(gang, a, b, pattern), _mix(gang, c, d, pattern)) for pattern in ("0415", "2637")]
+    return [_mix(gang, *half, pattern) for half in halves for pattern in ("0145", "2367")]
 
-    def mix(first: Operand, second: Operand, pattern: str) -> Operand:
-        """Digits up to 3 pick from a group of `first`, and the others from that of `second`."""
-        picks = [int(digit) % 4 + int(digit) // 4 * gang.width for digit in pattern]
-        return gang.shuffle(first, second, [group + pick for group in range(0, gang.width, 4) for pick in picks])
 
-    halves = [(mix(a, b, pattern), mix(c, d, pattern)) for pattern in ("0415", "2637")]
-    return [mix(*half, pattern) for half in halves for pattern in ("0145", "2367")]
+def sum_groups(gang: Gang, vectors: list[Operand]) -> Operand:
+    """In each group of four lanes, the kth is the sum of that group of the kth vector. There may be fewer than four."""
+
+    def pair(first: Operand, second: Operand, patterns: tuple[str, str]) -> Operand:
+        return gang.binary("fadd", *(_mix(gang, first, second, pattern) for pattern in patterns))
+
+    pairs = [
+        pair(vectors[k], vectors[min(k + 1, len(vectors) - 1)], ("0415", "2637")) for k in range(0, len(vectors), 2)
+    ]
+    return pair(pairs[0], pairs[-1], ("0145", "2367"))
+
+
+def _mix(gang: Gang, first: Operand, second: Operand, pattern: str) -> Operand:
+    """Digits up to 3 pick from a group of `first`, and the others from that of `second`."""
+    picks = [int(digit) % 4 + int(digit) // 4 * first.count for digit in pattern]
+    return gang.shuffle(first, second, [group + pick for group in range(0, first.count, 4) for pick in picks])

@@ -149,12 +149,23 @@ class Adjoint(DerivedKernel):
 
     def __init__(self, primal: Kernel, active: frozenset[str], aliases: Aliases) -> None:
         extended = _Extended(primal, active, "adjoint")
-        code = adjoint(extended.request(), _data_positions(extended.program), aliases)
+        request = replace(extended.request(), unchanging=_unchanging(primal, aliases))
+        code = adjoint(request, _data_positions(extended.program), aliases)
         super().__init__(primal, extended.parameters, lambda: extended.checked(code.function), extended.layouts)
         self.key = f"{primal.key} (adjoint)"
         self.differentiated = extended.differentiated
         self.before, self.after, self.scratch = code.before, code.after, code.scratch
         self.uncleared = code.uncleared
+
+
+def _unchanging(kernel: Kernel, aliases: Aliases) -> tuple[int, ...]:
+    """The positions of the arrays that no write reaches. A custom gradient or replay could reach any."""
+    program, writes = program_of(kernel), usage_of(kernel).writes
+    rules = [function.rules for function in program.lowered.with_callees() if function.rules]
+    if INDIRECT in writes or any(each.has_gradient or each.replay for each in rules):
+        return ()
+    changing = writes.union(*(group for group in aliases if not writes.isdisjoint(group)))
+    return tuple(position for position, name in _data_positions(program).items() if name not in changing)
 
 
 class Tangent(DerivedKernel):

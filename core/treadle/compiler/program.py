@@ -25,9 +25,12 @@ from treadle.passes.facts import Facts
 from treadle.passes.finite import check_finite
 from treadle.passes.halves import expand_halves
 from treadle.passes.inline import inline
+from treadle.passes.joins import join_accesses
 from treadle.passes.lookups import hoist_lookups
 from treadle.passes.provenance import Provenance, is_local
+from treadle.passes.rows import unroll_row_walks
 from treadle.passes.specialise import specialise
+from treadle.passes.staggering import stagger_sums
 from treadle.passes.walks import check_walks_once
 from treadle.passes.width import choose_width
 from treadle.passes.writes import cheapen_writes, summed_arrays
@@ -80,15 +83,20 @@ class Program:
         kernel = inline(check_finite(self.lowered)) if config.verify_fp else self.inlined
         arrays, facts = self.signature.as_addressed, Facts(kernel, extent, arguments)
         kernel = specialise(kernel, arrays, facts)
-        kernel = cheapen_writes(kernel, arrays, facts, target.is_gpu or config.simd_width != 1, target.is_x86)
+        is_tuned = target.is_gpu or config.simd_width != 1  # One lane by request is the plain form, in thread order.
+        kernel = cheapen_writes(kernel, arrays, facts, is_tuned, target.is_x86)
+        if is_tuned and not target.is_gpu:
+            kernel = join_accesses(unroll_row_walks(kernel, target.lanes, facts.rank - 1), arrays, facts)
         sums = () if target.is_gpu else summed_arrays(kernel, arrays, facts)
         if self.uses_handles:
             kernel = hoist_lookups(kernel)
         for_gangs = form_convoys(kernel) if self.uses_handles and target.lanes > 1 else kernel
         width = choose_width(for_gangs, facts, target.lanes, config.simd_width)
-        if width == 1 and not target.is_gpu and config.simd_width != 1:
+        if width == 1 and is_tuned and not target.is_gpu:
             kernel = check_walks_once(kernel)
         kernel = expand_halves(for_gangs if width > 1 else kernel, target.converts_float16)
+        if width > 1:
+            stagger_sums(kernel, width, facts.rank - 1)
         guard = expand_halves(facts.guard(), converts_float16=False)
         verify(kernel)
         return Specialised(

@@ -1,6 +1,6 @@
 """Builds regions, folding constants and sharing repeated pure ops on the way."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,7 @@ class Builder:
         self.location: Location | None = None
         self.op_count = 0
         # What is known to have been computed or checked here. Dicts keep order, so leaving a region pops its own.
-        self._available: dict[tuple[Any, ...], Value] = {}
+        self._available: dict[tuple[Any, ...], Any] = {}
 
     @contextmanager
     def region(self, param_types: Sequence[Type] = ()) -> Iterator[Region]:
@@ -101,6 +101,12 @@ class Builder:
             loaded = self.emit("load", (pointer,), [key[2] for key in new], tuple(key[3] for key in new))
             self._available.update(zip(new, loaded, strict=True))
         return [self._available[key] for key in keys]
+
+    def once(self, key: tuple[Any, ...], make: Callable[[], Sequence[Value]]) -> list[Value]:
+        """What `make` gave for this key, if that is still in reach."""
+        if key not in self._available:
+            self._available[key] = make()
+        return list(self._available[key])
 
     def branch(self, condition: Value, then: Region, otherwise: Region) -> list[Value]:
         """Append an `if`, and give the value of each pair of yields."""

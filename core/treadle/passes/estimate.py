@@ -1,5 +1,6 @@
 """Rough costs, which decide how many lanes and workers a kernel gets. Launches refine them by measuring."""
 
+from collections.abc import Container
 from functools import reduce
 from operator import add
 from typing import NamedTuple
@@ -41,12 +42,12 @@ class Work(NamedTuple):
         return _CONTENDED_ATOMIC_NANOSECONDS * self.atomics
 
 
-def work_of(region: Region, callees: dict[Function, Work] | None = None) -> Work:
+def work_of(region: Region, callees: dict[Function, Work] | None = None, free: Container[Op] = ()) -> Work:
     callees = {} if callees is None else callees
-    return reduce(Work.plus, (_work(op, callees) for op in region.ops), Work())
+    return reduce(Work.plus, (_work(op, callees, free) for op in region.ops if op not in free), Work())
 
 
-def _work(op: Op, callees: dict[Function, Work]) -> Work:
+def _work(op: Op, callees: dict[Function, Work], free: Container[Op]) -> Work:
     if op.name == "call":
         if op.attr not in callees:
             usual = [each for each in op.attr.body.ops if not (_is_rare(op.attr) and each.name in ops.LOOPS)]
@@ -54,7 +55,7 @@ def _work(op: Op, callees: dict[Function, Work]) -> Work:
             callees[op.attr] = Work(per_lane=work.shared / _GUESSED_TRIPS) if op.attr.is_traversal else work
         return callees[op.attr]
     if op.regions:
-        inner = reduce(Work.plus, (work_of(region, callees) for region in op.regions), Work(1))
+        inner = reduce(Work.plus, (work_of(region, callees, free) for region in op.regions), Work(1))
         return inner.times(guess_trips(op)) if op.name in ops.LOOPS else inner
     is_access = op.name in ops.WRITES or op.name == "load"
     width = max(len(op.results), len(op.args) - 1, 1) if is_access else 1

@@ -8,8 +8,10 @@ from treadle.passes import estimate
 from treadle.passes.facts import LARGE_LAUNCH, Facts
 from treadle.passes.lanes import UNIFORM, Lanes
 from treadle.passes.provenance import is_local, offset_chain
+from treadle.passes.staggering import sliding_row
 
 _MAX_DOUBLED_OPS = 2000  # Twice the width takes about twice as long to compile.
+_MAX_CHAIN_OPS = 128  # A longer body has enough to do while it waits, and no registers to spare.
 _MAX_FIELDS = 256  # of one element. Moving more in every lane takes LLVM many seconds.
 _IDLE_LANES = 1.5  # how much longer a loop takes when lanes leave it at different times
 _MISPREDICTION = 4  # what a branch on data costs one thread, in simple ops
@@ -32,12 +34,36 @@ def _fastest(kernel: Function, facts: Facts, native: int) -> int:
     alone, together = _Costs(lanes, {}).of(kernel.body, is_masked=False)
     # Lanes cannot help a kernel that mostly gathers, or whose rows leave most of them empty.
     needed = int(native * together / max(alone, 1)) + 1
-    is_arithmetic = estimate.work_of(kernel.body).is_bound_by_latency()
+    is_arithmetic = _without_shared_loads(kernel.body, lanes).is_bound_by_latency()
     if needed > native or not _has_rows_of(facts, needed if is_arithmetic else max(needed, native // 2)):
         return 1
-    is_short = sum(1 for _ in kernel.reachable_ops()) <= _MAX_DOUBLED_OPS
-    gains = is_arithmetic or _sums_lanes_in_a_loop(kernel, lanes)
-    return 2 * native if gains and is_short and _has_rows_of(facts, 8 * native, LARGE_LAUNCH) else native
+    size = sum(1 for _ in kernel.reachable_ops())
+    gains = is_arithmetic or _sums_lanes_in_a_loop(kernel, lanes) or _sums_overlap(kernel, lanes)
+    gains = gains or (size <= _MAX_CHAIN_OPS and _is_one_chain(kernel, lanes))
+    return (
+        2 * native if gains and size <= _MAX_DOUBLED_OPS and _has_rows_of(facts, 8 * native, LARGE_LAUNCH) else native
+    )
+
+
+def _without_shared_loads(region: Region, lanes: Lanes) -> estimate.Work:
+    """A load that serves the whole gang, as of a parameter, costs no more in a wider one, and nor does a reduction."""
+    shared = {op for op in region.walk() if op.name in ("load", "accumulate") and lanes[op.args[0]] == UNIFORM}
+    return estimate.work_of(region, free=shared)
+
+
+def _is_one_chain(kernel: Function, lanes: Lanes) -> bool:
+    """Whether it gathers, computes and scatters, or adds up the trips of a loop. Each step waits for the last."""
+    return any(
+        (op.name == "atomic" and op.results[0].type.is_float and not sliding_row(op, lanes))
+        or (op.name == "for" and not lanes.diverges(op) and any(result.type.is_float for result in op.results))
+        for op in kernel.body.walk()
+    )
+
+
+def _sums_overlap(kernel: Function, lanes: Lanes) -> bool:
+    """Each then waits for the one before, however wide they are."""
+    rows = [row for op in kernel.body.walk() if (row := sliding_row(op, lanes))]
+    return len(set(rows)) < len(rows)
 
 
 def _sums_lanes_in_a_loop(kernel: Function, lanes: Lanes) -> bool:

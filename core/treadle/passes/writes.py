@@ -5,16 +5,17 @@ updates one element. Large outputs that are never read bypass the cache.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.ir import ops
 from treadle.ir.builder import Builder
 from treadle.ir.nodes import Function, Op, Value, const
 from treadle.ir.rewrite import Rewriter
-from treadle.ir.scalars import F32, I64, PTR, UNSIGNED, Type
+from treadle.ir.scalars import F32, I64, UNSIGNED, Type
+from treadle.passes.aliasing import Aliasing
 from treadle.passes.facts import ArrayParameter, Facts
-from treadle.passes.provenance import Provenance, behind_handles, is_local, offset_chain
+from treadle.passes.provenance import is_local, offset_chain
 from treadle.passes.prune import prune, used_values
 
 _STREAMING_BYTES = 16 << 20  # More than this would not stay in the cache for the next launch anyway.
@@ -60,40 +61,11 @@ def combine(builder: Builder, kind: str, old: Value, operands: Sequence[Value]) 
     return builder.pure("select", replaces, operands[0], old)
 
 
-class _Planner:
+class _Planner(Aliasing):
     def __init__(self, kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts, reorder: bool) -> None:
-        self.kernel, self.facts, self.reorder = kernel, facts, reorder
-        self.arrays = {kernel.body.params[array.data]: array for array in arrays}
+        super().__init__(kernel, arrays, facts)
+        self.reorder = reorder
         self.used = used_values(kernel)
-        self.provenance = Provenance(kernel)
-        self.accesses: dict[Value, list[Op]] = defaultdict(list)
-        for op in kernel.body.walk():
-            pointers = op.args if op.name in ("call", "extern") else op.args[: op.name in (*ops.WRITES, "load")]
-            for root in self.provenance.roots([arg for arg in pointers if arg.type is PTR]):
-                self.accesses[root].append(op)
-        self.sees_all_memory = not any(self._hidden_accesses())
-
-    def _hidden_accesses(self) -> Iterator[Op]:
-        """Those that may reach an array argument under another name, or that a callee makes to one.
-
-        Reads through handles do not count: a launch that changes what it queries has no defined result anyway.
-        """
-        queried = behind_handles(self.provenance)
-        for function in self.kernel.with_callees():
-            flows, params = self.provenance.of(function), set(function.body.params)
-            for op in function.body.walk():
-                if op.name == "load":
-                    known = params | queried
-                elif op.name in ops.WRITES or op.name == "extern":
-                    known = params if function is self.kernel else set()
-                else:
-                    continue
-                pointers = [arg for arg in (op.args if op.name == "extern" else op.args[:1]) if arg.type is PTR]
-                if not all(root in known or is_local(root) for root in flows.roots(pointers)):
-                    yield op
-        for root, accesses in self.accesses.items():  # what callees are handed
-            if root not in self.arrays and root not in queried and not is_local(root):
-                yield from accesses
 
     def plan(self, stream: bool) -> dict[Op, str]:
         plan = {}
@@ -122,7 +94,7 @@ class _Planner:
             if others or scalar.size < 4:
                 return []
             found.append(SummedArray(self.arrays[root], scalar))
-            conditions += self._apart(root, [other for other in self.accesses if not self._is_summed(other)])
+            conditions += self.apart(root, [other for other in self.accesses if not self._is_summed(other)])
         is_possible = self.sees_all_memory and len(found) <= _MAX_SUMMED_ARRAYS
         return found if is_possible and self.facts.holds(*conditions) else []
 
@@ -149,7 +121,7 @@ class _Planner:
         if any(op.name == "extern" for op in self.accesses[root]):  # A snippet can hold atomics on any element.
             return False
         others = [other for other, uses in self.accesses.items() if any(op.name in ("atomic", "extern") for op in uses)]
-        return self.facts.holds(self._has_distinct_elements(array), *self._apart(root, others))
+        return self.facts.holds(self._has_distinct_elements(array), *self.apart(root, others))
 
     def _is_axis_stride(self, array: ArrayParameter, stride: Value | None) -> bool:
         return stride is not None and (
@@ -185,13 +157,13 @@ class _Planner:
             return False
         pointers = [pointer for op in accesses if (pointer := self.facts.lift(op.args[0]))]
         return bool(pointers) and self.facts.holds(
-            *self._apart(root, list(self.accesses)), *self._inside(root, pointers)
+            *self.apart(root, list(self.accesses)), *self._inside(root, pointers)
         )
 
     def _inside(self, root: Value, pointers: list[Value]) -> list[Value]:
         """A reduction is written at the end even if no thread came to it, and so none checked its index."""
         pure, array = self.facts.builder.pure, self.arrays[root]
-        start, end = self._span(array)
+        start, end = self.span(array)
         conditions = [pure("lt", const(I64, 0), self.facts.params[size]) for size in array.shape]
         for address in [pure("bitcast", pointer, attr=I64) for pointer in pointers]:
             conditions += [pure("le", start, address), pure("lt", address, end)]
@@ -205,25 +177,6 @@ class _Planner:
         )
         distances = {sum(index.const * stride.const for index, stride in chain) for chain in chains} if is_fixed else ()
         return len(distances) == len(kinds) and all(len(each) == 1 for each in kinds.values())
-
-    def _apart(self, root: Value, others: list[Value]) -> list[Value]:
-        pure, conditions = self.facts.builder.pure, []
-        start, end = self._span(self.arrays[root])
-        for other in others:
-            if other is not root and other in self.arrays:
-                other_start, other_end = self._span(self.arrays[other])
-                conditions.append(pure("or", pure("le", end, other_start), pure("le", other_end, start)))
-        return conditions
-
-    def _span(self, array: ArrayParameter) -> tuple[Value, Value]:
-        builder, params, zero = self.facts.builder, self.facts.params, const(I64, 0)
-        start = builder.pure("bitcast", params[array.data], attr=I64)
-        end = builder.pure("add", start, const(I64, array.item_size))
-        for size, stride in zip(array.shape, array.strides, strict=True):
-            reach = builder.pure("mul", builder.pure("sub", params[size], const(I64, 1)), params[stride])
-            start = builder.pure("add", start, builder.minimum(reach, zero))
-            end = builder.pure("add", end, builder.maximum(reach, zero))
-        return start, end
 
     def _is_large(self, array: ArrayParameter) -> bool:
         enough = const(I64, _STREAMING_BYTES // array.item_size)
