@@ -6,24 +6,14 @@ python benchmarks/array_kinds.py [ELEMENTS]
 import functools
 import operator
 import sys
-import time
 
 import numpy as np
 import warp
+from timing import best_time
 
 import treadle
 
 BUCKETS = 64
-
-
-def best_time(work):
-    work()
-    times = []
-    while len(times) < 4 or sum(times) < 0.3:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def fabric_over(wp, values):

@@ -8,7 +8,8 @@ import sys
 import time
 
 import cupy
-from workloads import WORKLOADS, wp
+import workloads
+from dialect import wp
 
 BLOCK = 256
 BANDWIDTH_GOAL = 0.9
@@ -63,7 +64,7 @@ def seconds(run, launches=50):
 
 
 def compare(name):
-    kernel, dim, arguments = WORKLOADS[name]()
+    kernel, dim, arguments, _ = getattr(workloads, name)()
     extent = dim if isinstance(dim, tuple) else (dim,)
     parameters, body = CUDA_KERNELS[name]
     source = f"""extern "C" __global__ void peer({parameters}, int threads, int columns) {{

@@ -1,9 +1,8 @@
 """What a small op costs: inside a jitted JAX loop, and called eagerly on NumPy arrays."""
 
-import time
-
 import jax
 import numpy as np
+from timing import best_time
 
 import treadle as tr
 
@@ -19,30 +18,15 @@ def scale_kernel(x: tr.array[float], a: float, y: tr.array[float]):
 scale = tr.op(scale_kernel, outputs={"y": "x"})
 
 
-def microseconds(run, calls):
-    run()
-    times = []
-    for _ in range(9):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return 1e6 * min(times) / calls
-
-
 def in_a_loop(step):
     loop = jax.jit(lambda x: jax.lax.fori_loop(0, TRIPS, lambda _, x: step(x), x))
     x = jax.numpy.ones(16)
-    return microseconds(lambda: loop(x).block_until_ready(), TRIPS)
+    return 1e6 * best_time(lambda: loop(x).block_until_ready()) / TRIPS
 
 
 def eagerly(call):
     x = np.ones(16, np.float32)
-
-    def run():
-        for _ in range(1000):
-            call(x, 1.0)
-
-    return microseconds(run, 1000)
+    return 1e6 * best_time(lambda: call(x, 1.0))
 
 
 def by_hand(x, a):

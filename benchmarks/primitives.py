@@ -7,12 +7,11 @@ import importlib
 import json
 import math
 import resource
-import subprocess
 import sys
-import time
 
 import numpy as np
 import scipy.sparse
+from timing import best_time, in_new_process
 
 ELEMENTS, ROWS = 4_000_000, 1_000_000
 
@@ -101,17 +100,8 @@ def measure(name, library, scale):
         wp.set_device("cpu")
         WORKLOADS[name](wp, 1, np.random.default_rng(0))[0]()  # compiles
     run, read = WORKLOADS[name](wp, int(scale), np.random.default_rng(0))
-    check, times = float(read(run())), []
-    while len(times) < 3 or sum(times) < 0.5:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return 1e3 * min(times), check, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def in_new_process(*arguments):
-    done = subprocess.run([sys.executable, __file__, "--measure", *arguments], stdout=subprocess.PIPE, check=True)
-    return json.loads(done.stdout.splitlines()[-1])
+    check = float(read(run()))
+    return 1e3 * best_time(run), check, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def main(names):
@@ -119,8 +109,10 @@ def main(names):
     print("|---" * 7 + "|")
     agree = True
     for name in names or WORKLOADS:
-        warp, numpy, ours = (in_new_process(name, library, "1") for library in ("warp", "numpy", "treadle"))
-        large = in_new_process(name, "treadle", "10")
+        warp, numpy, ours = (
+            in_new_process(__file__, "--measure", name, library, "1") for library in ("warp", "numpy", "treadle")
+        )
+        large = in_new_process(__file__, "--measure", name, "treadle", "10")
         same = math.isclose(ours[1], numpy[1], rel_tol=1e-5)
         agree &= same
         times = " | ".join(f"{each[0]:.4g}" for each in (warp, numpy, ours, large))

@@ -4,11 +4,9 @@ python benchmarks/tapes.py
 KERNEL_LIB=warp python benchmarks/tapes.py
 """
 
-import importlib
-import os
 import time
 
-wp = importlib.import_module(os.environ.get("KERNEL_LIB", "treadle"))
+from dialect import wp
 
 STEPS, SIZE, ROUNDS = 2000, 8, 7
 
