@@ -87,6 +87,7 @@ def _as_element(ctx: Context, background: Any, voxel_data: Any) -> Any:
 
 
 # ---- Finding voxels. Nothing here has a derivative. ----
+# A link is only good in the record that it came from, and two lookups may have a rebuild between them.
 
 
 @helper
@@ -115,13 +116,14 @@ def _values_around(id: uint64, i: int, j: int, k: int, dtype: Any) -> Any:
 
 
 @nondifferentiable
-def _link(id: uint64, i: int, j: int, k: int) -> int:
-    return link_at(record_of(id, VolumeRecord), i, j, k)
+def _link(volume: VolumeRecord, i: int, j: int, k: int) -> int:
+    return link_at(volume, i, j, k)
 
 
 @nondifferentiable
 def _index(id: uint64, i: int, j: int, k: int) -> int:
-    return index_at(record_of(id, VolumeRecord), _link(id, i, j, k), slot_in_leaf(i, j, k))
+    volume = record_of(id, VolumeRecord)
+    return index_at(volume, link_at(volume, i, j, k), slot_in_leaf(i, j, k))
 
 
 @nondifferentiable
@@ -260,7 +262,7 @@ def volume_store(id: uint64, i: int, j: int, k: int, value: Any) -> None:
     No gradient passes through it, and a tape warns if `value` has one.
     """
     volume = _volume_of(id, _value_type(type(value)))
-    store_at(volume, _link(id, i, j, k), slot_in_leaf(i, j, k), _stored(value))
+    store_at(volume, _link(volume, i, j, k), slot_in_leaf(i, j, k), _stored(value))
 
 
 @builtin

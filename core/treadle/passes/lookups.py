@@ -1,7 +1,8 @@
 """Moves handle lookups out of loops, and shares them.
 
-Neither the table nor a record changes under a launch, so reading them is as good as a pure op. The check of an ID stays
-where it was. A record that is read ahead of its check is the zeros after the table, unless the ID is good.
+A record never changes, and any that the table points to during a launch will do, so reading them is as good as a pure
+op. The check of an ID stays where it was. A record that is read ahead of its check is the zeros after the table, unless
+the ID is good.
 """
 
 from collections.abc import Sequence

@@ -103,8 +103,9 @@ class ArgumentArrays:
     @staticmethod
     def indirect(arrays: Sequence[Any], handles: Sequence[Any]) -> list[array]:
         """The arrays that the launch can reach through pointers that it reads from memory."""
-        records = [handle._record for handle in handles]
-        return records + pointed_to([a for a in arrays if a is not None and a.dtype._scalar_ is None] + records)
+        entries, records = [handle._entry for handle in handles], [handle._record for handle in handles]
+        structs = [a for a in arrays if a is not None and a.dtype._scalar_ is None]
+        return entries + records + pointed_to(structs + records)
 
 
 class Boxes:

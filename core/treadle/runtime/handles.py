@@ -1,11 +1,15 @@
 """Objects that kernels reach through IDs, and the lookup that kernels use."""
 
 import gc
+import os
+import threading
 import weakref
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
+
+import numpy as np
 
 from treadle._native import core, ffi, lib
 from treadle.errors import HandleError
@@ -26,10 +30,13 @@ from treadle.runtime.device import CPU, Device
 from treadle.runtime.host_values import arrays_in, convert
 from treadle.runtime.recording import paused
 from treadle.runtime.status import check
+from treadle.runtime.streams import Event
 from treadle.types import scalars
 from treadle.types.structs import Struct
 
 _live: dict[int, "weakref.ref[Handle]"] = {}
+_publishing = threading.RLock()
+os.register_at_fork(after_in_child=_publishing._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Handle(scalars.Identified):
@@ -40,19 +47,30 @@ class Handle(scalars.Identified):
     """
 
     device: Device
-    _record: array  # one element, at one address for life
+    _entry: array  # one uint64 in the device's table: the address of the record
+    _records: list[array]  # all that the entry may point to, the latest last
+    _captured = 0  # how many of those stay for life, because of graphs
+    _change: Event | None = None  # follows the last write to the entry, if that was only queued
+
+    @property
+    def _record(self) -> array:
+        return self._records[-1]
 
     def _publish(self, record: Any) -> None:
-        """Give kernels this record: at once the first time, and later in the order of the current stream."""
+        """Give kernels this record: at once the first time, and later in the order of the current stream.
+
+        Each goes into new memory, and only its address changes, so a launch that races with this sees a whole record.
+        """
         arrays = arrays_in([record])
         check_reachable(arrays, self.device)
         for each in arrays:
             each._retain()  # or its library could move the memory
-        if "id" in vars(self):
-            self._replace_record(record, arrays)
-        else:
-            self._enter_table(record, arrays)
-        self._published, self._published_bytes = record, bytes(record._bytes)
+        with paused(), _publishing:
+            if "id" in vars(self):
+                self._replace_record(record, arrays)
+            else:
+                self._enter_table(record, arrays)
+            self._published, self._published_bytes = record, bytes(record._bytes)
 
     def _refresh(self) -> None:
         """Publish again if an array of the record has gained, lost or changed its gradient."""
@@ -60,41 +78,41 @@ class Handle(scalars.Identified):
             self._publish(self._published)
 
     def _arrays(self) -> list[array]:
-        """The record, and every array that kernels reach through it."""
-        return [self._record, *arrays_in([self._published])]
+        """All the memory that kernels read through the ID."""
+        return [self._entry, self._record, *arrays_in([self._published])]
 
     def _tangent_slots(self) -> array:
         """The addresses of the three tangent records, as uint64s in the device's table."""
-        address = handle_table.entry_address(self.device, self.id) + layout.TANGENTS
-        return array._alias(scalars.uint64, (3,), (8,), address, self, True, self.device.ordinal, False)
+        return _view(scalars.uint64, 3, self._entry._address - layout.RECORD + layout.TANGENTS, self, self.device)
 
     def _enter_table(self, record: Struct, arrays: list[array]) -> None:
         device, type_ = self.device, type(record)
         assert type_._size_ <= layout.MAX_RECORD_SIZE
-        self._record = _allocate_record(type_, device)
-        self._record._hold(arrays)
-        self._captured: dict[int, array] = {}
-        handle_table.write_now(device, self._record._address, bytes(record._bytes))
-        id_, owner = _take_id(), (self._record, self._captured)
-        _live[id_] = weakref.ref(self, lambda _: _bury(device, id_, owner))
+        self._records = records = [_leased(_place_now(record, device), arrays)]
+        id_ = _take_id()
+        _live[id_] = weakref.ref(self, lambda _: _live.pop(id_))
+        self._entry = _view(scalars.uint64, 1, handle_table.entry_address(device, id_) + layout.RECORD, records, device)
+        # The slot must not pass to another object while a write to it is queued.
+        weakref.finalize(self._entry, handle_table.retire, device, id_, records).atexit = False
         handle_table.enter(device, id_, _kind_of(type_), self._record._address)
         self.id = id_
         if trace := captures.current_trace():  # its ID may be all that a launch is given
             trace.pointed_to([self])
 
     def _replace_record(self, record: Struct, arrays: list[array]) -> None:
-        device, stream, type_ = self.device, self.device.stream, self._record.dtype
-        earlier = self._record._held()
-        source = on_host(array, convert([record], type_)[0], type_, (1,), [])
-        with paused():
-            copy(self._record, source)
-        vars(self._record).pop("_pointed_to", None)
-        self._record._hold(arrays)
-        if stream.is_capturing:  # The record is as it was until the graph runs, and may become like this at any time.
-            self._captured.update({id(each._root): each for each in (*earlier, *self._record._held())})
+        device, stream, records = self.device, self.device.stream, self._records
+        is_capturing = stream.is_capturing
+        if self._change and not is_capturing:  # Two streams could otherwise leave the earlier address there.
+            stream.wait_event(self._change)
+        records.append(_leased((_place_now if is_capturing else _place_in_order)(record, device), arrays))
+        if is_capturing:  # The entry is as it was until the graph runs, and may become like this at any time.
+            self._captured = len(records)
             stream._keep(self)
-        else:
-            stream._keep(handle_table.WhenDropped(lambda: handle_table.after_lookups(device, earlier)))
+        copy(self._entry, on_host(array, np.array([self._record._address], np.uint64), scalars.uint64, (1,), []))
+        if not is_capturing:
+            self._change = None if self._entry._is_idle else stream.record_event()
+            stream._keep(records[self._captured : -1])
+            del records[self._captured : -1]
 
     def __repr__(self) -> str:
         place = f"{self.id} on {self.device}" if "id" in vars(self) else "that was never made"
@@ -107,14 +125,38 @@ class Handle(scalars.Identified):
         )
 
 
-def _allocate_record(type_: Any, device: Device) -> array:
+def _view(dtype: Any, count: int, address: int, owner: Any, device: Device) -> array:
+    return array._alias(dtype, (count,), (dtype._size_,), address, owner, True, device.ordinal, False)
+
+
+def _place_now(record: Struct, device: Device) -> array:
+    """A copy of the record on the device, made outside the order of any stream and outside any capture."""
+    type_ = type(record)
     if device.is_cpu:
-        return array._new(type_, (1,), None, CPU, False, zeroed=False)
-    made = ffi.new("tr_block**")
-    check(lib.tr_block_allocate_now(device.ordinal, type_._size_, made))
-    block = ffi.gc(made[0], lambda block: lib.tr_block_free(block, False))
-    address = int(ffi.cast("uintptr_t", lib.tr_block_data(block)))
-    return array._alias(type_, (1,), (type_._size_,), address, block, True, device.ordinal, False)
+        memory = array._new(type_, (1,), None, CPU, False, zeroed=False)
+    else:
+        made = ffi.new("tr_block**")
+        check(lib.tr_block_allocate_now(device.ordinal, type_._size_, made))
+        block = ffi.gc(made[0], lambda block: lib.tr_block_free(block, False))
+        memory = _view(type_, 1, int(ffi.cast("uintptr_t", lib.tr_block_data(block))), block, device)
+    handle_table.write_now(device, memory._address, bytes(record._bytes))
+    return memory
+
+
+def _place_in_order(record: Struct, device: Device) -> array:
+    """A copy that is made on the current stream, so that the host waits for nothing."""
+    type_ = type(record)
+    memory = array._new(type_, (1,), None, device, False, zeroed=False)
+    copy(memory, on_host(array, convert([record], type_)[0], type_, (1,), []))
+    return memory
+
+
+def _leased(memory: array, arrays: list[array]) -> array:
+    """A view of a record. When that goes, the record and its arrays stay for the launches that may have found them."""
+    record = _view(memory.dtype, 1, memory._address, memory, memory.device)
+    memory._hold(arrays)
+    weakref.finalize(record, handle_table.after_lookups, memory.device, memory).atexit = False
+    return record
 
 
 def _take_id() -> int:
@@ -124,11 +166,6 @@ def _take_id() -> int:
     except MemoryError:
         gc.collect()
     return handle_table.take_id()
-
-
-def _bury(device: Device, id_: int, owner: Any) -> None:
-    del _live[id_]
-    handle_table.retire(device, id_, owner)
 
 
 def find(ids: Iterable[int]) -> list[Handle]:
