@@ -15,8 +15,8 @@ from treadle.types.structs import Struct, struct
 NEVER = 2**31 - 1  # the rank of what a search does not want
 _SLOT_BITS = WIDTH - 1
 _ROW_SIZE, _BOXES_SIZE = 4 * WIDTH, Boxes._size_
-# A frame of the stack has a key for each slot, then the node, and the key of the slot that was taken last.
-_FRAME_SIZE, _NODE, _TAKEN = 2 * _ROW_SIZE, WIDTH, WIDTH + 1
+# A frame of the stack has a key for each slot, then the node, and the key of the slot to take next.
+_FRAME_SIZE, _NODE, _NEXT = 2 * _ROW_SIZE, WIDTH, WIDTH + 1
 
 
 @helper
@@ -86,36 +86,36 @@ def best_first(tree: Any, root: int, bound: int, rank_box: Any, visit: Any, prob
     stack, inner_count = scratch(DEPTH * _FRAME_SIZE), tree[3]
     node, depth = root, int32(0)
     while depth >= 0:
-        wanted, key = int32(0), int32(0)
+        key = int32(NEVER)
         if uint32(node) < uint32(inner_count):
             frame = advance(stack, depth, _FRAME_SIZE)
-            wanted, key = sweep(WIDTH, "bits min", _new_key, frame, bound, rank_box, boxes_of(tree, node), probe)
-        else:
-            if node >= 0:
-                bound, state = visit(node - inner_count, bound, probe, state)
+            key = sweep(WIDTH, "min", _new_key, frame, rank_box, boxes_of(tree, node), probe)
+        elif node >= 0:
+            bound, state = visit(node - inner_count, bound, probe, state)
+        while (key > bound | _SLOT_BITS) & (depth > 0):
             depth -= 1
-            if depth >= 0:
-                frame = advance(stack, depth, _FRAME_SIZE)
-                node = peek(frame, _NODE, int32)
-                wanted, key = sweep(WIDTH, "bits min", _waiting_key, frame, bound, peek(frame, _TAKEN, int32))
-        if wanted != 0:
             frame = advance(stack, depth, _FRAME_SIZE)
+            node, key = peek(frame, _NODE, int32), peek(frame, _NEXT, int32)
+        if key <= bound | _SLOT_BITS:
+            frame = advance(stack, depth, _FRAME_SIZE)
+            # This overlaps with the loads of the child, and then coming back takes no vector work.
+            waiting, later = sweep(WIDTH, "bits min", _waiting_key, frame, bound, key)
             poke(frame, _NODE, node)
-            poke(frame, _TAKEN, key)
-            depth += int32(wanted & (wanted - 1) != 0)  # The frame is kept only if another slot waits.
+            poke(frame, _NEXT, later)
+            depth += int32(waiting != 0)  # The frame is kept only if another slot waits.
             node = link(tree, node, key & _SLOT_BITS)
         else:
-            node = int32(-1)
+            depth = int32(-1)
     return state
 
 
 @helper
-def _new_key(slot: Any, frame: Any, bound: int, rank_box: Any, boxes: Any, probe: Any) -> Any:
+def _new_key(slot: Any, frame: Any, rank_box: Any, boxes: Any, probe: Any) -> int:
     """A key is a rank with the slot in its lowest bits, so the least key says where to go, and nothing is sorted."""
     matters, rank = rank_box(slot, boxes, probe)
     key = where(matters, rank & ~_SLOT_BITS | int32(slot), NEVER)
     poke(frame, slot, key)
-    return key <= bound | _SLOT_BITS, key
+    return key
 
 
 @helper
