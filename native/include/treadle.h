@@ -223,6 +223,10 @@ tr_status tr_tree_grow(tr_tree* tree, int32_t* added, int32_t* leaves);
  * `parents` its parent or -1. If there are several groups, `group_roots` gets their nodes, in order of group. */
 void tr_tree_write(tr_tree* tree, int32_t* links, int32_t* parents, int32_t* group_roots);
 void tr_tree_release(tr_tree* tree);
+/* Writes what a refit would, so that a build compiles no kernel. For each node, `boxes` gets six rows of a float for
+ * each slot. For each leaf, `triangles` gets nine, unless it is NULL, as it is for a tree of boxes. */
+void tr_tree_fit(const tr_tree_input* input, const int32_t* links, int32_t inner_count, int32_t node_count,
+                 float* boxes, float* triangles);
 
 /* ---- Devices. Each call leaves the thread's current CUDA context as it was. ---- */
 

@@ -285,5 +285,5 @@ def test_mistakes_raise_and_leave_the_grid_as_it_was(mistake, error, message):
 
 
 def test_points_on_another_device_are_refused(cuda):
-    with pytest.raises(ValueError, match="is on cpu, but the grid is on cuda:0"):
+    with pytest.raises(ValueError, match="must be on cuda:0, where its object is, not on cpu"):
         wp.HashGrid(4, 4, 4).build(cloud(3), 1.0)

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import treadle as wp
 from treadle._native import lib
+from treadle.geometry import fitting
 
 POINTS, FACES = cube()
 
@@ -25,6 +26,26 @@ def test_refit_and_the_setter_move_the_mesh(device):
     assert height(mesh) == 4
     mesh.points = larger = vectors(POINTS * 8)
     assert (height(mesh), mesh.id) == (8, id_) and mesh.points is larger
+
+
+@pytest.mark.parametrize("count", [0, 1, 9, 700])
+def test_a_build_launches_nothing_and_fits_as_a_refit_does(device, count, monkeypatch):
+    """A launch would make the first build of a process wait for the compiler."""
+    rng = np.random.default_rng(count)
+    points, groups = rng.normal(size=(3 * count, 3)), integers(rng.integers(3, size=count))
+    lowers = np.where(rng.random((count, 3)) < 0.1, -np.inf, points[:count])
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "launch", None)
+        mesh = make_mesh(points, rng.permutation(3 * count), groups=groups)
+        bvh = wp.Bvh(vectors(lowers), vectors(points[count : 2 * count]))
+    tables = mesh._published.triangles, mesh._published.tree.boxes, bvh._published.tree.boxes
+    built = [table.numpy().copy() for table in tables]
+    for table in tables:
+        table.zero_()
+    mesh.refit()
+    bvh.refit()
+    for table, expected in zip(tables, built, strict=True):
+        assert_array_equal(table.numpy(), expected)
 
 
 def test_a_refit_can_be_captured_but_a_build_cannot(device):

@@ -318,7 +318,7 @@ def test_graphs_may_sample_but_not_build(device):
     with wp.ScopedCapture() as capture:
         wp.launch(sample_field, 1, [volume.id, *arguments])
         for build in (lambda: volume.rebuild([[1, 1, 1]]), lambda: Volume.load_from_numpy(np.ones((1, 1, 1)))):
-            with pytest.raises(RuntimeError, match="while a graph is captured"):
+            with pytest.raises(NotImplementedError, match="a Volume is built on the host, which a graph cannot"):
                 build()
     wp.capture_launch(capture.graph)
     assert values.numpy() == 7
@@ -368,7 +368,10 @@ ORIGIN = [[0, 0, 0]]
         (lambda: Volume.allocate_by_tiles(ORIGIN, 1.0, True), TypeError, "`bg_value` must be"),
         (lambda: Volume.allocate_by_tiles(ORIGIN, 1.0, [1, 2]), TypeError, "`bg_value` must be"),
         (lambda: Volume.allocate_by_tiles(ORIGIN, 1.0, 2**40), OverflowError, "int32"),
-        (lambda: Volume.allocate_by_tiles(ORIGIN, 1.0, max_tiles=0), ValueError, "`max_tiles` must be positive"),
+        (lambda: Volume.allocate_by_tiles(ORIGIN, 1.0, max_tiles=0), ValueError, "`max_tiles` .* at least 1"),
+        (lambda: Volume.allocate_by_tiles(ORIGIN, 1.0, max_tiles=2.5), TypeError, "`max_tiles` .* an integer"),
+        (lambda: Volume.allocate_by_tiles(ORIGIN, 1.0, max_tiles=2**32), ValueError, "`max_tiles` .* a uint32"),
+        (lambda: Volume.allocate_by_tiles(None, 1.0, rebuildable=True), TypeError, "`tile_points` must hold"),
         (lambda: Volume.allocate_by_tiles(ORIGIN, 1.0, point_mask=[1, 1]), ValueError, "`point_mask` must have"),
         (lambda: Volume.allocate_by_tiles(ORIGIN, 1.0, status=wp.zeros(1)), TypeError, "`status`"),
         (lambda: Volume.allocate_by_tiles(ORIGIN, 1.0).rebuild(ORIGIN), RuntimeError, "rebuildable=True"),

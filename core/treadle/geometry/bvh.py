@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from treadle.geometry import tree
+from treadle.geometry.arguments import host_copy, one_for_each, refuse_capture
 from treadle.geometry.tree import Shape, Tree
 from treadle.runtime.array import array
 from treadle.runtime.handles import Handle
@@ -32,21 +33,19 @@ class Bvh(Handle):
         leaf_size: Has no effect: a leaf holds up to eight boxes, which are tested at once.
     """
 
-    _published: Any
-
     def __init__(
         self, lowers: Any, uppers: Any, constructor: str | None = None, groups: Any = None, leaf_size: int = 1
     ) -> None:
         constructor = tree.checked_constructor(constructor, leaf_size)
         self._lowers = as_array(lowers, ArrayType(vec3), False, "`lowers` of a Bvh")
         self.device = self._lowers.device
-        tree.refuse_capture(self.device, "Bvh")
+        refuse_capture(self.device, "Bvh", "`refit`")
         self._uppers = self._per_box(uppers, vec3, "uppers")
         self._lowers._retain()
         self._uppers._retain()
-        self._groups = None if groups is None else tree.host_copy(self._per_box(groups, int32, "groups"))
+        self._groups = None if groups is None else host_copy(self._per_box(groups, int32, "groups"))
         self._is_in_graphs = False
-        self._adopt(self._build(constructor))
+        self._adopt(*self._build(constructor))
 
     @property
     def lowers(self) -> array:
@@ -60,8 +59,11 @@ class Bvh(Handle):
 
     def refit(self) -> None:
         """Bring the tree up to date after the boxes have changed. It runs on the device, and can be captured."""
+        from treadle.geometry import fitting  # Defining kernels would slow down `import treadle`.
+
         self._is_in_graphs |= self.device.is_capturing
-        self._fit(self._shape, self._published.tree)
+        shape, boxes = self._fitted
+        fitting.fit_boxes(shape, self._lowers, self._uppers, boxes)
 
     def rebuild(self, constructor: str | None = None) -> None:
         """Like `refit`, but also sort the boxes anew, which makes queries quicker after large movements.
@@ -72,36 +74,30 @@ class Bvh(Handle):
         if self.device.is_capturing:
             self.refit()
         elif self._is_in_graphs:  # They refit the present nodes, so those stay and only the items move.
-            self._deal_items(self._build(constructor))
+            self._deal_items(self._build(constructor)[0])
             self.refit()
         else:
-            self._adopt(self._build(constructor))
+            self._adopt(*self._build(constructor))
 
     def _per_box(self, value: Any, dtype: Any, name: str) -> array:
-        return tree.one_for_each(value, dtype, len(self._lowers), self.device, f"`{name}` of a Bvh", "box")
+        return one_for_each(value, dtype, len(self._lowers), self.device, f"`{name}` of a Bvh", "box")
 
-    def _build(self, constructor: str) -> Shape:
-        lowers, uppers = tree.host_copy(self._lowers), tree.host_copy(self._uppers)
+    def _build(self, constructor: str) -> tuple[Shape, array]:
+        lowers, uppers = host_copy(self._lowers), host_copy(self._uppers)
         for name, corners in (("lowers", lowers), ("uppers", uppers)):
             if np.isnan(corners).any():
                 raise ValueError(f"`{name}` of a Bvh has NaN in box {np.isnan(corners).any(axis=1).argmax()}")
-        return tree.build_shape(lowers, uppers, None, self._groups, constructor, self.device)
+        return tree.build(lowers, uppers, None, self._groups, constructor, self.device)[:2]
 
-    def _adopt(self, shape: Shape) -> None:
-        fitted = shape.unfitted_tree()
-        self._fit(shape, fitted)
-        self._publish(BvhRecord(fitted))
-        self._shape = shape
-
-    def _fit(self, shape: Shape, into: Any) -> None:
-        from treadle.geometry import fitting  # Defining kernels would slow down `import treadle`.
-
-        fitting.fit_boxes(shape, self._lowers, self._uppers, into.boxes)
+    def _adopt(self, shape: Shape, boxes: array) -> None:
+        self._publish(BvhRecord(shape.tree_with(boxes)))
+        self._fitted = shape, boxes
 
     def _deal_items(self, model: Shape) -> None:
         """Fill the leaves in the order that `model` has its items in. Both have the groups in one order."""
-        leaves = self._shape.links[self._shape.leaves.start :]
-        slots, items = tree.host_copy(leaves), model.links.numpy()[model.leaves.start :]
+        shape = self._fitted[0]
+        leaves = shape.links[shape.leaves.start :]
+        slots, items = host_copy(leaves), model.links._values()[model.leaves.start :]
         slots[slots >= 0] = items[items >= 0]
         with paused():
             leaves.assign(slots)

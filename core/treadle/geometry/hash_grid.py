@@ -1,11 +1,11 @@
 """`HashGrid`: its checks and its memory."""
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
 
+from treadle.geometry.arguments import as_count, require_device
 from treadle.geometry.grid_queries import HashGridRecord, bits_of, working_type
 from treadle.runtime.array import array
 from treadle.runtime.creation import empty
@@ -36,9 +36,8 @@ class HashGrid(Handle):
     """
 
     def __init__(self, dim_x: int, dim_y: int, dim_z: int, device: DeviceLike = None, dtype: Any = None) -> None:
-        self._dim = tuple(
-            _count(f"dim_{axis}", size, 1) for axis, size in zip("xyz", (dim_x, dim_y, dim_z), strict=True)
-        )
+        sizes = {"dim_x": dim_x, "dim_y": dim_y, "dim_z": dim_z}
+        self._dim = tuple(as_count(size, f"`{name}` of a HashGrid", 1) for name, size in sizes.items())
         if math.prod(self._dim) > _MAX_CELLS:
             raise ValueError(f"a HashGrid has at most {_MAX_CELLS} cells, but {self._dim} makes {math.prod(self._dim)}")
         self.dtype = as_type(float if dtype is None else dtype)
@@ -52,7 +51,7 @@ class HashGrid(Handle):
 
     def reserve(self, num_points: int, with_groups: bool = False) -> None:
         """Allocate now what builds of up to `num_points` keep. The grid's contents stay as they are."""
-        count = _count("num_points", num_points, 0)
+        count = as_count(num_points, "`num_points` of a HashGrid", 0)
         if count > _MAX_POINTS:
             raise ValueError(f"a HashGrid takes at most {_MAX_POINTS} points, not {count}")
         if len(self._keys) < 2 * count:  # The second halves are the sort's.
@@ -93,8 +92,7 @@ class HashGrid(Handle):
     def _flat(self, name: str, value: Any, dtype: Any) -> array:
         what = f"`{name}` of HashGrid.build"
         given = as_array(value, ArrayType(dtype, Any), False, what)
-        if given.device is not self.device:
-            raise ValueError(f"{what} is on {given.device}, but the grid is on {self.device}")
+        require_device(given, self.device, what)
         if given.ndim != 1 and not given.is_contiguous:
             raise ValueError(f"{what} has {given.ndim} dimensions, so it must be contiguous")
         return given.flatten()
@@ -106,11 +104,3 @@ class HashGrid(Handle):
             raise ValueError(f"`radius` of HashGrid.build must be positive and finite, not {width}")
         limits = np.finfo(working_type(self.dtype)._numpy_)  # Cells of any size give right answers.
         return min(max(1 / width, float(limits.tiny)), float(limits.max))
-
-
-def _count(name: str, value: Any, least: int) -> int:
-    if not hasattr(value, "__index__"):
-        raise TypeError(f"`{name}` of a HashGrid must be an integer, not {type(value).__name__}")
-    if operator.index(value) < least:
-        raise ValueError(f"`{name}` of a HashGrid must be at least {least}, not {value}")
-    return operator.index(value)

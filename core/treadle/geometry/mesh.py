@@ -5,9 +5,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from treadle.geometry import tree
-from treadle.geometry.tree import Moments, Shape, Tree, Triangles
+from treadle.geometry.arguments import host_copy, one_for_each, refuse_capture, require_device
+from treadle.geometry.tree import Moments, Tree, Triangles
 from treadle.runtime.array import array
-from treadle.runtime.creation import empty
+from treadle.runtime.creation import empty, empty_like
 from treadle.runtime.handles import Handle
 from treadle.runtime.tensor_rules import rules_of
 from treadle.runtime.tensors import as_array
@@ -78,27 +79,25 @@ class Mesh(Handle):
         constructor = tree.checked_constructor(bvh_constructor, bvh_leaf_size)
         points = _with_gradient(points, as_array(points, ArrayType(vec3), False, "`points` of a Mesh"))
         self.device = device = points.device
-        tree.refuse_capture(device, "Mesh")
+        refuse_capture(device, "Mesh", "`refit`")
         indices = _flat_indices(indices)
-        tree.one_for_each(indices, int32, len(indices), device, "`indices` of a Mesh", "corner")
+        require_device(indices, device, "`indices` of a Mesh")
         if velocities is not None:
             velocities = self._per_vertex(velocities, len(points), "velocities")
         if groups is not None:
-            groups = tree.host_copy(
-                tree.one_for_each(groups, int32, len(indices) // 3, device, "`groups` of a Mesh", "face")
-            )
-        vertices, corners = tree.host_copy(points), tree.host_copy(indices)
+            groups = host_copy(one_for_each(groups, int32, len(indices) // 3, device, "`groups` of a Mesh", "face"))
+        vertices, corners = host_copy(points), host_copy(indices)
         _check_geometry(vertices, corners)
-        shape = tree.build_shape(vertices, vertices, corners, groups, constructor, device)
-        self._start(shape, points, indices, velocities, bool(support_winding_number))
-
-    def _start(self, shape: Shape, points: array, indices: array, velocities: array | None, winds: bool) -> None:
-        self._shape = shape
-        triangles = empty(len(shape.leaves), dtype=Triangles, device=self.device)
-        moments = empty(shape.leaves.stop, dtype=Moments, device=self.device) if winds else None
-        record = MeshRecord(points, velocities, indices, shape.unfitted_tree(), triangles, moments)
-        self._fit(record)
+        self._shape, boxes, triangles = tree.build(vertices, vertices, corners, groups, constructor, device)
+        record = self._new_record(points, velocities, indices, boxes, triangles, bool(support_winding_number))
+        self._fit_moments(record)
         self._publish(record)
+
+    def _new_record(
+        self, points: array, velocities: array | None, indices: array, boxes: array, triangles: Any, winds: bool
+    ) -> Any:
+        moments = empty(len(boxes), Moments, self.device) if winds else None
+        return MeshRecord(points, velocities, indices, self._shape.tree_with(boxes), triangles, moments)
 
     def with_points(self, points: Any) -> Any:
         """Return this mesh with other vertices, to pass to an op, which then has gradients with respect to them.
@@ -117,10 +116,13 @@ class Mesh(Handle):
 
         It reads nothing back from the device: it allocates, launches a refit, and publishes a record.
         """
-        twin, record = object.__new__(Mesh), self._published
-        twin.device = self.device
-        points = self._per_vertex(points, len(record.points), "points")
-        twin._start(self._shape, points, record.indices, record.velocities, record.moments is not None)
+        twin, own = object.__new__(Mesh), self._published
+        twin.device, twin._shape = self.device, self._shape
+        points = self._per_vertex(points, len(own.points), "points")
+        boxes, triangles = empty_like(own.tree.boxes), empty_like(own.triangles)
+        record = twin._new_record(points, own.velocities, own.indices, boxes, triangles, own.moments is not None)
+        twin._fit(record)
+        twin._publish(record)
         return twin
 
     def refit(self) -> None:
@@ -131,7 +133,12 @@ class Mesh(Handle):
         from treadle.geometry import fitting  # Defining kernels would slow down `import treadle`.
 
         fitting.fit_triangles(self._shape, record.points, record.indices, record.triangles, record.tree.boxes)
+        self._fit_moments(record)
+
+    def _fit_moments(self, record: Any) -> None:
         if record.moments is not None:
+            from treadle.geometry import fitting
+
             fitting.fit_moments(self._shape, record.triangles, record.moments)
 
     @property
@@ -160,9 +167,7 @@ class Mesh(Handle):
         return self._published.indices
 
     def _per_vertex(self, value: Any, count: int, name: str) -> array:
-        return _with_gradient(
-            value, tree.one_for_each(value, vec3, count, self.device, f"`{name}` of a Mesh", "vertex")
-        )
+        return _with_gradient(value, one_for_each(value, vec3, count, self.device, f"`{name}` of a Mesh", "vertex"))
 
     def _replace(self, field: str, value: array | None) -> None:
         record = self._published.__copy__()

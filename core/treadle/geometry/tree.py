@@ -1,4 +1,4 @@
-"""The wide tree under a `Bvh` or a `Mesh`: its layout, and building its shape on the host.
+"""The wide tree under a `Bvh` or a `Mesh`: its layout, and building it on the host.
 
 Every node has eight slots. An inner node's slots hold nodes, and a leaf's hold items. Nodes are numbered by level
 from the root, with all the leaves last, so that a refit is one launch for each level.
@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from treadle._native import ffi, lib
+from treadle.geometry.arguments import as_count
 from treadle.runtime.array import array
 from treadle.runtime.creation import empty
-from treadle.runtime.device import Device
+from treadle.runtime.device import CPU, Device
+from treadle.runtime.recording import paused
 from treadle.runtime.status import check
-from treadle.runtime.tensors import as_array
 from treadle.types.arrays import ArrayType
 from treadle.types.composites import matrix
 from treadle.types.scalars import float32, int32
@@ -53,34 +54,41 @@ class Shape:
     levels: tuple[range, ...]  # of inner nodes, from the root
     leaves: range
 
-    def unfitted_tree(self) -> Tree:
-        boxes = empty(self.leaves.stop, dtype=Boxes, device=self.links.device)
+    def tree_with(self, boxes: array) -> Tree:
         return Tree(self.links, boxes, self.parents, self.leaves.start, self.groups, self.group_roots)
 
 
-def build_shape(
+def build(
     lowers: np.ndarray,
     uppers: np.ndarray,
     corners: np.ndarray | None,
     groups: np.ndarray | None,
     constructor: str,
     device: Device,
-) -> Shape:
-    """A tree over boxes, or over items that each span three of them. The arrays come from `host_copy`."""
+) -> tuple[Shape, array, array | None]:
+    """The shape, boxes and triangles of a tree over boxes, or over faces. The arrays come from `host_copy`."""
     count = len(lowers) if corners is None else len(corners) // 3
     if count > MAX_ITEMS:
         raise ValueError(f"a tree holds at most {MAX_ITEMS} triangles or boxes, not {count}")
     pointers = [_pointer(each) for each in (lowers, uppers, corners, groups)]
-    made = ffi.new("tr_tree**")
-    check(lib.tr_tree_begin(ffi.new("tr_tree_input*", [count, *pointers, constructor == "median"]), made))
+    items, made = ffi.new("tr_tree_input*", [count, *pointers, constructor == "median"]), ffi.new("tr_tree**")
+    check(lib.tr_tree_begin(items, made))
     with ffi.gc(made[0], lib.tr_tree_release) as tree:
         levels, leaves = _grow(tree)
         distinct = None if groups is None else np.unique(groups)
         roots = None if distinct is None else np.zeros_like(distinct)
         links, parents = np.empty((leaves.stop, WIDTH), np.int32), np.empty(leaves.stop, np.int32)
         lib.tr_tree_write(tree, _pointer(links), _pointer(parents), _pointer(roots))
-    placed: Any = [each if each is None else array(each, device=device) for each in (links, parents, distinct, roots)]
-    return Shape(*placed, levels=levels, leaves=leaves)  # type: ignore[misc]
+    boxes = empty(leaves.stop, Boxes, CPU)
+    triangles = None if corners is None else empty(len(leaves), Triangles, CPU)
+    tables = [ffi.cast("float*", 0 if each is None else each._address) for each in (boxes, triangles)]
+    lib.tr_tree_fit(items, _pointer(links), leaves.start, leaves.stop, *tables)
+    with paused():
+        placed: Any = [
+            each if each is None else array(each, device=device) for each in (links, parents, distinct, roots)
+        ]
+        shape = Shape(*placed, levels=levels, leaves=leaves)  # type: ignore[misc]
+        return shape, boxes.to(device), None if triangles is None else triangles.to(device)
 
 
 def _grow(tree: Any) -> tuple[tuple[range, ...], range]:
@@ -101,34 +109,9 @@ def _pointer(values: np.ndarray | None) -> Any:
     return ffi.from_buffer("float[]" if values.dtype == np.float32 else "int32_t[]", values)
 
 
-# ---- The arguments that `Bvh` and `Mesh` have in common ----
-
-
-def host_copy(values: array) -> np.ndarray:
-    """Contiguous, and out of the reach of other threads, so that it stays as it was checked."""
-    return np.array(values._values(), order="C")
-
-
-def one_for_each(value: Any, dtype: Any, count: int, device: Device, what: str, each: str) -> array:
-    """`value` as an array of `count` elements on `device`."""
-    given = as_array(value, ArrayType(dtype), False, what)
-    if given.device is not device:
-        raise ValueError(f"{what} must be on {device}, like the other arrays, not on {given.device}")
-    if len(given) != count:
-        raise ValueError(f"{what} must have {count} elements, one for each {each}, not {len(given)}")
-    return given
-
-
 def checked_constructor(constructor: Any, leaf_size: Any = None) -> str:
     if constructor is not None and constructor not in CONSTRUCTORS:
         raise ValueError(f"the constructor must be None or one of {', '.join(CONSTRUCTORS)}, not {constructor!r}")
-    if leaf_size is not None and not (isinstance(leaf_size, int | np.integer) and leaf_size >= 1):
-        raise ValueError(f"the leaf size must be an integer of at least 1, not {leaf_size!r}")
+    if leaf_size is not None:
+        as_count(leaf_size, "the leaf size", 1)
     return constructor or "sah"
-
-
-def refuse_capture(device: Device, name: str) -> None:
-    if device.is_capturing:
-        raise NotImplementedError(
-            f"a {name} is built on the host, which a graph cannot capture; build it first, and capture `refit`"
-        )

@@ -8,6 +8,7 @@ import numpy as np
 
 from treadle.geometry import volume_inputs as inputs
 from treadle.geometry import volume_queries, volume_recipe
+from treadle.geometry.arguments import host_copy, refuse_capture
 from treadle.geometry.nanovdb import files, layout
 from treadle.geometry.nanovdb.build import Topology, build_grid
 from treadle.geometry.nanovdb.grid import Feature, read_grid, read_header, text_of
@@ -85,7 +86,7 @@ class Volume(Handle):
     def _adopt(self, data: Array, on_host: np.ndarray | None = None) -> None:
         with paused():
             if on_host is None:  # Other grids may follow, and need not be downloaded.
-                on_host = data[: int(read_header(data[:HEADER_BYTES].numpy())["size"])].numpy()
+                on_host = data[: int(read_header(data[:HEADER_BYTES]._values())["size"])]._values()
             grid = read_grid(on_host)
             self.device = data.device
             self._publish(make_record(grid, data))
@@ -229,7 +230,7 @@ class Volume(Handle):
             raise ValueError("`grid_ptr` is null")
         if not buffer_size:
             header = Array(ptr=grid_ptr, dtype=uint8, shape=HEADER_BYTES, device=device)
-            buffer_size = int(read_header(header.numpy())["size"])
+            buffer_size = int(read_header(header._values())["size"])
         return cls(Array(ptr=grid_ptr, dtype=uint8, shape=buffer_size, device=device), copy=False)
 
     def load_next_grid(self) -> Self | None:
@@ -241,7 +242,7 @@ class Volume(Handle):
 
     def save_to_nvdb(self, path: Any, codec: Literal["none", "zip", "blosc"] = "none") -> Any:
         """Write this grid and those that follow it, and return `path`. A failure leaves any old file as it was."""
-        files.write_file(path, files.split(np.array(self._data._values())), codec)
+        files.write_file(path, files.split(host_copy(self._data)), codec)
         return path
 
     # ---- What it holds ----
@@ -350,5 +351,4 @@ def _part(whole: Array, dtype: Any, offset: int, count: int) -> Array:
 
 
 def _refuse_capture(device: DeviceLike) -> None:
-    if get_device(device).stream.is_capturing:
-        raise RuntimeError("a Volume is built on the host, so it cannot be made or rebuilt while a graph is captured")
+    refuse_capture(get_device(device), "Volume", "the launches that use it")

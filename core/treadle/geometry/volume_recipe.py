@@ -1,11 +1,12 @@
 """How a volume is built from points, at first and at each rebuild."""
 
-import operator
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from treadle.geometry.arguments import as_count
 from treadle.geometry.nanovdb.build import Topology, build_grid
 from treadle.geometry.nanovdb.layout import LEAF_VOXELS, GridType
 from treadle.geometry.volume_inputs import Frame, as_voxels, chosen_points
@@ -38,11 +39,11 @@ def capacity(kind: str, points: Any, rebuildable: bool, limits: dict[str, int | 
     """`limits` go from the finest level up. Each defaults to the one before, and the first to the number of points."""
     if not rebuildable and all(limit is None for limit in limits.values()):
         return RebuildInfo()
-    counts = [max(len(points), 1)]
+    counts = [max(len(points), 1) if isinstance(points, Sized) else 1]  # Bad points are named when they are read.
     for name, limit in limits.items():
-        if limit is not None and not 0 < operator.index(limit) < 2**32:
-            raise ValueError(f"`{name}` must be positive and fit in a uint32, but is {limit}")
-        counts.append(counts[-1] if limit is None else operator.index(limit))
+        counts.append(counts[-1] if limit is None else as_count(limit, f"`{name}` of a Volume", 1))
+        if counts[-1] >= 2**32:
+            raise ValueError(f"`{name}` of a Volume must fit in a uint32, but is {limit}")
     if kind == "tiles":
         return RebuildInfo(kind, counts[1] * LEAF_VOXELS, *counts[1:])
     return RebuildInfo(kind, *counts[1:])

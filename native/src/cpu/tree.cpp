@@ -1,4 +1,4 @@
-// Builds the shape of a wide bounding volume hierarchy, from the root down. Kernels fit its boxes afterwards.
+// Builds the shape of a wide bounding volume hierarchy, from the root down. Its boxes are fitted afterwards.
 #include <array>
 #include <cmath>
 #include <memory>
