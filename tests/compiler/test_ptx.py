@@ -1,5 +1,6 @@
 """NVIDIA's assembler accepts the PTX of every built-in and of random kernels. No GPU is needed."""
 
+import functools
 import itertools
 import re
 import runpy
@@ -12,7 +13,7 @@ from random_kernels import Generator
 
 import treadle as wp
 from treadle.frontend.library import BUILTINS
-from treadle.frontend.patterns import CompileTime, matches
+from treadle.frontend.patterns import CompileTime, is_reference, matches
 from treadle.frontend.values import zero
 from treadle.types.arrays import ArrayType
 from treadle.types.describe import as_type
@@ -106,6 +107,15 @@ def builtins_by_module():
     return modules
 
 
+@functools.cache  # A function that is not generic is tried with the same types for each scalar.
+def lowers(function, types, folder):
+    try:
+        calling([(function, types)], folder).lower()
+    except wp.CompileError:
+        return False
+    return True
+
+
 def compiling_call(function, scalar, folder):
     """Types of arguments with which `function` compiles, found from its annotations, or None."""
     shapes = [wp.types.vector(n, scalar) for n in (3, 2, 4, 6)] + [
@@ -124,11 +134,8 @@ def compiling_call(function, scalar, folder):
     options = list(map(options_for, required))
     alike = [[type_] * len(required) for type_ in candidates if all(type_ in each for each in options)]
     for types in itertools.islice(itertools.chain(alike, itertools.product(*options)), 60):
-        try:
-            wp.dump(calling([(function, types)], folder), "ir", arch=75)
-        except wp.CompileError:
-            continue
-        return types
+        if lowers(function, tuple(types), folder):
+            return types
     return None
 
 
@@ -141,13 +148,14 @@ def calling(calls, folder):
         f"def kernel({', '.join(f'x{k}: arrays[{k}]' for k in range(len(types)))}):",
         "    i = wp.tid()",
     ]
-    for n, (_, arguments) in enumerate(calls):
+    for n, (function, arguments) in enumerate(calls):
         names = [f"v{n}_{k}" for k in range(len(arguments))]
         for k, (name, type_) in enumerate(zip(names, arguments, strict=True)):
             source = f"x{types.index(type_)}" if type_ in types else type_ or k
             lines.append(f"    {name} = {source}" + f"[i + {k}]" * isinstance(type_, type))
-        shown = [name for name, type_ in zip(names, arguments, strict=True) if not isinstance(type_, str)]
-        lines.append(f"    print((functions[{n}]({', '.join(names)}), {', '.join(shown)}))")
+        parameters = function._overloads[0].parameters
+        changed = [name for name, parameter in zip(names, parameters, strict=False) if is_reference(parameter.type)]
+        lines.append(f"    print((functions[{n}]({', '.join(names)}), {', '.join(changed)}))")
     return kernel_from("\n".join(lines) + "\n", folder, arrays=arrays, functions=[function for function, _ in calls])
 
 
