@@ -1,6 +1,7 @@
 import errno
 import logging
 import os
+import runpy
 import subprocess
 import sys
 
@@ -43,6 +44,40 @@ def test_code_is_reused_only_for_the_same_kernel(folder, launch_anew):
     wp.config.simd_width = 2
     assert launch_anew(3)
     assert folder.stat().st_mode & 0o077 == 0
+
+
+EDITED = """
+import types
+import treadle as wp
+
+STEP = {step}
+CONSTANT, VECTOR, TABLE, SETTINGS = wp.constant(STEP), wp.vec2i(STEP), [STEP], types.SimpleNamespace(step=STEP)
+
+@wp.func
+def from_global():
+    return STEP
+
+@wp.func
+def from_default(step: int = STEP):
+    return step
+
+@wp.kernel
+def fill(out: wp.array[int]):
+    out[0] = {expression}
+"""
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["STEP", "CONSTANT", "VECTOR[1]", "wp.static(TABLE[0])", "SETTINGS.step", "from_global()", "from_default()"],
+)
+def test_a_changed_global_is_seen_by_every_route(folder, tmp_path, monkeypatch, expression):
+    script, out = tmp_path / "edited.py", np.zeros(1, np.int32)
+    for step in 4, 7:
+        script.write_text(EDITED.format(step=step, expression=expression))
+        monkeypatch.setattr(variants, "_loaded", {})
+        wp.launch(runpy.run_path(os.fspath(script))["fill"], 1, [out])
+        assert out[0] == step
 
 
 @pytest.mark.parametrize(
