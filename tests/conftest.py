@@ -1,4 +1,5 @@
 import os
+import signal
 
 import hypothesis
 import pytest
@@ -7,6 +8,9 @@ from treadle import config
 from treadle.backends import jit
 
 pytest_plugins = ["device_fixtures"]
+
+# A shell's background job ignores Ctrl-C, and the tests that interrupt an endless kernel would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The same examples on every run, and no deadline, since a first launch compiles.
 hypothesis.settings.register_profile(
