@@ -126,7 +126,7 @@ class PluginConformance:
     @pytest.mark.parametrize("route", ["tensor", "from_x", "from_dlpack"])
     def test_a_kernel_writes_a_tensor_unless_it_is_read_only(self, route: str) -> None:
         tensor = self.view(aligned(np.zeros(19)))
-        out = {"tensor": lambda same: same, "from_x": self._from, "from_dlpack": tr.from_dlpack}[route](tensor)
+        out = tensor if route == "tensor" else self._from(tensor) if route == "from_x" else tr.from_dlpack(tensor)
         if self.read_only:
             with pytest.raises(ValueError, match="read-only"):
                 tr.launch(samples.squared_lengths, 19, [_POINTS, out])
