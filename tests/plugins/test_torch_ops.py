@@ -306,10 +306,32 @@ def test_a_graph_follows_its_op_and_its_constants():
         assert_close(height(BATCH.T, spelled), X.sum())
 
 
+def test_ids_change_without_compiling_again():
+    call, origins = compiled(lambda mesh, origins: heights(mesh, origins), dynamic=True), torch.tensor(ORIGINS)
+    for k, mesh in enumerate([triangle_mesh(), triangle_mesh(2 * TRIANGLE)]):
+        with torch.compiler.set_stance("fail_on_recompile" if k else "default"):
+            assert_close(call(mesh.id, origins), heights_maths(tr.to_torch(mesh.points), origins))
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo")
 def test_other_tensors_break_the_graph():
     a = tr.array([1.0, 2.0, 3.0, 4.0], dtype=float)
     call = compiled(lambda x: (x + 1, scale(a, 2.0)), fullgraph=False)
     assert call(X)[1].list() == [2, 4, 6, 8]
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_an_op_runs_eagerly_where_dynamo_gives_up():
+    def loop(x):
+        for _ in range(2):
+            torch._dynamo.graph_break()
+            x = scale(x, 2.0)
+        x.sum().backward()
+
+    x = leaf(X)
+    scale(x, 2.0)
+    compiled(loop, fullgraph=False)(x)
+    assert x.grad.tolist() == [4] * 4
 
 
 def test_tracers_record_the_op():
@@ -323,6 +345,8 @@ def test_tracers_record_the_op():
     for graph in make_fx(Model())(X, -W, A), torch.export.export(Model(), (X, -W, A)).module():
         gc.collect()
         assert_close(backward(graph)(W, X, A), wanted)
+    with pytest.raises(RuntimeError, match="cannot record op `square_kernel`"):
+        torch.jit.trace(lambda x: square(x), X)
 
 
 def test_opcheck():

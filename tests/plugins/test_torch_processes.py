@@ -44,6 +44,8 @@ torch.distributed.destroy_process_group()
 """
 
 INDUCTOR = """
+from torch._inductor import config
+config.cpp.simdlen, config.cpp.vec_isa_ok, config.cpp_cache_precompile_headers = 1, True, False  # less C++ to compile
 model = Model()
 compiled = torch.compile(model, fullgraph=True, dynamic=True)
 assert "treadle_torch" not in sys.modules

@@ -92,8 +92,8 @@ class AutogradAdapter(Protocol):
     def wrap(self, operator: "Operator") -> Callable[..., Sequence[Any]]:
         """A function from the operands of `operator` to its results that the library can differentiate."""
 
-    def allocator(self, spec: "TensorSpec", device: Device) -> Callable[[], Any]:
-        """A function that makes uninitialised, contiguous tensors for `Operator.run`. Without one, `to_tensor` does."""
+    def allocator(self, spec: "TensorSpec", device: Device) -> Callable[[], Any] | None:
+        """A function that makes uninitialised, contiguous tensors for `Operator.run`. With None, `to_tensor` does."""
 
 
 def report_writes(a: array, tensor: Any, *, while_alive: Any = None) -> None:

@@ -55,23 +55,25 @@ def apply(operator: Operator, *operands: Any) -> Sequence[Tensor]:
 class _Call:
     """What a backward pass needs. It lives for as long as Paddle keeps the layer's context."""
 
+    __slots__ = ("__weakref__", "floats", "operands", "operator", "versions", "wrt")
+
     def __init__(self, operator: Operator, operands: Sequence[Any], wrt: list[int]) -> None:
         self.operator, self.wrt = operator, wrt
-        self.operands = [each if isinstance(each, Tensor) else snapshot(each) for each in operands]
-        self.states = _states(operands)
+        self.operands, self.versions = [*operands], {}
+        for k, each in enumerate(operands):
+            if isinstance(each, Tensor):
+                self.versions[k] = each.inplace_version
+            elif type(each) not in (float, int):
+                self.operands[k] = snapshot(each)
         self.floats: list[int] = []  # among the results
 
     def check_unchanged(self) -> None:
-        if (states := _states(self.operands)) != self.states:
-            name = next(self.operator.operand_names[k] for k in states if states[k] != self.states[k])
-            raise tr.GradientError(
-                f"`{name}` of op `{self.operator.name}` was modified in place after the call, and the gradient needs "
-                "it as it was; modify a `clone()`, or call `backward` first"
-            )
-
-
-def _states(operands: Sequence[Any]) -> dict[int, tuple[int, int]]:
-    return {k: (each.inplace_version, each.data_ptr()) for k, each in enumerate(operands) if isinstance(each, Tensor)}
+        for k, version in self.versions.items():
+            if self.operands[k].inplace_version != version:
+                raise tr.GradientError(
+                    f"`{self.operator.operand_names[k]}` of op `{self.operator.name}` was modified in place after the "
+                    "call, and the gradient needs it as it was; modify a `clone()`, or call `backward` first"
+                )
 
 
 def _check_unspent(call: weakref.ref[_Call], name: str, _: Any) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled
 from torch._C import _any_requires_grad, _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch._functorch.utils import unwrap_dead_wrappers
+from torch._C._functorch import unwrap_if_dead
 from torch.autograd import forward_ad
 
 import treadle as tr
@@ -55,13 +55,24 @@ def apply(operator: Operator, *operands: Any) -> Sequence[Tensor]:
     if not (_len_torch_dispatch_stack() or _is_tracing() or forward_ad._current_level >= 0):
         try:
             if _any_requires_grad(*operands) and is_grad_enabled():
-                return _apply_eager(operator, *unwrap_dead_wrappers(operands))
+                return _apply_eager(operator, *_unwrapped(operands))
             return operator.run(*operands)
         except Exception:
             # Treadle refuses a tensor without plain memory before it runs anything. Asking first would cost more.
             if all(map(library.is_plain, operands)):
                 raise
     return library.call(operator, operands, _Composable.apply)
+
+
+# Where Dynamo has given up on the caller, it would go on to compile each function that Treadle calls.
+apply._torchdynamo_disable = True  # type: ignore[attr-defined]
+_frames = torch._C._dynamo.eval_frame
+_frames.set_code_exec_strategy(apply.__code__, _frames._FrameExecStrategy(*[_frames._FrameAction.SKIP] * 2))
+
+
+def _unwrapped(operands: Sequence[Any]) -> list[Any]:
+    """A tensor that outlives its transform, as with `torch.func.vjp`, is still in a wrapper that hides its graph."""
+    return [unwrap_if_dead(each) if type(each) is Tensor else each for each in operands]
 
 
 def _save(ctx: Any, operator: Operator, operands: Sequence[Any]) -> list[Tensor | None]:
@@ -131,8 +142,8 @@ class _Composable(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        operator, operands = _saved(ctx)  # which `torch.func.vjp` leaves wrapped, for a level that has ended
-        return _gradients(ctx, operator, unwrap_dead_wrappers(operands), cotangents)
+        operator, operands = _saved(ctx)
+        return _gradients(ctx, operator, _unwrapped(operands), cotangents)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Tensor | None, ...]:

@@ -15,11 +15,9 @@ from treadle_torch.autograd import apply
 
 def call(key: str, *operands: Any) -> Sequence[Tensor]:
     """Dynamo traces this. A graph cannot hold an object, so each becomes a string, its key."""
-    device = [each for each in operands if isinstance(each, Tensor)][0].device  # noqa: RUF015
-    operands = tuple(
-        torch.as_tensor(each, device=device) if isinstance(each, np.ndarray) else each for each in operands
-    )
-    return _call_in_graph(key, *[each if _fits_graph(each) else hold(each) for each in operands])
+    device = next(each.device for each in operands if isinstance(each, Tensor))
+    values = [torch.as_tensor(each, device=device) if isinstance(each, np.ndarray) else each for each in operands]
+    return _call_in_graph(key, *[each if _fits_graph(each) else hold(each) for each in values])
 
 
 def _fits_graph(operand: Any) -> bool:

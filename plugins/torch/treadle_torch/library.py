@@ -43,8 +43,7 @@ def is_plain(operand: Any) -> bool:
 
 def key_for(value: Any, label: str, *, is_kept: bool) -> str:
     """Keys repeat from run to run, so that Inductor's cache hits, except in graphs that another process may load."""
-    is_portable = torch.compiler.is_exporting() or torch._C._is_tracing()
-    key = f"{label} {uuid.uuid4() if is_portable else next(_serials)}"
+    key = f"{label} {uuid.uuid4() if torch.compiler.is_exporting() else next(_serials)}"
     _named[key] = value
     if is_kept:
         _in_graphs.append(value)
@@ -120,12 +119,14 @@ class _Site:
 def call(operator: Operator, operands: Sequence[Any], differentiable: Differentiable) -> tuple[Tensor, ...]:
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
+    if torch._C._is_tracing():
+        raise RuntimeError(f"`torch.jit.trace` cannot record op `{operator.name}`; use `torch.export` or `compile`")
     operands = [_specialised(each) for each in operands]
     results = operator.results(*map(_described, operands))
     site = _Site(operator, operands, results)
     # Inductor caches by a graph's text, so that has to hold the sizes and dtypes of the results.
     label = f"{operator.name} -> {', '.join(f'{dtype} {rank}-d' for rank, dtype in site.results)};"
-    key = key_for(site, label, is_kept=get_proxy_mode() is not None or torch._C._is_tracing())
+    key = key_for(site, label, is_kept=get_proxy_mode() is not None)
     tensors = [operands[k] for k in site.tensors] + [operands[k].tensor for k in site.tickets]
     integers = [operands[k] for k in site.integers] + [size for result in results for size in result.shape]
     return _as_tuple(_op(len(tensors), len(results), differentiable)(*tensors, integers, key))

@@ -86,7 +86,7 @@ def fix(
 def float_type(operator: Operator, position: int) -> Any:
     """Integers stay constants, as they bound loops and indices. A function may use any number in Python."""
     if isinstance(operator, Fixed):
-        operator, position = operator.inner, operator.free[position]
+        return float_type(operator.inner, operator.free[position])
     declaration = operator._primal.declaration
     if not declaration.is_kernel or position >= len(declaration.inputs):
         return None
