@@ -9,7 +9,7 @@ import time
 import treadle as tr
 
 SIZE = 16
-CALLS = 50
+CALLS = 10
 
 
 @tr.kernel
@@ -59,7 +59,7 @@ def with_paddle():
 def microseconds(step, calls):
     """The best of many short rounds, taken in turn so that noise meets each alike."""
     best = [float("inf")] * len(calls)
-    for _ in range(200):
+    for _ in range(1000):
         for k, call in enumerate(calls):
             start = time.perf_counter()
             for _ in range(CALLS):

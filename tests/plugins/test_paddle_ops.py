@@ -1,7 +1,11 @@
 """Ops under Paddle's autograd and `to_static`, against the same maths in plain Paddle."""
 
 import gc
+import os
+import subprocess
+import sys
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,10 +132,8 @@ def test_third_order():
 
 
 def test_to_static_follows_shapes_and_numbers():
-    op = tr.op(coupled._declaration.body, outputs={"y": "x", "total": ()})  # whose first call is translated
-
     def loss(x, w, a, dt):
-        y, total = op(x * 2, w, a=a)
+        y, total = coupled(x * 2, w, a=a)
         return (rollout(y * 0.01, dt, 2) * w).sum() + total
 
     def plain(x, w, a, dt):
@@ -145,6 +147,23 @@ def test_to_static_follows_shapes_and_numbers():
             for f in (static, plain)
         )
         assert_close(got, wanted)
+
+
+FIRST_CALL = """
+import paddle
+from op_kernels import scale
+
+x = paddle.to_tensor([1.0], stop_gradient=False)
+paddle.jit.to_static(lambda x: scale(x * 2, 3.0).sum(), full_graph=False, backend=None)(x).backward()
+assert x.grad.item() == 6
+"""
+
+
+def test_to_static_before_any_plugin_is_loaded():
+    paths = [str(Path(__file__).parents[1] / "interop"), os.environ.get("PYTHONPATH", "")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    done = subprocess.run([sys.executable, "-c", FIRST_CALL], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_function_with_a_scalar_tensor():

@@ -4,19 +4,23 @@ A derivative is another operator that starts again at `apply`, which is why ever
 """
 
 import functools
+import os
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import paddle
 from paddle import Tensor
-from paddle.base.core import _has_grad, set_eval_frame
+from paddle.base.core import _has_grad, eval_frame_skip_file_prefix, set_eval_frame
 
 import treadle as tr
 from treadle.interop import Operator, TensorSpec, snapshot
 from treadle_paddle.convert import dtype_from_paddle, dtype_to_paddle
 
 _FLOATS = frozenset((paddle.float16, paddle.bfloat16, paddle.float32, paddle.float64))
+
+# `to_static` breaks its graph at an op, and would go on to translate each of the functions that it then meets.
+eval_frame_skip_file_prefix(tuple(os.path.dirname(file) + os.sep for file in (tr.__file__, __file__)))
 
 
 def wrap(operator: Operator) -> Callable[..., Sequence[Tensor]]:
@@ -32,7 +36,7 @@ def allocator(spec: TensorSpec, device: tr.Device) -> Callable[[], Tensor] | Non
 
 
 def _apply_untraced(operator: Operator, *operands: Any) -> Sequence[Tensor]:
-    """`to_static` breaks its graph here, and would go on to translate each function that Treadle calls."""
+    """Nor must `to_static` translate the function of an op, or the libraries that compile a kernel."""
     translator = set_eval_frame(None)
     try:
         return apply(operator, *operands)

@@ -1,9 +1,10 @@
-"""Calls as a compiler of bytecode, such as torch's Dynamo, sees them.
+"""Calls as the compilers of bytecode see them: torch's Dynamo, and Paddle's `to_static`.
 
-It cannot trace the loading of a plugin, and no plugin can prepare it before the first call. So an op carries the marks
-that it looks for, which are plain attributes and cost other callers nothing.
+They cannot trace the loading of a plugin, and no plugin can prepare them before the first call. So an op carries the
+marks that Dynamo looks for, which are plain attributes and cost other callers nothing, and pauses Paddle's translator.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,6 +36,17 @@ def traced_as(stand_in: Callable[..., Any]) -> Callable[[Function], Function]:
 
 _run_while_tracing = _marked("_dynamo_marked_constant", True)
 _left_out_of_graphs = _marked("_torchdynamo_disable", True)
+
+
+def untranslated(function: Callable[..., Any], *args: Any) -> Any:
+    paddle = sys.modules.get("paddle.base.core")
+    if paddle is None:
+        return function(*args)
+    translator = paddle.set_eval_frame(None)
+    try:
+        return function(*args)
+    finally:
+        paddle.set_eval_frame(translator)
 
 
 def call_traced(op: "Op", /, *args: Any, **kwargs: Any) -> Any:

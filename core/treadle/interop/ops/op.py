@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle.frontend.kernel import Kernel
 from treadle.geometry.mesh import MeshWithPoints
-from treadle.interop.ops.bytecode import call_traced, traced_as
+from treadle.interop.ops.bytecode import call_traced, traced_as, untranslated
 from treadle.interop.ops.declaration import Declaration
 from treadle.interop.ops.frameworks import Framework, common_framework
 from treadle.interop.ops.objects import Stamped, settle
@@ -49,7 +49,7 @@ class Op:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._count:
             args = self._bound(args, kwargs)
-        results = (self._routes.get(tuple(map(type, args))) or self._route(args))(*args)
+        results = (self._routes.get(tuple(map(type, args))) or untranslated(self._route, args))(*args)
         return results[0] if self._is_single else tuple(results)
 
     def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -97,14 +97,14 @@ class Op:
 
     def _call_with_lists(self, positions: list[int], *args: Any) -> Sequence[Any]:
         args = tuple(each.tolist() if k in positions else each for k, each in enumerate(args))
-        return (self._routes.get(tuple(map(type, args))) or self._route(args))(*args)
+        return (self._routes.get(tuple(map(type, args))) or untranslated(self._route, args))(*args)
 
     def _call_with_points(self, meshes: tuple[int, ...], *args: Any) -> Sequence[Any]:
         plain = [each.mesh if k in meshes else each for k, each in enumerate(args)]
         operands = (*plain, *[args[k].points for k in meshes])
         key = (*meshes, *map(type, operands))
         if key not in self._routes:
-            self._routes[key] = self._route_of_operands(meshes, operands)
+            self._routes[key] = untranslated(self._route_of_operands, meshes, operands)
         return self._routes[key](*operands)
 
     def __deepcopy__(self, memo: Any) -> "Op":
