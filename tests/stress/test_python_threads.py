@@ -115,7 +115,9 @@ def test_a_backward_pass_waits_only_for_those_that_share_a_gradient(monkeypatch)
         # The user's own function may wait for any other thread.
         outer.record_func(lambda: pool.submit(sharing.backward).result(60), [x[:SIZE]])
         y = outer.launches[0].arrays[1]
-        outer.record_operation("wait", reads=[y], writes=[y], backward=lambda _: pool.submit(apart.backward).result(60))
+        outer._record_operation(
+            "wait", reads=[y], writes=[y], backward=lambda _: pool.submit(apart.backward).result(60)
+        )
         outer.backward()
     assert_array_equal(x.grad.numpy(), np.repeat([4, 2], SIZE))
 

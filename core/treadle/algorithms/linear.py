@@ -62,7 +62,7 @@ def apply_multilinear(
                 name, forward, adjoints, tangent_of(out), varied, constants, 1 if k > varying[0] else keep
             )
 
-    tape.record_operation(
+    tape._record_operation(
         name,
         reads=operands,
         writes=[] if keep else [out],

@@ -113,7 +113,7 @@ class _Rollout:
                     arithmetic.apply(arithmetic.add_gradient, sum_, gradient)
 
         reads = [*first, *parameters, *observer.differentiated()]
-        tape.record_operation("checkpoint", reads=reads, writes=last, needs=parameters, backward=backward)
+        tape._record_operation("checkpoint", reads=reads, writes=last, needs=parameters, backward=backward)
         return last
 
     def _run(self, observer: "_Observer", state: State) -> State:
@@ -193,7 +193,7 @@ class _Observer:
         """The backward pass hears of it, when it runs the step again."""
 
     def _copied(self, target: array, source: array, stream: Any = None) -> None:
-        self.record_operation("a copy", reads=[source], writes=[target])
+        self._record_operation("a copy", reads=[source], writes=[target])
 
     def _adopt(self, tensor: Any, a: array) -> array | None:
         return self._tape._adopt(tensor, a)
@@ -202,9 +202,9 @@ class _Observer:
         return self._tape._follows(a)
 
     def _filled(self, target: array) -> None:
-        self.record_operation("a fill", reads=[], writes=[target])
+        self._record_operation("a fill", reads=[], writes=[target])
 
-    def record_operation(
+    def _record_operation(
         self,
         name: str,
         *,

@@ -39,7 +39,7 @@ def outline_of(ctx: Context, value: Typed, name: str) -> Array:
         pairs = zip(lists, data.shape, strict=True)
         shape = tuple(ctx.builder.pure("select", each.present, each.shape[0], size) for each, size in pairs)
     elif issubclass(value.type, Fabric):
-        shape = _field(value, "count").leaves
+        shape = _field(value, "_count").leaves
     else:
         shape = Array.of(_field(value, "indices"), name).shape
     return Array(value.type.dtype, _NULL, _NULL, shape, (), TRUE, presence(value), name)
@@ -82,8 +82,8 @@ def _select(ctx: Context, value: Typed, keys: Sequence[Any], name: str) -> Any:
 
 def _find(ctx: Context, value: Typed, keys: Sequence[Any], outer_name: str, name: str) -> Any:
     builder, buckets = ctx.builder, Array.of(_field(value, "buckets"), name)
-    position = checked_index(builder, keys[0], _field(value, "count").leaf, 0, outer_name)
-    position = builder.pure("add", position, _field(value, "first").leaf)
+    position = checked_index(builder, keys[0], _field(value, "_count").leaf, 0, outer_name)
+    position = builder.pure("add", position, _field(value, "_first").leaf)
     bucket = Memory.element(arrays.at(builder, buckets, [_bucket_number(ctx, buckets, position)]))
     within = builder.pure("sub", position, _member(bucket, "start").read(ctx).leaf)
 

@@ -84,7 +84,7 @@ def record_copy(recorder: Any, new: "array", source: "array") -> None:
         recorder._copied(new._dense_view(source.dtype, source.shape), source)
     else:
         what = f"converting {type_name(source.dtype)} to {type_name(new.dtype)} with `array(...)`"
-        recorder.record_operation(what, reads=[source], writes=[new], backward=None)
+        recorder._record_operation(what, reads=[source], writes=[new], backward=None)
 
 
 def _readable(tensor: Any, dtype: Any) -> Any:

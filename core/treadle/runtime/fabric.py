@@ -41,9 +41,9 @@ class fabricarray(_Borrowed, Fabric, _InKernels[_Element, _Rank]):
     """
 
     buckets: array
-    first: int
-    count: int
     access: Any
+    _first: int
+    _count: int
     _span: tuple[int, int]
     _runs: builtins.list[tuple[int, array]]
 
@@ -75,7 +75,7 @@ class fabricarray(_Borrowed, Fabric, _InKernels[_Element, _Rank]):
         with paused():
             table = array(buckets, bucket, device=device)
         access = _entry(described, "access", what)
-        self = cls._made(element, rank, buckets=table, first=0, count=sum(counts), access=access)
+        self = cls._made(element, rank, buckets=table, _first=0, _count=sum(counts), access=access)
         vars(self).update(_span=span, _runs=[(int(each.start), each.items) for each in buckets])
         check_described(self, dtype, ndim)
         return self
@@ -83,7 +83,7 @@ class fabricarray(_Borrowed, Fabric, _InKernels[_Element, _Rank]):
     @property
     def shape(self) -> Shape:
         """The number of elements, or of inner arrays."""
-        return (int(self.count),)
+        return (int(self._count),)
 
     @property
     def device(self) -> Device:
@@ -104,11 +104,11 @@ class fabricarray(_Borrowed, Fabric, _InKernels[_Element, _Rank]):
         return self
 
     def _block(self, ranges: Sequence[slice]) -> Self:
-        kept = range(self.first, self.first + self.count)[ranges[0]]
-        return self._made(self.dtype, self.ndim, **vars(self) | {"first": kept.start, "count": len(kept)})
+        kept = range(self._first, self._first + self._count)[ranges[0]]
+        return self._made(self.dtype, self.ndim, **vars(self) | {"_first": kept.start, "_count": len(kept)})
 
     def _long_runs(self) -> Sequence[tuple[int, array]]:
-        first, stop = int(self.first), int(self.first) + self.size
+        first, stop = int(self._first), int(self._first) + self.size
         # A tape follows a gradient into the buckets, and warns that it stops there, only if kernels reach them.
         if self.size < _LONG_RUN * len(self._runs) or current_tape() is not None:
             return ()

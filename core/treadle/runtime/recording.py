@@ -44,7 +44,7 @@ class Recorder(Protocol):
     def _wants_gradient_buffers(self) -> bool:
         """Whether it follows only arrays that have a `.grad`. Otherwise it follows whatever is computed from others."""
 
-    def record_operation(
+    def _record_operation(
         self,
         name: str,
         *,

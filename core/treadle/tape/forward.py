@@ -142,7 +142,7 @@ class Forward:
             if (tangent := self._shadows.find(target)) is not None:
                 tangent.zero_()
 
-    def record_operation(
+    def _record_operation(
         self,
         name: str,
         *,
@@ -154,7 +154,7 @@ class Forward:
     ) -> None:
         with self.outside():
             if self._outer is not None:
-                self._outer.record_operation(
+                self._outer._record_operation(
                     name, reads=reads, writes=writes, accumulates=accumulates, tangent=tangent, **rest
                 )
             results, find = [*writes, *accumulates], self._shadows.find

@@ -111,7 +111,7 @@ class Callback(Record):
 
 
 class Operation(Record):
-    """Work with a hand-written adjoint. `Recorder.record_operation` describes the arguments."""
+    """Work with a hand-written adjoint. `Recorder._record_operation` describes the arguments."""
 
     def __init__(
         self,

@@ -53,7 +53,7 @@ class ShadowTape(Tape):
         else:
             self._filled(target)
 
-    def record_operation(
+    def _record_operation(
         self,
         name: str,
         *,
@@ -63,7 +63,7 @@ class ShadowTape(Tape):
         **rest: Any,
     ) -> None:
         if self._shadows.spread_to([*writes, *accumulates], reads, self._gradient_of):
-            super().record_operation(name, reads=reads, writes=writes, accumulates=accumulates, **rest)
+            super()._record_operation(name, reads=reads, writes=writes, accumulates=accumulates, **rest)
         else:
             for a in writes:
                 self._filled(a)

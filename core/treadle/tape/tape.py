@@ -198,7 +198,7 @@ class Tape:
         if self._gradient_of(target) is not None:
             self._note(Fill(target, self._gradient_of), (), [target])
 
-    def record_operation(
+    def _record_operation(
         self,
         name: str,
         *,

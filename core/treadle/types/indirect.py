@@ -53,13 +53,13 @@ class Indexed(IndirectStruct):
 
 
 class Fabric(IndirectStruct):
-    """`count` elements from position `first` of a table of `buckets`, none of which is empty."""
+    """`_count` elements from position `_first` of a table of `buckets`, none of which is empty."""
 
     _ranks_ = range(1, 3)
 
     @classmethod
     def _field_types(cls, dtype: Any, ndim: int) -> dict[str, Any]:
-        return {"buckets": ArrayType(bucket_type(dtype, ndim)), "first": scalars.int64, "count": scalars.int64}
+        return {"buckets": ArrayType(bucket_type(dtype, ndim)), "_first": scalars.int64, "_count": scalars.int64}
 
 
 class IndexedFabric(IndirectStruct):
