@@ -17,7 +17,7 @@ Ordinary memory ops and calls carry no derivative.
 from dataclasses import dataclass
 
 from treadle.errors import GradientError
-from treadle.ir.nodes import Function, Location, Op
+from treadle.ir.nodes import Function, Location, Op, located
 
 SHADOW_WRITES = frozenset({"shadow_store", "shadow_add"})
 SHADOW_ACCESSES = SHADOW_WRITES | {"shadow_load"}
@@ -38,11 +38,6 @@ class Recall:
     origin: Op
     is_recording: bool  # It runs in the sweep that replays stores, and not in the pure one.
     is_effect: bool = False
-
-
-def located(message: str, location: Location | None) -> str:
-    where = f"\n  in {location.function}, at {location.file}:{location.line}\n      {location.text}" if location else ""
-    return message + where
 
 
 def refusal(message: str, location: Location | None) -> GradientError:

@@ -10,7 +10,6 @@ from treadle.autodiff.activity import Flows
 from treadle.autodiff.adjoint import adjoint
 from treadle.autodiff.flatten import flatten
 from treadle.autodiff.forward import with_tangents
-from treadle.autodiff.marks import located
 from treadle.autodiff.shadows import Request
 from treadle.compiler.lock import compiling
 from treadle.compiler.program import Program, program_of
@@ -21,7 +20,7 @@ from treadle.frontend.function import Parameter
 from treadle.frontend.kernel import DerivedKernel, Kernel
 from treadle.ir import ops
 from treadle.ir.builder import Builder
-from treadle.ir.nodes import FALSE, Function, Op, Region, Site, Value, const, verbatim
+from treadle.ir.nodes import FALSE, Function, Op, Region, Site, Value, const, located, verbatim
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I64
 from treadle.passes.facts import ArrayParameter

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from treadle.errors import CompileError
-from treadle.ir.nodes import Location
+from treadle.ir.nodes import Location, located
 
 
 class Problem(Exception):
@@ -17,11 +18,10 @@ class Problem(Exception):
         self.locations: list[Location] = []
 
     def as_error(self) -> CompileError:
-        lines = [self.message]
+        text = self.message
         for depth, location in enumerate(self.locations):
-            lead = "called from" if depth else "in"
-            lines.append(f"  {lead} {location.function}, at {location.file}:{location.line}\n      {location.text}")
-        return CompileError("\n".join(lines))
+            text = located(text, location, "called from" if depth else "in")
+        return CompileError(text)
 
 
 class DoesNotFit(Problem):
@@ -49,4 +49,4 @@ def describe_fault(message: str, kernel: str, thread: str, location: Location | 
     if location is None:
         return text
     inside = "" if location.function.startswith("kernel") else f", in {location.function}"
-    return f"{text}{inside}, at {os.path.basename(location.file)}:{location.line}\n      {location.text}"
+    return f"{text}{inside}, at {replace(location, file=os.path.basename(location.file)).excerpt}"

@@ -41,6 +41,15 @@ class Location:
     text: str
     function: str
 
+    @property
+    def excerpt(self) -> str:
+        return f"{self.file}:{self.line}\n      {self.text}"
+
+
+def located(message: str, location: Location | None, lead: str = "in") -> str:
+    """`message`, then the line that it is about."""
+    return f"{message}\n  {lead} {location.function}, at {location.excerpt}" if location else message
+
 
 @dataclass(frozen=True)
 class Site:

@@ -1,7 +1,7 @@
 """Refuses kernels that would leave the address of a local array where it would outlive the array."""
 
 from treadle.errors import CompileError
-from treadle.ir.nodes import Function, Op, Value
+from treadle.ir.nodes import Function, Op, Value, located
 from treadle.ir.scalars import PTR
 from treadle.passes.provenance import Provenance, is_local
 
@@ -13,7 +13,7 @@ def refuse_escapes(kernel: Function) -> None:
     for function in kernel.with_callees():
         returned = flows[function].roots([function.body.yields[k] for k in function.views])
         for root in filter(is_local, returned):  # The next call would reuse its memory.
-            raise CompileError(f"`{function.name}` cannot return a view of its own local array{_where(root.op)}")
+            raise _refusal(f"`{function.name}` cannot return a view of its own local array", root.op)
         stored[function] = {}
         for op in function.body.walk():
             if op.name == "store":
@@ -27,11 +27,8 @@ def refuse_escapes(kernel: Function) -> None:
                 stored[function] |= dict.fromkeys(flows[function].roots([pointer]), store)
         for root, store in stored[function].items():
             if is_local(root):
-                raise CompileError(
-                    f"a local array ends with its thread, so it cannot be stored in memory{_where(store)}"
-                )
+                raise _refusal("a local array ends with its thread, so it cannot be stored in memory", store)
 
 
-def _where(op: Op | None) -> str:
-    at = op and op.location
-    return f"\n  in {at.function}, at {at.file}:{at.line}\n      {at.text}" if at else ""
+def _refusal(message: str, op: Op | None) -> CompileError:
+    return CompileError(located(message, op.location if op else None))

@@ -60,6 +60,6 @@ class _Inliner(Rewriter):
         if op.attr not in self.chosen and not self.sweeps:
             return self.builder.emit("call", args, [result.type for result in op.results], callee)
         if self.builder.op_count > MAX_OPS:
-            where = f", at {op.location.file}:{op.location.line}\n      {op.location.text}" if op.location else ""
+            where = f", at {op.location.excerpt}" if op.location else ""
             raise CompileError(f"inlining `{callee.name}` passes the limit of {MAX_OPS} operations{where}")
         return self.splice(callee.body, args)
