@@ -1,16 +1,25 @@
 """The base of every pass that changes IR: it copies a function through a builder, which simplifies it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from treadle.ir import ops
 from treadle.ir.builder import Builder
 from treadle.ir.nodes import Function, Op, Region, Value
 
+Callees = dict[Function, Function]  # the functions to call in place of others
+
+
+def rewrite_with_callees(kernel: Function, rewrite: Callable[[Function, Callees], Function]) -> Function:
+    """Rewrite `kernel` and all that it reaches, once each. `rewrite` is also given what the callees have become."""
+    callees: Callees = {}
+    for function in kernel.with_callees():
+        callees[function] = rewrite(function, callees)
+    return callees[kernel]
+
 
 class Rewriter:
-    def __init__(self, callees: dict[Function, Function] | None = None) -> None:
-        """`callees` are the functions to call in place of others."""
+    def __init__(self, callees: Callees | None = None) -> None:
         self.callees = {} if callees is None else callees
         self.builder = Builder()
         self.copies: dict[Value, Value] = {}

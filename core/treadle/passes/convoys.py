@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from treadle.ir import ops
 from treadle.ir.nodes import TRUE, Function, Op, Value, const
-from treadle.ir.rewrite import Rewriter
+from treadle.ir.rewrite import Rewriter, rewrite_with_callees
 from treadle.passes.prune import prune
 
 
@@ -19,10 +19,7 @@ def form_convoys(kernel: Function) -> Function:
     found = list(kernel.reachable_ops())
     if all(op.name != "ordered" for op in found) or all(_marked_position(op) is None for op in found):
         return kernel
-    callees: dict[Function, Function] = {}
-    for function in kernel.with_callees():
-        callees[function] = prune(_Convoyer(callees).rewrite(function))
-    return callees[kernel]
+    return rewrite_with_callees(kernel, lambda each, callees: prune(_Convoyer(callees).rewrite(each)))
 
 
 def _marked_position(loop: Op) -> int | None:

@@ -5,33 +5,26 @@ from collections.abc import Sequence
 
 from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Site, Value, const
-from treadle.ir.rewrite import Rewriter
+from treadle.ir.rewrite import Callees, Rewriter, rewrite_with_callees
 from treadle.ir.scalars import F32
 
 _SYMBOLS = {"add": "`+`", "sub": "`-`", "mul": "`*`", "div": "`/`", "cast": "a cast"}
 
 
 def check_finite(kernel: Function) -> Function:
-    checked: dict[Function, Function] = {}
-    for function in kernel.with_callees():
-        checked[function] = function if function.is_builtin else _Checker(checked).rewrite(function)
-    return checked[kernel]
+    return rewrite_with_callees(kernel, _checked)
+
+
+def _checked(function: Function, callees: Callees) -> Function:
+    return function if function.is_builtin else _Checker(callees).rewrite(function)
 
 
 class _Checker(Rewriter):
-    def __init__(self, checked: dict[Function, Function]) -> None:
-        super().__init__()
-        self.checked = checked
-
     def copy_op(self, op: Op, args: list[Value]) -> Sequence[Value]:
-        builder = self.builder
+        builder, results = self.builder, super().copy_op(op, args)
         if op.name == "call":
-            results: Sequence[Value] = builder.emit(
-                "call", args, [each.type for each in op.results], self.checked[op.attr]
-            )
             culprit = f"{op.attr.name}()" if op.attr.is_builtin else None
         else:
-            results = super().copy_op(op, args)
             culprit = _SYMBOLS.get(op.name) or (f"{op.name}()" if op.name in ops.FLOAT else None)
         for result in results:
             if culprit and result.type.is_float:

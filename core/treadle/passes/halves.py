@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from treadle.ir.builder import Builder
 from treadle.ir.nodes import TRUE, Atomic, Function, Op, Value, const
-from treadle.ir.rewrite import Rewriter
+from treadle.ir.rewrite import Callees, Rewriter, rewrite_with_callees
 from treadle.ir.scalars import BF16, F32, F64, U16, U32, Type
 from treadle.passes.prune import prune
 from treadle.passes.writes import combine
@@ -13,10 +13,7 @@ from treadle.passes.writes import combine
 def expand_halves(kernel: Function, converts_float16: bool) -> Function:
     if not any(value.type.is_half for op in kernel.reachable_ops() for value in (*op.args, *op.results)):
         return kernel
-    expanded: dict[Function, Function] = {}
-    for function in kernel.with_callees():
-        expanded[function] = prune(_Expander(expanded, converts_float16).rewrite(function))
-    return expanded[kernel]
+    return rewrite_with_callees(kernel, lambda each, callees: prune(_Expander(callees, converts_float16).rewrite(each)))
 
 
 class _Bits:
@@ -41,15 +38,14 @@ class _Bits:
 
 
 class _Expander(Rewriter):
-    def __init__(self, expanded: dict[Function, Function], converts_float16: bool) -> None:
-        super().__init__()
-        self.expanded = expanded
+    def __init__(self, callees: Callees, converts_float16: bool) -> None:
+        super().__init__(callees)
         self.converts_float16 = converts_float16
         self.bits = _Bits(self.builder)
 
     def copy_op(self, op: Op, args: list[Value]) -> Sequence[Value]:
         if op.name == "call":
-            return self.builder.emit("call", args, [result.type for result in op.results], self.expanded[op.attr])
+            return super().copy_op(op, args)
         if op.name == "cast":
             return (self._cast(args[0], op.attr),)
         if op.name == "atomic" and op.results[0].type.is_half and op.attr.kind not in ("exch", "take", "cas"):

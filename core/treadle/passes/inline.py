@@ -7,7 +7,7 @@ from treadle.errors import CompileError
 from treadle.frontend.limits import MAX_OPS
 from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Value
-from treadle.ir.rewrite import Rewriter
+from treadle.ir.rewrite import Callees, Rewriter
 from treadle.ir.scalars import PTR
 from treadle.passes.prune import prune
 
@@ -19,7 +19,7 @@ def inline(kernel: Function) -> Function:
     """A pruned copy of `kernel` and its callees."""
     functions = kernel.with_callees()
     calls = Counter(op.attr for function in functions for op in function.body.walk() if op.name == "call")
-    copies: dict[Function, Function] = {}
+    copies: Callees = {}
     chosen: set[Function] = set()
     for function in functions:
         copies[function] = copy = prune(_Inliner(copies, chosen).rewrite(function))
@@ -43,9 +43,8 @@ def _is_worth_inlining(function: Function, calls: int) -> bool:
 
 
 class _Inliner(Rewriter):
-    def __init__(self, copies: dict[Function, Function], chosen: set[Function]) -> None:
-        super().__init__()
-        self.callees = copies
+    def __init__(self, callees: Callees, chosen: set[Function]) -> None:
+        super().__init__(callees)
         self.chosen = chosen
         self.sweeps = 0  # around the present op. Their trips can run side by side only if they make no calls.
 

@@ -10,19 +10,20 @@ from dataclasses import dataclass, field
 
 from treadle.ir import handle_table, ops
 from treadle.ir.nodes import Function, Op, Region, Value, const
-from treadle.ir.rewrite import Rewriter
+from treadle.ir.rewrite import Callees, Rewriter, rewrite_with_callees
 from treadle.ir.scalars import I64
 from treadle.passes.provenance import offset_chain
 from treadle.passes.prune import prune
 
 
 def hoist_lookups(kernel: Function) -> Function:
-    copies: dict[Function, Function] = {}
-    for function in kernel.with_callees():
-        guarded = _Guard(copies).rewrite(function)
-        _Hoister(guarded).run()
-        copies[function] = prune(_Sharer().rewrite(guarded))
-    return copies[kernel]
+    return rewrite_with_callees(kernel, _hoisted)
+
+
+def _hoisted(function: Function, callees: Callees) -> Function:
+    guarded = _Guard(callees).rewrite(function)
+    _Hoister(guarded).run()
+    return prune(_Sharer().rewrite(guarded))
 
 
 def _is_made_by(value: Value, name: str) -> bool:
@@ -42,7 +43,7 @@ def is_lookup(op: Op) -> bool:
 
 
 class _Guard(Rewriter):
-    def __init__(self, callees: dict[Function, Function]) -> None:
+    def __init__(self, callees: Callees) -> None:
         super().__init__(callees)
         self.checks: dict[Value, Value] = {}  # by entry: the condition that was last required of it
 
