@@ -18,7 +18,6 @@ from treadle.ir import evaluate
 from treadle.ir.nodes import Function
 from treadle.ir.scalars import Number
 from treadle.ir.verifier import verify
-from treadle.passes import estimate
 from treadle.passes.convoys import form_convoys
 from treadle.passes.escapes import refuse_escapes
 from treadle.passes.facts import Facts
@@ -26,6 +25,7 @@ from treadle.passes.finite import check_finite
 from treadle.passes.halves import expand_halves
 from treadle.passes.inline import inline
 from treadle.passes.joins import join_accesses
+from treadle.passes.local_memory import local_bytes
 from treadle.passes.lookups import hoist_lookups
 from treadle.passes.provenance import Provenance, is_local
 from treadle.passes.rows import unroll_row_walks
@@ -48,7 +48,7 @@ class Program:
         self.rank = 1 + max((op.attr for op in self.lowered.body.walk() if op.name == "tid"), default=0)
         self._sites = Sites()
         self._variants: dict[tuple[Any, ...], list[tuple[Function, Any]]] = {}
-        if (size := estimate.local_bytes(self.inlined)) > MAX_LOCAL_BYTES:
+        if (size := local_bytes(self.inlined)) > MAX_LOCAL_BYTES:
             raise CompileError(f"kernel `{self.name}` has {size} bytes of local arrays; the limit is {MAX_LOCAL_BYTES}")
         if not isinstance(kernel, DerivedKernel):
             refuse_escapes(self.lowered)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Region
-from treadle.passes.prune import used_values
 
 _NANOSECONDS_PER_OP = 0.15
 _CONTENDED_ATOMIC_NANOSECONDS = 6.0
@@ -90,33 +89,3 @@ def is_unbounded(kernel: Function) -> bool:
 def _is_rare(function: Function) -> bool:
     """Whether it is a slow path of a built-in, such as the sine of a huge angle. Its loops are short."""
     return function.is_builtin and function.inline is False
-
-
-def may_wait_for_a_thread(kernel: Function) -> bool:
-    """Whether a `while` looks at the result of an atomic, as a spin lock does. Lanes of one gang would deadlock."""
-    looks: dict[Function, bool] = {}
-    for function in kernel.with_callees():
-        used = used_values(function)
-
-        def observes(op: Op, used: set = used) -> bool:
-            if op.name == "call":
-                return looks[op.attr]
-            if op.name == "atomic" and op.attr.kind == "take":
-                return False
-            return op.name in ("atomic", "extern") and not used.isdisjoint(op.results)
-
-        body = list(function.body.walk())
-        looks[function] = any(map(observes, body))
-        if looks[function] and any(any(map(observes, op.regions[0].walk())) for op in body if op.name == "while"):
-            return True
-    return False
-
-
-def local_bytes(kernel: Function) -> int:
-    """The most local memory that a thread has at once."""
-    totals: dict[Function, int] = {}
-    for function in kernel.with_callees():
-        body = list(function.body.walk())
-        deepest = max((totals[op.attr] for op in body if op.name == "call"), default=0)
-        totals[function] = deepest + sum(op.attr for op in body if op.name == "local")
-    return totals[kernel]

@@ -7,7 +7,9 @@ from treadle.ir.scalars import I64
 from treadle.passes import estimate
 from treadle.passes.facts import LARGE_LAUNCH, Facts
 from treadle.passes.lanes import UNIFORM, Lanes
+from treadle.passes.local_memory import local_bytes
 from treadle.passes.provenance import is_local, offset_chain
+from treadle.passes.spin_locks import may_wait_for_a_thread
 from treadle.passes.staggering import sliding_row
 
 _MAX_DOUBLED_OPS = 2000  # Twice the width takes about twice as long to compile.
@@ -19,10 +21,10 @@ _MISPREDICTION = 4  # what a branch on data costs one thread, in simple ops
 
 def choose_width(kernel: Function, facts: Facts, native: int, wanted: int | None) -> int:
     """`native` lanes fill a vector register. `wanted` is the user's choice."""
-    if native == 1 or estimate.may_wait_for_a_thread(kernel) or not any(op.name == "tid" for op in kernel.body.walk()):
+    if native == 1 or may_wait_for_a_thread(kernel) or not any(op.name == "tid" for op in kernel.body.walk()):
         return 1
     width = wanted or _fastest(kernel, facts, native)
-    while width > 1 and width * estimate.local_bytes(kernel) > MAX_LOCAL_BYTES:
+    while width > 1 and width * local_bytes(kernel) > MAX_LOCAL_BYTES:
         width //= 2
     return width
 
