@@ -1,7 +1,7 @@
 """The state of emitting one function for a gang of threads."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from treadle.backends.masks import MaskBody
 from treadle.backends.text import Operand, constant, constant_vector, i32, i64, scalar_type
@@ -12,6 +12,13 @@ from treadle.passes.lanes import UNIFORM, Lanes
 from treadle.passes.prune import used_values
 
 STOP = "stop"  # the block that leaves the function after a fault or an interrupt
+
+
+class HeapBlock(NamedTuple):
+    """Variables that outlast a thread, so that the next one finds the block at its size."""
+
+    address: Operand
+    capacity: Operand  # in bytes for each lane; zero while the block is the one on the stack
 
 
 class Gang(MaskBody):
@@ -36,7 +43,7 @@ class Gang(MaskBody):
         self.fuel = self.variable(i32(0))
         self.sums: dict[Op, list[Operand]] = {}
         self.has_streamed = False
-        self.heap: Any = None  # the `stack.Block`, once the function has used it
+        self.heap: HeapBlock | None = None  # once the function has used it
 
     def is_uniform(self, value: Value) -> bool:
         return self.lanes[value] == UNIFORM

@@ -1,9 +1,7 @@
 """A thread's own memory: local arrays, and one block that can grow. The lanes of a gang alternate in the block."""
 
-from typing import NamedTuple
-
 from treadle.backends import services
-from treadle.backends.gang import Gang
+from treadle.backends.gang import Gang, HeapBlock
 from treadle.backends.text import Operand, constant, i64, pointer
 from treadle.ir.nodes import Op, Zeroed
 from treadle.ir.scalars import BOOL, I64, U8
@@ -11,13 +9,6 @@ from treadle.ir.scalars import BOOL, I64, U8
 _FIRST_BLOCK = 1024  # bytes on the stack, which spare most threads the allocator
 _LARGEST_BLOCK = 1 << 40
 _NOT_VOLATILE = constant(BOOL, False)
-
-
-class Block(NamedTuple):
-    """Variables that outlast a thread, so that the next one finds the block at its size."""
-
-    address: Operand
-    capacity: Operand  # in bytes for each lane; zero while the block is the one on the stack
 
 
 def emit_local(gang: Gang, op: Op) -> list[Operand]:
@@ -29,7 +20,7 @@ def emit_local(gang: Gang, op: Op) -> list[Operand]:
 
 
 def emit_heap(gang: Gang, op: Op) -> list[Operand]:
-    gang.heap = block = gang.heap or Block(gang.variable(pointer("null")), gang.variable(i64(0)))
+    gang.heap = block = gang.heap or HeapBlock(gang.variable(pointer("null")), gang.variable(i64(0)))
     first = gang.scrap(_FIRST_BLOCK * gang.width, "heap")
 
     def current() -> tuple[Operand, Operand]:

@@ -199,6 +199,6 @@ def adjoint_of(kernel: Kernel, active: frozenset[str], aliases: Aliases = frozen
     return _memoised(kernel, (Adjoint, active, aliases), lambda: Adjoint(kernel, active, aliases))
 
 
-def tangent_of(kernel: Kernel, active: frozenset[str], aliases: Aliases = frozenset(), level: int = 0) -> Tangent:
+def tangent_of(kernel: Kernel, active: frozenset[str], level: int = 0) -> Tangent:
     """`level` counts the forward passes that made `kernel`. Tangents overlap as their arrays do, so need no care."""
     return _memoised(kernel, (Tangent, active, level), lambda: Tangent(kernel, active, level))

@@ -26,7 +26,7 @@ class Footprint:
     """The elements of one array that the ops of some kinds may reach."""
 
     def __init__(self, kernel: Function, array: ArrayParameter, kinds: Container[str]) -> None:
-        self._facts = facts = Facts(kernel, (1,) * _MAX_AXES, None)
+        facts = Facts(kernel, (1,) * _MAX_AXES, None)
         facts.bind(kernel)
         ranges, params = Ranges(kernel, facts), kernel.body.params
         accesses = [_indices(pointer, params, array) for pointer in _pointers(kernel, params[array.data], kinds)]

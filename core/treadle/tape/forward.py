@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from treadle._native import core
 from treadle.compiler import derivatives
 from treadle.errors import GradientError
 from treadle.runtime import recording
@@ -89,8 +88,7 @@ class Forward:
             if reach is not None and use.indirect in active:
                 records = self._link_structs(use, arrays, reach, tangents, level)
                 active |= use.pointers
-            aliases = frozenset(map(use.named, use.groups(core.overlapping_pairs(arrays, use.arrays.written))))
-            kernel = derivatives.tangent_of(use.kernel, use.named(active), aliases, level)
+            kernel = derivatives.tangent_of(use.kernel, use.named(active), level)
             values = [*call.values, *(tangents[use.names.index(name)] for name in kernel.differentiated)]
             with indirect.installed(records):
                 call.launch(plan_of(kernel), values, call.stream)
