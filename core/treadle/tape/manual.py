@@ -9,9 +9,9 @@ from treadle.runtime.plan import Plan
 from treadle.runtime.recording import Call, paused
 from treadle.runtime.shared_gradients import reattach
 from treadle.runtime.streams import ScopedStream
+from treadle.tape.journal import own_gradient
 from treadle.tape.launches import LaunchRecord
 from treadle.tape.sweep import Sweep, same_layout
-from treadle.tape.tape import own_gradient
 from treadle.tape.uses import use_of
 
 

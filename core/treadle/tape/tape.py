@@ -1,7 +1,6 @@
-"""`Tape`."""
+"""`Tape`: its public methods, and the backward pass over its journal."""
 
 import contextlib
-import operator
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,25 +15,20 @@ from treadle.runtime.array import array
 from treadle.runtime.copying import copy
 from treadle.runtime.device import DeviceLike, get_device
 from treadle.runtime.plan import Plan, instance_for, plan_of
-from treadle.runtime.recording import Call, Derivatives, paused, recorded_by
+from treadle.runtime.recording import Call, paused, recorded_by
 from treadle.runtime.shared_gradients import reattach
-from treadle.runtime.streams import Stream
-from treadle.runtime.tensor_rules import rules_of
 from treadle.tape import arithmetic
-from treadle.tape.indirect import Reach
-from treadle.tape.launches import LaunchRecord, replaced
+from treadle.tape.journal import Journal
+from treadle.tape.launches import LaunchRecord
 from treadle.tape.leftovers import Leftover, in_backward
-from treadle.tape.records import Callback, Copy, Fill, Operation, Record
-from treadle.tape.snapshots import Region, VersionWatch, copied, stream_of
+from treadle.tape.records import Callback
+from treadle.tape.snapshots import copied, stream_of
 from treadle.tape.sweep import Sweep
 from treadle.tape.turns import Turn
-from treadle.tape.unseen import Unseen, is_cheap, is_settled
-from treadle.tape.uses import Use, has_pointers, use_of
+from treadle.tape.uses import has_pointers
 from treadle.types.arrays import ArrayType
 from treadle.types.describe import type_name
 from treadle.types.structs import Struct
-
-own_gradient: Derivatives = operator.attrgetter("_grad")
 
 _NOT_RECORDED = (
     "nothing on this tape computes the array that `backward` starts from, so no gradient comes of it; "
@@ -50,30 +44,22 @@ class Scope(NamedTuple):
     metadata: Any
 
 
-class Tape:
+class Tape(Journal):
     """Records the launches, copies and fills within a `with` block, so that `backward` can differentiate them.
 
     Gradients go to the `.grad` of each array that has `requires_grad`. Arrays may be overwritten, on the tape or after
     it: the tape first copies whatever its backward pass needs. Each thread or task records on its own tape.
     """
 
-    _gradient_of: Derivatives = staticmethod(own_gradient)
-    _wants_gradient_buffers = True
-
     def __init__(self) -> None:
         self._entry: recorded_by | None = None
         self._clear()
 
     def _clear(self) -> None:
-        self.launches: list[Record] = []
+        super()._clear()
         self.scopes: list[Scope] = []
         self.loss: array | None = None
-        self._regions: dict[array, Region] = {}
-        self._watches: dict[Any, VersionWatch] = {}
-        self._tensors: dict[int, tuple[Any, array]] = {}  # by the id of a tensor that was passed without converting
         self._leftovers: list[Leftover] = []
-        self._unseen = Unseen()
-        self._guesses: set[array] = set()  # which launches may or may not have reached through handles
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -91,131 +77,7 @@ class Tape:
             entry.__exit__()
         self._unseen.close()
 
-    # ---- Recording ----
-
-    def _region(self, a: array) -> Region:
-        if (region := self._regions.get(a)) is None:
-            a._retain()
-            region = self._regions[a] = Region(a, self._watches)
-        return region
-
-    def _launch(self, plan: Plan, call: Call, runs: bool = True) -> None:
-        use, regions = plan.use or use_of(plan), self._regions
-        arrays = use.arrays.of(call.values)
-        for a in arrays:
-            if a not in regions and a is not None:
-                call, arrays = self._meet(use, call, arrays)
-                break
-        record = self._record_of(use, call, arrays)
-        indirect = self._regions_of(record.reach) if record.reach else ()
-        if record.pairs or use.updated:
-            record.protect_from_itself(regions)
-        if runs:
-            call.run(plan)
-        self.launches.append(record)
-        for number, is_read, is_written in use.roles:
-            if (a := arrays[number]) is not None:
-                region = regions[a]
-                region.add(record, number in record.kept)
-                if is_read:
-                    region.is_read = True
-                if is_written:
-                    region.is_written = True
-                if region.is_lent:
-                    self._guard_lent(record, region, is_written)
-        for region in indirect:
-            region.add(record, region.array in record.kept)
-            region.is_read = True
-            region.is_written |= use.indirect in use.writes
-            if region.is_lent:
-                self._guard_lent(record, region, is_written=False)
-
-    def _regions_of(self, reach: Reach) -> list[Region]:
-        if reach.handles is not reach.lookups.named:
-            self._guesses.update(reach.floats)
-        return [self._region(a) for a in reach.arrays]
-
-    def _guard_lent(self, record: LaunchRecord, region: Region, is_written: bool) -> None:
-        region.find_watches()  # since the loan may be over
-        if region.is_lent and is_settled(record.stream):
-            record.protect_early(region, self._unseen)
-            if is_written and self._follows(region.array) and is_cheap(region.array, record.call.extent):
-                self._unseen.watch(region.array, len(self.launches))
-
-    def _left(self, a: array, is_shared: bool) -> None:
-        if is_shared and a.writable and (self._follows(a) or self._follows(a._root)) and is_settled(stream_of(a)):
-            self._unseen.watch(a, len(self.launches))
-
-    def _record_of(self, use: Use, call: Call, arrays: tuple[Any, ...]) -> LaunchRecord:
-        return LaunchRecord(use, call, arrays, own_gradient)
-
-    def _meet(self, use: Use, call: Call, arrays: tuple[Any, ...]) -> tuple[Call, tuple[Any, ...]]:
-        """Take in new arrays. A framework's tensor that requires a gradient comes to share it."""
-        adopted = []
-        for number, a in enumerate(arrays):
-            if a is None or a in self._regions:
-                continue
-            tensor = core.source_of(a) if a._grad is None and not use.arrays.places[number][1] else None
-            if tensor is not None and (shared := self._adopt(tensor, a)) is not None:
-                adopted.append((number, a := shared))
-            self._region(a)
-        if adopted:
-            call = replaced(use, call, adopted)
-            arrays = use.arrays.of(call.values)
-        return call, arrays
-
-    def _adopt(self, tensor: Any, a: array) -> array | None:
-        known = self._tensors.get(id(tensor))
-        if known is None or known[1]._address != a._address:
-            rules = rules_of(type(tensor))
-            with paused():
-                shared = rules and rules.with_gradient and rules.with_gradient(tensor, a.dtype)
-            if shared is None:
-                return None
-            known = self._tensors[id(tensor)] = tensor, shared
-        shared = known[1]
-        return (
-            shared if (shared.dtype, shared.shape) == (a.dtype, a.shape) else shared._view(a.dtype, a.shape, a.strides)
-        )
-
-    def _follows(self, a: array) -> bool:
-        return self._gradient_of(a) is not None
-
-    def _note(self, record: Record, reads: Iterable[array], writes: Iterable[array]) -> None:
-        for a in reads:
-            self._region(a).is_read = True
-        for a in writes:
-            self._region(a).is_written = True
-        self.launches.append(record)
-
-    def _copied(self, target: array, source: array, stream: Stream | None = None) -> None:
-        if arithmetic.float_leaves(target.dtype) and target.size:
-            self._note(Copy(target, source, stream or stream_of(target), self._gradient_of), [source], [target])
-        else:  # integers, which may be a view of floats
-            self._filled(target)
-
-    def _filled(self, target: array) -> None:
-        if self._gradient_of(target) is not None:
-            self._note(Fill(target, self._gradient_of), (), [target])
-
-    def _record_operation(
-        self,
-        name: str,
-        *,
-        reads: Sequence[array],
-        writes: Sequence[array] = (),
-        accumulates: Sequence[array] = (),
-        needs: Sequence[array] = (),
-        backward: Callable[..., Any] | None,
-        tangent: Callable[[Derivatives], Any] | None = None,
-    ) -> None:
-        record = Operation(name, reads, writes, accumulates, backward, self._gradient_of)
-        if backward is not None and any(self._gradient_of(a) is not None for a in (*writes, *accumulates)):
-            for a in needs:
-                record.need(self._region(a), self._unseen)
-        elif needs:
-            record.is_prepared = False
-        self._note(record, reads, (*writes, *accumulates))
+    # ---- Recording by hand ----
 
     def record_launch(
         self,
