@@ -80,7 +80,8 @@ class _Planner:
             return None
         base, start, root = op.args[0], 0, offset_chain(op.args[0])[0]
         while base.op and base.op.name == "offset" and all(arg.const is not None for arg in base.op.args[1:]):
-            base, start = base.op.args[0], start + base.op.args[1].const * base.op.args[2].const
+            start += base.op.args[1].const * base.op.args[2].const
+            base = base.op.args[0]
         types = {value.type for value in (*op.results, *op.args[1:])}
         if root not in self.aliasing.arrays or len(types) != 1:
             return None

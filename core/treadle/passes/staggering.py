@@ -47,7 +47,7 @@ def sliding_row(op: Op, lanes: Lanes) -> Value | None:
 def _by_turns(sums: list[Op]) -> list[Op]:
     seen, turns = Counter[Value | None](), {}
     for op in sums:
-        row = op.args[0].op and op.args[0].op.args[0]
+        row = op.args[0].op.args[0] if op.args[0].op else None
         turns[op] = seen[row]
         seen[row] += 1
     return sorted(sums, key=turns.__getitem__)
