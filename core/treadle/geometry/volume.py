@@ -15,7 +15,6 @@ from treadle.geometry.nanovdb.grid import Feature, read_grid, read_header, text_
 from treadle.geometry.nanovdb.layout import HEADER_BYTES, LEAF, LEAF_VOXELS, LOWER, UPPER
 from treadle.geometry.volume_recipe import Recipe, as_status, capacity
 from treadle.geometry.volume_tables import make_record
-from treadle.ir.scalars import PTR
 from treadle.runtime.array import array as Array
 from treadle.runtime.device import DeviceLike, get_device
 from treadle.runtime.handles import Handle
@@ -24,7 +23,7 @@ from treadle.runtime.recording import paused
 from treadle.runtime.tensors import as_array
 from treadle.types.aliases import mat33f, vec3f, vec3i
 from treadle.types.arrays import ArrayType
-from treadle.types.describe import type_name
+from treadle.types.describe import has_pointers, type_name
 from treadle.types.scalars import int32, uint8
 
 VoxelSize = float | Sequence[float]
@@ -337,7 +336,7 @@ class Volume(Handle):
         """Return a view of a feature array. `dtype` defaults to the stored type, or to uint8 if that is unknown."""
         found = self._feature(feature_index)
         dtype = (found.type.dtype or uint8) if dtype is None else element_type(dtype)
-        if any(scalar is PTR for scalar, _ in dtype._leaves_):
+        if has_pointers(dtype):
             raise TypeError(f"a feature array cannot hold {type_name(dtype)}, which has array fields")
         count, rest = divmod(size := found.count * found.value_size, dtype._size_)
         if rest:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle.frontend.kernel import Kernel
-from treadle.ir.scalars import PTR
 from treadle.runtime import recording
 from treadle.runtime.arguments import Packed, block_limits, describe_argument, extent_of, listed, pack_argument
 from treadle.runtime.device import Device, DeviceLike, device_at, get_device
@@ -15,10 +14,9 @@ from treadle.runtime.plan import plan_of
 from treadle.runtime.streams import Stream, stream_on
 from treadle.runtime.tensors import as_array
 from treadle.types.arrays import ArrayType
-from treadle.types.describe import is_indirect
+from treadle.types.describe import has_pointers, is_indirect
 from treadle.types.indirect import Indexed
 from treadle.types.packing import unpack
-from treadle.types.scalars import DataType
 
 
 class Launch:
@@ -104,7 +102,7 @@ class Launch:
         if not self.adjoint:
             raise ValueError(f"this launch of kernel `{self.kernel.key}` was made without adjoint=True")
         type_ = self.kernel.parameters[index].type
-        if value is None or not _holds_arrays(type_):  # nothing could read the gradient of a value
+        if value is None or not has_pointers(type_):  # nothing could read the gradient of a value
             self._gradients.pop(index, None)
             return
         what = f"the adjoint of {describe_argument(self.kernel, index)}"
@@ -133,7 +131,7 @@ class Launch:
             value = value.value
         elif isinstance(value, ctypes.Structure | ctypes.Array) and not isinstance(type_, ArrayType):
             what = describe_argument(self.kernel, index)
-            if _holds_arrays(type_):
+            if has_pointers(type_):
                 raise TypeError(f"{what} holds arrays, which raw bytes cannot keep alive: pass the struct itself")
             if ctypes.sizeof(value) != type_._size_:
                 raise TypeError(f"{what} has {type_._size_} bytes, but the ctypes object has {ctypes.sizeof(value)}")
@@ -159,7 +157,3 @@ def _initial(parameter: Any) -> Any:
     if parameter.default is not inspect.Parameter.empty:
         return parameter.default
     return None if isinstance(parameter.type, ArrayType) else unpack(parameter.type, bytes(parameter.type._size_))
-
-
-def _holds_arrays(type_: type[DataType]) -> bool:
-    return any(scalar is PTR for scalar, _ in type_._leaves_)

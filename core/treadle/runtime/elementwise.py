@@ -22,13 +22,8 @@ from treadle.types.scalars import ID_TYPES
 ARRAYS: Any = (array, IndirectArray)
 
 
-def byte_range(a: array) -> tuple[int, int]:
-    low, high = layout.byte_range(a.shape, a.strides, a.dtype._size_)
-    return a._address + low, a._address + high
-
-
 def _byte_ranges(a: Any) -> list[tuple[int, int]]:
-    return [byte_range(a)] if isinstance(a, array) else a._byte_ranges()
+    return [layout.address_range(a)] if isinstance(a, array) else a._byte_ranges()
 
 
 def _long_runs(a: Any) -> Sequence[tuple[int, array]]:

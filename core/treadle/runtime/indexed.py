@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
-from treadle.runtime import elementwise
+from treadle.runtime import layout
 from treadle.runtime.array import _Element, _InKernels, _Rank, array
 from treadle.runtime.device import Device
 from treadle.runtime.indirect import Indirect, Selection, check_described, index_array, shared
@@ -82,7 +82,7 @@ class indexedarray(Indirect, Indexed, _InKernels[_Element, _Rank]):
         return self._over(data, [None if indices is None else indices[part] for part, indices in pairs])
 
     def _byte_ranges(self) -> builtins.list[tuple[int, int]]:
-        return [elementwise.byte_range(each) for each in (self.data, *self.indices) if each is not None]
+        return [layout.address_range(each) for each in (self.data, *self.indices) if each is not None]
 
     def _held(self) -> builtins.list[array]:
         return self.data._held()

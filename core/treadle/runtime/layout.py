@@ -74,6 +74,12 @@ def byte_range(shape: Shape, strides: Shape, element_size: int) -> tuple[int, in
     return low, high
 
 
+def address_range(a: Any) -> tuple[int, int]:
+    """The `byte_range` of an array, as addresses."""
+    low, high = byte_range(a.shape, a.strides, a.dtype._size_)
+    return a._address + low, a._address + high
+
+
 def may_overlap(shape: Shape, strides: Shape, element_size: int) -> bool:
     """Whether two elements may share memory, as those of a broadcast do."""
     span = element_size

@@ -253,9 +253,7 @@ def _temporary(like: _Array, stream: Stream) -> _Array:
 
 
 def _may_overlap(first: _Array, second: _Array) -> bool:
-    (low, high), (other_low, other_high) = (
-        [a._address + end for end in layout.byte_range(a.shape, a.strides, a.dtype._size_)] for a in (first, second)
-    )
+    (low, high), (other_low, other_high) = layout.address_range(first), layout.address_range(second)
     return low < other_high and other_low < high
 
 

@@ -18,9 +18,10 @@ from treadle.runtime.construction import on_host
 from treadle.runtime.recording import Call, Derivatives, before_write, paused
 from treadle.tape.arithmetic import float_leaves
 from treadle.tape.snapshots import copied, stream_of
-from treadle.tape.uses import Pairs, Use, has_pointers
+from treadle.tape.uses import Pairs, Use
 from treadle.types import scalars
 from treadle.types.arrays import ArrayType
+from treadle.types.describe import has_pointers
 from treadle.types.structs import is_struct_type
 
 # For each handle, its tangent records by the set of forward levels that they belong to, as bits.

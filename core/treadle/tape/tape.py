@@ -25,9 +25,8 @@ from treadle.tape.records import Callback
 from treadle.tape.snapshots import copied, stream_of
 from treadle.tape.sweep import Sweep
 from treadle.tape.turns import Turn
-from treadle.tape.uses import has_pointers
 from treadle.types.arrays import ArrayType
-from treadle.types.describe import type_name
+from treadle.types.describe import has_pointers, type_name
 from treadle.types.structs import Struct
 
 _NOT_RECORDED = (

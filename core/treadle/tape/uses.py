@@ -7,11 +7,11 @@ from typing import Any
 from treadle.compiler import derivatives
 from treadle.compiler.derivatives import INDIRECT
 from treadle.errors import CompileError, GradientError
-from treadle.ir.scalars import PTR
 from treadle.passes import footprints
 from treadle.runtime.argument_arrays import Boxes
 from treadle.runtime.plan import Plan, plan_of
 from treadle.tape.arithmetic import float_leaves
+from treadle.types.describe import has_pointers
 
 Pairs = tuple[tuple[int, int], ...]  # of arrays that overlap, by number
 
@@ -141,8 +141,3 @@ def use_of(plan: Plan) -> Use:
     if plan.use is None:
         plan.use = Use(plan)
     return plan.use
-
-
-@functools.cache
-def has_pointers(dtype: Any) -> bool:
-    return any(scalar is PTR for scalar, _ in dtype._leaves_)

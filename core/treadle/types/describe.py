@@ -1,6 +1,7 @@
 """From annotations and values to types, and the matching of generic types."""
 
 import enum
+import functools
 import typing
 from dataclasses import replace
 from types import NoneType, UnionType
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.ir.scalars import PTR
 from treadle.types import scalars
 from treadle.types.arrays import ArrayType, FixedArrayType, IndirectArray
 from treadle.types.composites import Composite
@@ -82,6 +84,12 @@ def is_composite(type_: Any) -> bool:
 
 def is_indirect(type_: Any) -> bool:
     return isinstance(type_, type) and issubclass(type_, IndirectArray)
+
+
+@functools.lru_cache(maxsize=256)
+def has_pointers(type_: Any) -> bool:
+    """Whether it is an array, or has one among its fields at any depth."""
+    return any(scalar is PTR for scalar, _ in type_._leaves_)
 
 
 def is_array_type(type_: Any) -> bool:

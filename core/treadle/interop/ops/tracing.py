@@ -27,8 +27,8 @@ from treadle.runtime.plan import Plan
 from treadle.runtime.recording import paused
 from treadle.runtime.streams import ScopedStream, Stream
 from treadle.types.arrays import DATA, DESCRIPTOR_SIZE, SHAPE, STRIDES
+from treadle.types.describe import has_pointers
 from treadle.types.scalars import uint64
-from treadle.types.structs import is_struct_type
 
 _ADDRESS = struct.Struct("Q")
 _NOWHERE = 64  # for an array without elements, so that no guard's answer depends on its neighbours
@@ -79,7 +79,7 @@ class _Accesses:
             if offset in self.arrays and is_overwritten(program.inlined, self.arrays[offset])
         }
         self.stores_pointers = any(
-            signature.leaf_offsets[each.data] in program.written and _holds_pointers(signature.array_types[name].dtype)
+            signature.leaf_offsets[each.data] in program.written and has_pointers(signature.array_types[name].dtype)
             for name, each in signature.arrays.items()
         )
 
@@ -116,7 +116,7 @@ class Trace(graphs.Graph):
             start, end = new._address + low, new._address + high
             first, last = (bisect.bisect_left(self._buffers, address, key=_start) for address in (start, end))
             self._buffers[first:last] = [Buffer(start, end - start, weakref.ref(new))]  # any that were there are gone
-            if _holds_pointers(new.dtype):
+            if has_pointers(new.dtype):
                 self.pointed_to([new])
 
     def pointed_to(self, held: list[Any]) -> None:
@@ -178,7 +178,7 @@ class Trace(graphs.Graph):
         if stream._graph is not self or not target.size:
             return
         size = target.dtype._size_
-        if not element and source.device.is_cpu and (source.dtype is uint64 or _holds_pointers(source.dtype)):
+        if not element and source.device.is_cpu and (source.dtype is uint64 or has_pointers(source.dtype)):
             self._pin_addresses_in(source)
         if self.device.is_cuda or (target.is_contiguous and source.is_contiguous):
             origin = None if element else source._address
@@ -231,10 +231,6 @@ def dense_transfer(count: int, size: int, home: Device, element: bytes = b"") ->
     """The block of a copy or a fill of neighbouring elements."""
     descriptor = bytes(SHAPE) + struct.pack("8q??6x", count, 0, 0, 0, size, 0, 0, 0, True, True)
     return bytearray(2 * descriptor + struct.pack("3q", 1, size, home.ordinal) + element)
-
-
-def _holds_pointers(dtype: Any) -> bool:
-    return is_struct_type(dtype) and any(scalar is PTR for scalar, _ in dtype._leaves_)
 
 
 def _start(buffer: Buffer) -> int:
