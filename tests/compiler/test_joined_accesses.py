@@ -113,3 +113,31 @@ def test_an_element_that_is_read_again_after_a_write(overlap):
         wp.launch(twice, 19, [x, x if overlap else y, out])
     tape.backward(grads={out: np.ones(19, np.float32)})
     np.testing.assert_array_equal(x.grad.numpy(), 2 * values * (9 if overlap else 1))
+
+
+@wp.kernel
+def looped(x: wp.array[wp.vec3], places: wp.array[int], trips: wp.array[int], out: wp.array[wp.vec3]):
+    i = wp.tid()
+    place = places[i]
+    for k in range(trips[i]):
+        if k > 0:
+            out[i] += x[place]
+
+
+def test_a_read_that_leaves_its_loop_faults_only_if_it_is_reached():
+    x, places, trips = whole(50, 3), np.arange(-50, 50, dtype=np.int32), np.arange(100, dtype=np.int32) % 4
+    want = x[places] * np.maximum(trips - 1, 0)[:, None]
+    places[trips < 2], out = np.resize([2**31 - 1, -(2**31), 50, -51], 50), np.zeros((100, 3), np.float32)
+    wp.launch(looped, 100, [x, places, trips, out])
+    np.testing.assert_array_equal(out, want)
+    wp.launch(looped, 100, [None, places, np.minimum(trips, 1), out])
+    places[38] = 50
+    with pytest.raises(IndexError, match="index 50 is out of bounds"):
+        wp.launch(looped, 100, [x, places, trips, out])
+
+
+def test_a_read_stays_in_a_loop_that_changes_it():
+    x = whole(100, 3)
+    want = 8 * x
+    wp.launch(looped, 100, [x, np.arange(100, dtype=np.int32), np.full(100, 4, np.int32), x])
+    np.testing.assert_array_equal(x, want)

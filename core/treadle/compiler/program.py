@@ -29,6 +29,7 @@ from treadle.passes.local_memory import local_bytes
 from treadle.passes.lookups import hoist_lookups
 from treadle.passes.provenance import Provenance, is_local
 from treadle.passes.rows import unroll_row_walks
+from treadle.passes.sharing import share_loads
 from treadle.passes.specialise import specialise
 from treadle.passes.staggering import stagger_sums
 from treadle.passes.walks import check_walks_once
@@ -82,17 +83,19 @@ class Program:
         """Run the passes for a launch like this one."""
         kernel = inline(check_finite(self.lowered)) if config.verify_fp else self.inlined
         arrays, facts = self.signature.as_addressed, Facts(kernel, extent, arguments)
+        is_tuned = not target.is_gpu and config.simd_width != 1  # One lane by request is the plain form.
+        if is_tuned:
+            kernel = share_loads(kernel, arrays, facts, target.lanes)
         kernel = specialise(kernel, arrays, facts)
-        is_tuned = target.is_gpu or config.simd_width != 1  # One lane by request is the plain form, in thread order.
-        kernel = cheapen_writes(kernel, arrays, facts, is_tuned, target.is_x86)
-        if is_tuned and not target.is_gpu:
+        kernel = cheapen_writes(kernel, arrays, facts, is_tuned or target.is_gpu, target.is_x86)
+        if is_tuned:
             kernel = join_accesses(unroll_row_walks(kernel, target.lanes, facts.rank - 1), arrays, facts)
         sums = () if target.is_gpu else summed_arrays(kernel, arrays, facts)
         if self.uses_handles:
             kernel = hoist_lookups(kernel)
         for_gangs = form_convoys(kernel) if self.uses_handles and target.lanes > 1 else kernel
         width = choose_width(for_gangs, facts, target.lanes, config.simd_width)
-        if width == 1 and is_tuned and not target.is_gpu:
+        if width == 1 and is_tuned:
             kernel = check_walks_once(kernel)
         kernel = expand_halves(for_gangs if width > 1 else kernel, target.converts_float16)
         if width > 1:

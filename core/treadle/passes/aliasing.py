@@ -44,6 +44,12 @@ class Aliasing:
             if root not in self.arrays and root not in queried and not is_local(root):
                 yield from accesses
 
+    def is_unchanging(self, root: Value) -> bool:
+        """Whether it is an array that no write of the launch reaches."""
+        if root not in self.arrays or root in self.provenance.written or not self.sees_all_memory:
+            return False
+        return self.facts.holds(*self.apart(root, [other for other in self.arrays if other in self.provenance.written]))
+
     def apart(self, root: Value, others: Iterable[Value]) -> list[Value]:
         pure, conditions = self.facts.builder.pure, []
         start, end = self.span(self.arrays[root])
