@@ -14,6 +14,7 @@ from treadle.passes.staggering import sliding_row
 
 _MAX_DOUBLED_OPS = 2000  # Twice the width takes about twice as long to compile.
 _MAX_CHAIN_OPS = 128  # A longer body has enough to do while it waits, and no registers to spare.
+_LIGHT_OPS = 1000
 _MAX_FIELDS = 256  # of one element. Moving more in every lane takes LLVM many seconds.
 _IDLE_LANES = 1.5  # how much longer a loop takes when lanes leave it at different times
 _MISPREDICTION = 4  # what a branch on data costs one thread, in simple ops
@@ -37,7 +38,9 @@ def _fastest(kernel: Function, facts: Facts, native: int) -> int:
     # Lanes cannot help a kernel that mostly gathers, or whose rows leave most of them empty.
     needed = int(native * together / max(alone, 1)) + 1
     is_arithmetic = _without_shared_loads(kernel.body, lanes).is_bound_by_latency()
-    if needed > native or not _has_rows_of(facts, needed if is_arithmetic else max(needed, native // 2)):
+    # A few light threads are over in a microsecond either way, and one lane compiles in a third of the time.
+    threads = 2 * native if alone <= _LIGHT_OPS and not estimate.is_unbounded(kernel) else 0
+    if needed > native or not _has_rows_of(facts, needed if is_arithmetic else max(needed, native // 2), threads):
         return 1
     size = sum(1 for _ in kernel.reachable_ops())
     gains = is_arithmetic or _sums_lanes_in_a_loop(kernel, lanes) or _sums_overlap(kernel, lanes)
