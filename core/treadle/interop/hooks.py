@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 import pluggy
 
 from treadle.runtime import loans, shared_gradients
@@ -106,7 +107,7 @@ def report_writes(a: array, tensor: Any, *, while_alive: Any = None) -> None:
     neither that object nor `a` alive.
     """
     a._watch(tensor, while_alive)
-    if while_alive is not None and (rules := rules_of(type(tensor))) is not None and rules.version is not None:
+    if isinstance(while_alive, np.ndarray) and (rules := rules_of(type(tensor))) and rules.version is not None:
         loans.hand_over(a, while_alive)
 
 

@@ -32,6 +32,7 @@ _SIGNED_STAND_INS = {tr.uint16: torch.int16, tr.uint32: torch.int32, tr.uint64: 
 _EXACT = {ours: theirs for theirs, ours in _FROM_TORCH.items()}
 _TO_TORCH = _EXACT | _SIGNED_STAND_INS
 
+_CPU = tr.get_device("cpu")
 _gradient_lock = threading.RLock()
 os.register_at_fork(after_in_child=_gradient_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
@@ -146,7 +147,7 @@ def to_torch(a: array, requires_grad: bool | None = None, *, copy: bool = False)
     # Only the export holds this array, so it lives just as long as torch uses the memory.
     data = tr.clone(a, requires_grad=False) if copy else from_dlpack(a, a.dtype)
     # A capsule is quicker, but only an array can be told torch's stream.
-    t = torch.from_dlpack(data) if data.device.is_cuda else _from_capsule(to_dlpack(data))
+    t = _from_capsule(to_dlpack(data)) if data.device is _CPU else torch.from_dlpack(data)
     if not copy:
         report_writes(a, version_counter_of(t), while_alive=data)
     grad = a.grad
