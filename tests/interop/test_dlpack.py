@@ -2,7 +2,6 @@ import array as stdlib_array
 import ctypes
 import gc
 import importlib.util
-import os
 import shutil
 import subprocess
 import sys
@@ -329,8 +328,8 @@ def test_deleters_run_during_and_after_interpreter_exit():
         from foreign_dlpack import Legacy, consume
         during = np.from_dlpack(tr.from_dlpack(np.from_dlpack(tr.zeros(4))))
         after = consume(tr.to_dlpack(tr.zeros(4)), Legacy)
-        assert ctypes.CDLL(None)["__cxa_atexit"](after.deleter, ctypes.byref(after), None) == 0
+        library = ctypes.byref(after)  # Any address will do. With null, ThreadSanitizer drops the argument.
+        assert ctypes.CDLL(None)["__cxa_atexit"](after.deleter, ctypes.byref(after), library) == 0
     """
-    environment = os.environ | {"PYTHONPATH": os.fspath(HERE)}
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=120)
+    done = subprocess.run([sys.executable, "-c", script], cwd=HERE, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
