@@ -87,3 +87,20 @@ def test_a_fault_leaves_nothing_behind_for_the_next_launch():
     totals = np.zeros(64, np.int32)
     wp.launch(scatter, THREADS, [values, places, totals])
     np.testing.assert_array_equal(totals, expected(values, places, np.zeros(64, np.int32)))
+
+
+@pytest.mark.parametrize("width", [4, 8, 16])
+def test_a_masked_load_does_not_move_past_a_store(width):
+    """LLVM 22 folds a blend into the masked load that feeds it, and does the load at the blend."""
+
+    @wp.kernel
+    def drain(x: wp.array[float], total: wp.array[float]):
+        i = wp.tid()
+        if i % 3 != 0:
+            old = x[i]
+            x[i] = 100.0
+            total[0] += old
+
+    wp.config.simd_width, x, total = width, np.ones(19, np.float32), np.zeros(1, np.float32)
+    wp.launch(drain, 19, [x, total])
+    assert total[0] == 12

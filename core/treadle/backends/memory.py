@@ -271,7 +271,8 @@ def _load_run(gang: Gang, element: str, count: int, base: Operand, size: int, ma
     if not mask:
         return gang.load(element, count, base, size)
     blank = Operand(element, count, "zeroinitializer")
-    return gang.call(blank, f"llvm.masked.load.{blank.suffix}.p0", base, i32(size), mask, blank)
+    # Without the freeze, LLVM 22 may do the load at a blend of its result, even if a store lies between.
+    return gang.freeze(gang.call(blank, f"llvm.masked.load.{blank.suffix}.p0", base, i32(size), mask, blank))
 
 
 def _access(gang: Gang, access: _Access, address: Address) -> list[Operand]:
