@@ -342,3 +342,17 @@ def test_shard_map_on_four_devices_and_the_persistent_cache(tmp_path):
         done = subprocess.run([sys.executable, "-c", SHARDED], env=environment, capture_output=True, text=True)
         assert done.stdout.split() == ["4", str(is_cached)], done.stderr
         assert "`x` is on {CpuDevice(id=0)} and `w` on {CpuDevice(id=1)}" in done.stderr
+
+
+@pytest.mark.parametrize("passed", [lambda mesh: mesh, lambda mesh: mesh.id, lambda mesh: jnp.array(mesh.id)])
+def test_a_pullback_refuses_a_mesh_that_has_changed(passed):
+    mesh, origins = triangle_mesh(), jnp.asarray(ORIGINS)
+    y, pullback = jax.vjp(lambda o: heights(passed(mesh), o), origins)
+    _, wanted = jax.vjp(lambda o: heights_maths(TRIANGLE, o), origins)
+    assert_close(pullback(y), wanted(y))
+    mesh.points = tr.array(2 * TRIANGLE, dtype=tr.vec3)
+    for stale in pullback, jax.jit(pullback):
+        with pytest.raises(tr.GradientError, match="has changed"):
+            stale(y)
+    fresh = jax.grad(lambda o: heights(passed(mesh), o).sum())(origins)
+    assert_close(fresh, jax.grad(lambda o: heights_maths(2 * TRIANGLE, o).sum())(origins))

@@ -267,3 +267,14 @@ def test_a_mesh_must_not_change_and_is_let_go():
     del unused
     gc.collect()
     assert watch() is None
+
+
+def test_a_mesh_behind_an_id_must_not_change_and_loses_no_gradient_in_silence():
+    mesh = triangle_mesh()
+    stale = heights(paddle.to_tensor(mesh.id), leaf(ORIGINS)).sum()
+    mesh.points.assign(2 * TRIANGLE)
+    with raises_in_backward("has changed"):
+        stale.backward()
+    mesh = tr.Mesh(leaf(TRIANGLE), np.int32([0, 1, 2]))
+    with pytest.warns(UserWarning, match="requires a gradient"):
+        heights(mesh.id, paddle.to_tensor(ORIGINS))

@@ -1,6 +1,7 @@
 """Ops under torch's autograd, `torch.func` and the compiler, against the same maths in plain torch."""
 
 import gc
+import warnings
 import weakref
 from typing import Any
 
@@ -21,6 +22,7 @@ from op_kernels import (
     rollout,
     rollout_maths,
     scale,
+    scale_kernel,
     signs,
     square,
     triangle_mesh,
@@ -363,3 +365,34 @@ def test_opcheck():
 
     Checker(make_fx(grad(loss_of(coupled)))(X, W, A)).run(X, W, A)
     assert checked == [{"SUCCESS"}] * 2  # the op and its vjp
+
+
+def test_a_tensor_that_a_function_closes_over_loses_no_gradient_in_silence():
+    weights, x = torch.ones(2, requires_grad=True), torch.ones(2)
+
+    def body(x: tr.array[float], y: tr.array[float]):
+        tr.launch(scale_kernel, 2, [weights, 1.0, y])
+        y *= x
+
+    op = tr.op(body, outputs={"y": "x"})
+    with pytest.warns(UserWarning, match="outside the arguments of op `body` holds an array that requires a gradient"):
+        op(x)
+    with warnings.catch_warnings(action="error"):
+        with torch.no_grad():
+            op(x)
+        weights.requires_grad = False
+        y = op(x.requires_grad_())
+    weights.mul_(2)
+    with pytest.raises(tr.GradientError, match="has changed"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("as_id", [int, torch.tensor])
+def test_a_mesh_behind_an_id_must_not_change(as_id):
+    mesh, origins = triangle_mesh(), torch.tensor(ORIGINS, requires_grad=True)
+    y = heights(as_id(mesh.id), origins)
+    _, pullback = torch.func.vjp(torch.func.vmap(lambda o: heights(as_id(mesh.id), o)), origins[None])
+    mesh.points.assign(2 * TRIANGLE)
+    for derivative in y.sum().backward, lambda: pullback(torch.ones(1, 2)):
+        with pytest.raises(tr.GradientError, match="has changed"):
+            derivative()

@@ -68,7 +68,7 @@ def _run(*tensors: Any, operator: Operator) -> Sequence[Any]:
                 f"`{name}` on {devices}; move one of them"
             )
     with jax.disable_jit(False):  # which would come back here
-        return _jitted(operator, *tensors)
+        return operator.run_by(_jitted, *tensors)
 
 
 @call_p.def_abstract_eval
@@ -89,8 +89,15 @@ def _is_float(value: Any) -> bool:
     return jnp.issubdtype(jax.typeof(value).dtype, jnp.floating)
 
 
+def _is_traced(values: Sequence[Any]) -> bool:
+    return any(isinstance(each, jax.core.Tracer) for each in values)
+
+
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, operator: Operator) -> tuple[Sequence[Any], list[Any]]:
-    results = _bind(operator, primals)
+    watched = operator if _is_traced(primals) else operator.watched()
+    results = watched.run_by(lambda plain, *tensors: _bind(plain, tensors), *primals)
+    if not _is_traced(results):  # A program runs many times, and `watched` knows of one.
+        operator = watched
     wrt = [k for k, tangent in enumerate(tangents) if type(tangent) is not ad.Zero and _is_float(primals[k])]
     of = [k for k, result in enumerate(results) if _is_float(result)]
     found = _bind(operator.jvp(wrt, of), [*primals, *(tangents[k] for k in wrt)]) if wrt and of else ()

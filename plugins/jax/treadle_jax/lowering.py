@@ -69,6 +69,10 @@ def _backends() -> set[str]:
 
 
 def lower(platform: str, ctx: Any, *operands: Any, operator: Operator) -> Sequence[Any]:
+    return operator.run_by(functools.partial(_custom_call, platform, ctx), *operands)
+
+
+def _custom_call(platform: str, ctx: Any, operator: Operator, *operands: Any) -> Sequence[Any]:
     specs = specs_of(operator, ctx.avals_in)
     if not all(isinstance(size, int) for spec in specs for size in spec.shape):
         raise TypeError(f"op `{operator.name}` is compiled for exact shapes, so it cannot take symbolic ones")

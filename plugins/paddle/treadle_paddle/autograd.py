@@ -45,8 +45,11 @@ def _apply_untraced(operator: Operator, *operands: Any) -> Sequence[Tensor]:
 
 
 def apply(operator: Operator, *operands: Any) -> Sequence[Tensor]:
+    if not _has_grad():
+        return operator.run(*operands)
+    operator = operator.watched()
     wrt = [k for k, each in enumerate(operands) if isinstance(each, Tensor) and not each.stop_gradient]
-    if not (wrt and _has_grad()):
+    if not wrt:
         return operator.run(*operands)
     call = _Call(operator, operands, wrt)
     # Given several arguments, `paddle.grad` would demand None for those it does not need, without saying which.

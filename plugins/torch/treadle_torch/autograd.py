@@ -50,13 +50,16 @@ def allocator(spec: TensorSpec, device: tr.Device) -> Callable[[], Tensor]:
 
 
 def apply(operator: Operator, *operands: Any) -> Sequence[Tensor]:
+    is_traced = _len_torch_dispatch_stack() or _is_tracing()
     if _are_functorch_transforms_active():
-        return _Composable.apply(operator, *operands)
-    if not (_len_torch_dispatch_stack() or _is_tracing() or forward_ad._current_level >= 0):
+        return _Composable.apply(operator if is_traced else operator.watched(), *operands)
+    if not (is_traced or forward_ad._current_level >= 0):
         try:
-            if _any_requires_grad(*operands) and is_grad_enabled():
-                return _apply_eager(operator, *_unwrapped(operands))
-            return operator.run(*operands)
+            if not is_grad_enabled():
+                return operator.run(*operands)
+            if _any_requires_grad(*operands):
+                return _apply_eager(operator.watched(), *_unwrapped(operands))
+            return operator.watched().run(*operands)  # as something else that it reads may require a gradient
         except Exception:
             # Treadle refuses a tensor without plain memory before it runs anything. Asking first would cost more.
             if all(map(library.is_plain, operands)):

@@ -1,6 +1,9 @@
 """What `op` was told, checked once, and what follows from it for the inputs of one call."""
 
+import dis
 import inspect
+import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -44,6 +47,9 @@ class Declaration:
         self.inout = (inout,) if isinstance(inout, str) else tuple(inout)
         self.results = (*outputs, *self.inout)
         self._check_results()
+        for name in () if self.is_kernel else filter(lambda name: _is_replaced_unused(body, name), self.results):
+            message = f"the function of op `{self.name}` assigns to the name `{name}`, which does not change the result"
+            warnings.warn(f"{message}; write to the array, as with `copy({name}, ...)`", stacklevel=3)
 
         self.outputs = {
             name: ShapeRule(rule, f"the shape of output `{name}` of op `{self.name}`", self.inputs)
@@ -173,6 +179,18 @@ class Declaration:
 
 def _is_symbolic_integer(value: Any) -> bool:
     return hasattr(type(value), "__index__") and scalars.as_number(value) is None and not isinstance(value, Identified)
+
+
+def _is_replaced_unused(function: Callable[..., Any], name: str) -> bool:
+    """Whether the first thing that a function does with a parameter is to assign to it."""
+    for instruction in dis.get_instructions(function):
+        # Some instructions are two in one, such as STORE_FAST_LOAD_FAST.
+        actions = re.findall("LOAD_(?:FAST|DEREF|CLOSURE)|STORE_(?:FAST|DEREF)", instruction.opname)
+        names = instruction.argval if isinstance(instruction.argval, tuple) else [instruction.argval]
+        for action, each in zip(actions, names, strict=False):
+            if each == name:
+                return action.startswith("STORE")
+    return False
 
 
 def _parameters_of(function: Callable[..., Any]) -> list[Parameter]:

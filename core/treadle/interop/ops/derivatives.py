@@ -53,6 +53,7 @@ class _Reverse(Operator):
         return [*self.inner._results(specs[: self.inner.operand_count]), *(specs[k] for k in self.wrt)]
 
     def _execute(self, specs: Sequence[Any], operands: Sequence[Any], results: Sequence[array], device: Device) -> None:
+        from treadle.interop.ops.watching import check_repeated
         from treadle.tape import ShadowTape
 
         n, m = self.inner.operand_count, self.inner.result_count
@@ -61,6 +62,7 @@ class _Reverse(Operator):
             tape.watch(operands[k], viewed_like(gradient, operands[k]))
         with tape:
             self.inner._execute(specs[:n], operands[:n], results[:m], device)
+        check_repeated(tape)
         seeds = zip(self.of, operands[n:], strict=True)
         tape.backward(grads={results[k]: viewed_like(seed, results[k]) for k, seed in seeds})
 

@@ -29,15 +29,34 @@ class _Watch(core.Guard):
         self.disarm()
 
 
+def _changes_of(handle: Handle) -> list[bool]:
+    """A list that stays empty until the object next changes. Calls share it, as arming guards takes time."""
+    state = vars(handle).get("_watched")
+    if state is None or state[0]:
+        changes: list[bool] = []
+        state = vars(handle)["_watched"] = changes, [_Watch(a, changes) for a in handle._arrays() if a.size]
+    return state[0]
+
+
+class Version:
+    """An array or an object as it is now. It notices Treadle's writes, and those that a library counts."""
+
+    def __init__(self, value: array | Handle) -> None:
+        self._changes = _changes_of(value) if isinstance(value, Handle) else []
+        self._guard = None if isinstance(value, Handle) else _Watch(value, self._changes)
+        tensors = [(tensor, rules_of(type(tensor))) for a in arrays_of(value) for tensor in core.partners_of(a)]
+        self._counts = [(rules.version, t, rules.version(t)) for t, rules in tensors if rules and rules.version]
+
+    @property
+    def is_outdated(self) -> bool:
+        return bool(self._changes) or any(version(tensor) != count for version, tensor, count in self._counts)
+
+
 class Stamped(Identified):
     """An object as it was when an op was called. A derivative repeats that work, so it must not have changed."""
 
     def __init__(self, handle: Handle) -> None:
-        state = vars(handle).get("_watched")
-        if state is None or state[0]:
-            changes: list[bool] = []
-            state = vars(handle)["_watched"] = changes, [_Watch(a, changes) for a in handle._arrays() if a.size]
-        self.handle, self._changes = handle, state[0]
+        self.handle, self._changes = handle, _changes_of(handle)
 
     def settle(self) -> None:
         """After the call. An op that has itself rebuilt the object does so again for its derivative."""

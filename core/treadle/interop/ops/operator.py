@@ -67,6 +67,22 @@ class Operator:
         """Maps over a leading axis of the operands in `mapped`. Every result has that axis."""
         return self._transformed("_batched", tuple(mapped), ())
 
+    def watched(self) -> "Operator":
+        """An operator for one eager call that may be differentiated.
+
+        It warns of gradients that cannot reach what the call reads besides its tensors, such as a mesh behind an ID.
+        Its derivatives raise `GradientError` if that has changed since it ran.
+        """
+        if self._primal.reads_only_tensors:
+            return self
+        from treadle.interop.ops.watching import Watch, Watched
+
+        return Watched(self, Watch(self._primal))
+
+    def run_by(self, runner: Callable[..., Any], *operands: Any) -> Any:
+        """Return `runner(operator, *operands)`, which stands for `run`, with an operator that is not `watched`."""
+        return runner(self, *operands)
+
     def fix(self, *operands: Any, as_tensor: Callable[[Any], Any] | None = None) -> tuple["Operator", list[Any]]:
         """An operator that holds the constants among `operands`, and the tensors, which are all that it takes.
 

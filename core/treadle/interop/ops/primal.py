@@ -10,6 +10,7 @@ from treadle.interop.ops.declaration import Declaration, Resolution
 from treadle.interop.ops.objects import unstamped
 from treadle.interop.ops.operator import Operator
 from treadle.interop.ops.specs import TensorSpec, read_only, size_of, viewed
+from treadle.runtime import handle_ids
 from treadle.runtime.array import array
 from treadle.runtime.copying import copy
 from treadle.runtime.creation import empty
@@ -28,6 +29,8 @@ class Primal(Operator):
     def __init__(self, declaration: Declaration, with_points: tuple[int, ...] = ()) -> None:
         self.declaration, self.with_points = declaration, with_points
         self._checked: set[Kernel] = set()
+        self.reads_only_tensors = False  # as far as is known
+        self.captured_ids: set[int] = set()
         super().__init__(declaration.name, len(declaration.inputs) + len(with_points), len(declaration.results), self)
 
     def kernel_for(self, resolution: Resolution) -> Kernel:
@@ -43,6 +46,10 @@ class Primal(Operator):
             if is_input and program.signature.leaf_offsets[place.data] in program.written:
                 remedy = "pass it as a parameter of its own" if "." in name else "name it in `outputs` or `inout`"
                 raise ValueError(f"kernel `{self.name}` writes to `{name}`, but an op never changes an input: {remedy}")
+        is_closed = not program.uses_handles and not any("." in name for name in program.signature.arrays)
+        self.reads_only_tensors = is_closed and (self.reads_only_tensors or not self._checked)
+        if program.uses_handles:
+            self.captured_ids |= handle_ids.constants_in(program)
         self._checked.add(kernel)
         return kernel
 
@@ -73,8 +80,12 @@ class Primal(Operator):
         if declaration.is_kernel:
             arguments = [values[name] for name in declaration.parameters]
             launch(self.kernel_for(resolution), resolution.dim, arguments, device=device)
-        elif declaration.body(**values) is not None:
-            raise TypeError(f"the function of op `{self.name}` must write to its outputs, and return nothing")
+            return
+        from treadle.interop.ops.watching import observing
+
+        with observing([*operands, *results, *values.values()]):
+            if declaration.body(**values) is not None:
+                raise TypeError(f"the function of op `{self.name}` must write to its outputs, and return nothing")
 
     def _points(self, specs: Sequence[Any]) -> list[tuple[int, int, TensorSpec]]:
         """The position of each mesh that brings its points, of those, and what they are."""
