@@ -197,3 +197,17 @@ def test_assigning_to_the_name_of_a_result_is_warned_of():
     with pytest.warns(UserWarning, match="assigns to the name `y`"):
         tr.op(replaces, outputs={"y": "x"})
     assert tr.op(reshapes, outputs={"y": "x"})(X).tolist() == [1, 2]
+
+
+def test_a_function_may_build_objects_and_use_checkpoints():
+    def halve(_, a):
+        return scale(a, 0.5)
+
+    def body(factor: float, origins: tr.array[tr.vec3], y: tr.array[float]):
+        mesh = triangle_mesh()
+        found = tr.zeros(2, requires_grad=True)
+        tr.launch(heights_kernel, 2, [mesh.id, origins, found])
+        tr.launch(scale_kernel, 2, [tr.autograd.checkpoint(halve, found, 2), factor, y])
+
+    gradient = pullback(tr.op(body, outputs={"y": "origins"}), 4.0, ORIGINS)
+    np.testing.assert_allclose(gradient()[:, 2], SLOPES, rtol=1e-6)

@@ -356,3 +356,19 @@ def test_a_pullback_refuses_a_mesh_that_has_changed(passed):
             stale(y)
     fresh = jax.grad(lambda o: heights(passed(mesh), o).sum())(origins)
     assert_close(fresh, jax.grad(lambda o: heights_maths(2 * TRIANGLE, o).sum())(origins))
+
+
+def test_a_derivative_must_be_of_the_function_that_was_traced():
+    factors = [2.0]
+
+    def body(x: tr.array[float], y: tr.array[float]):
+        tr.launch(scale_kernel, x.shape, [x, factors[-1], y])
+
+    op = tr.op(body, outputs={"y": "x"})
+    op(X)
+    factors.append(3.0)  # which the compiled op will never see
+    loss = jax.value_and_grad(lambda x: op(x).sum())
+    for stale in loss, jax.jit(loss):
+        with pytest.raises(tr.GradientError, match="other numbers"):
+            stale(X)
+    assert_close(loss(X[:1]), (3 * X[0], jnp.array([3.0])))

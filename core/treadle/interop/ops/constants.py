@@ -23,7 +23,7 @@ class Fixed(Operator):
         super().__init__(inner.name, inner.operand_count - len(constants), inner.result_count, inner._primal)
         self.inner, self.constants = inner, constants
         self.free = [k for k in range(inner.operand_count) if k not in constants]
-        self._key = inner, tuple((k, _key_of(value)) for k, value in constants.items())
+        self._key = inner, tuple((k, key_of(value)) for k, value in constants.items())
         self._hash = hash(self._key)
 
     def __eq__(self, other: object) -> bool:
@@ -105,9 +105,9 @@ def _floats(operator: Operator, position: int, value: Any) -> np.ndarray | None:
     return np.frombuffer(pack(type_, value, what), type_._numpy_).reshape(type_._shape_)
 
 
-def _key_of(value: Any) -> tuple[Any, ...]:
+def key_of(value: Any) -> tuple[Any, ...]:
     if type(value) in (list, tuple):
-        return type(value), *map(_key_of, value)
+        return type(value), *map(key_of, value)
     if (number := scalars.as_number(value)) is not None:
         return type(value), repr(number)  # which tells -0.0 from 0.0, and makes NaN equal to itself
     if isinstance(value, DataType):

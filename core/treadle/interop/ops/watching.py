@@ -14,7 +14,7 @@ from typing import Any
 from treadle._native import core
 from treadle.errors import GradientError
 from treadle.interop.ops import dtypes
-from treadle.interop.ops.constants import Fixed
+from treadle.interop.ops.constants import Fixed, key_of
 from treadle.interop.ops.objects import Stamped, Version, arrays_of, warn_of_lost_gradient
 from treadle.interop.ops.operator import Operator, Positions
 from treadle.interop.ops.specs import TensorSpec
@@ -34,6 +34,7 @@ from treadle.types.arrays import MAX_RANK, ArrayType
 from treadle.types.structs import Struct
 
 _current: ContextVar["Watch | None"] = ContextVar("treadle_watch", default=None)
+_traced: "weakref.WeakValueDictionary[tuple[Any, ...], Watch]" = weakref.WeakValueDictionary()
 
 
 class Watch:
@@ -48,7 +49,7 @@ class Watch:
 
     @contextlib.contextmanager
     def call(self, operands: Sequence[Any]) -> Iterator[None]:
-        with self._in_force():
+        with _in_force(self):
             yield
         declaration = self._primal.declaration
         for k, name in enumerate(declaration.inputs):
@@ -56,9 +57,7 @@ class Watch:
                 self._found[each] = "" if k in self._primal.with_points else f"`{name}`"
         for each in handles.find(self._primal.captured_ids):
             self._found[each] = "a global"
-        for each, what in self._found.items():
-            if what:
-                warn_of_lost_gradient(each, f"{what} of op `{self._primal.name}`")
+        self._warn()
         possible = [each for a in self._unread_ids for each in handles.live_on(a.device)]
         self._versions = {each: Version(each) for each in (*self._found, *possible)}
 
@@ -67,7 +66,7 @@ class Watch:
         changed = [each for each, version in self._versions.items() if version.is_outdated]
         named = [each for a in self._unread_ids if changed for each in _objects_in(a)]
         suspects = {each: Version(each) for each in changed if each in self._found or each in named}
-        with self._in_force():
+        with _in_force(self):
             yield
         for each, version in suspects.items():
             if not version.is_outdated:  # Otherwise the op builds it anew each time, as it might a hash grid.
@@ -77,13 +76,10 @@ class Watch:
                     "as a tensor, and a mesh as `mesh.with_points(vertices)`"
                 )
 
-    @contextlib.contextmanager
-    def _in_force(self) -> Iterator[None]:
-        token = _current.set(self)
-        try:
-            yield
-        finally:
-            _current.reset(token)
+    def _warn(self) -> None:
+        for each, what in self._found.items():
+            if what:
+                warn_of_lost_gradient(each, f"{what} of op `{self._primal.name}`")
 
     def _behind(self, operand: Any, type_: Any) -> list[Any]:
         """The objects and arrays that an operand leads to."""
@@ -161,6 +157,33 @@ def observing(own: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
     values = (each.stored if type(each) is TensorValue else each for each in own)
     return _Observer(watch, [each for each in values if isinstance(each, array | Handle)])
+
+
+@contextlib.contextmanager
+def tracing(operator: Operator, specs: Sequence[Any]) -> Iterator[Watch | None]:
+    """A function's derivative is traced apart from the function, and must match while the caller keeps that watch."""
+    primal = operator._primal
+    if primal.declaration.is_kernel:
+        yield None
+        return
+    key = primal, *(each if isinstance(each, TensorSpec) else key_of(each) for each in specs[: primal.operand_count])
+    if operator is primal:
+        _traced[key] = watch = Watch(primal)
+        with _in_force(watch):
+            yield watch
+        watch._warn()
+    else:
+        with _in_force(_traced.get(key)):
+            yield None
+
+
+@contextlib.contextmanager
+def _in_force(watch: Watch | None) -> Iterator[None]:
+    token = _current.set(watch)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 def check_repeated(tape: Tape) -> None:
