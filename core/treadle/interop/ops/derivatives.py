@@ -7,7 +7,7 @@ follows in the same way from the symmetry of second derivatives.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from treadle.interop.ops.objects import warn_of_lost_gradient
+from treadle.interop.ops.objects import arrays_of, warn_of_lost_gradient
 from treadle.interop.ops.operator import Operator, Positions
 from treadle.interop.ops.specs import TensorSpec, bytes_of, flat_zeros, viewed_like
 from treadle.runtime.array import array
@@ -177,7 +177,7 @@ class Derivative(Operator):
     def _execute(self, specs: Sequence[Any], operands: Sequence[Any], results: Sequence[array], device: Device) -> None:
         for k, name in enumerate(self._primal.declaration.inputs):
             if not isinstance(specs[k], TensorSpec) and k not in self._primal.with_points:
-                warn_of_lost_gradient(operands[k], f"`{name}` of op `{self._primal.name}`")
+                warn_of_lost_gradient(arrays_of(operands[k]), f"`{name}` of op `{self._primal.name}`")
         core, sources, picks = self.wiring
         targets = {pick: result for pick, result in zip(picks, results, strict=True) if pick is not None}
         if targets:

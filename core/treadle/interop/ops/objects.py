@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,40 +17,48 @@ from treadle.types.scalars import DataType, Identified, ScalarValue
 from treadle.types.structs import Struct
 
 
-class _Watch(core.Guard):
-    __slots__ = ("changes",)
+class _Changes:
+    """Notices the next write to any of some arrays."""
+
+    def __init__(self, arrays: list[array]) -> None:
+        self.arrays, self.has_changed = arrays, False
+        self.guards = [_Guard(a, self) for a in arrays if a.size]
+
+
+class _Guard(core.Guard):
+    __slots__ = ("owner",)
     graph = None
 
-    def __init__(self, a: array, changes: list[bool]) -> None:
-        self.changes = changes
+    def __init__(self, a: array, owner: _Changes) -> None:
+        self.owner = weakref.ref(owner)
         self.arm(recording.READERS, a)
 
     def before_write(self, *_: Any) -> None:
-        self.changes.append(True)
         self.disarm()
+        if (owner := self.owner()) is not None:
+            owner.has_changed, owner.arrays, owner.guards = True, [], []
 
 
-def _changes_of(handle: Handle) -> list[bool]:
-    """A list that stays empty until the object next changes. Calls share it, as arming guards takes time."""
-    state = vars(handle).get("_watched")
-    if state is None or state[0]:
-        changes: list[bool] = []
-        state = vars(handle)["_watched"] = changes, [_Watch(a, changes) for a in handle._arrays() if a.size]
-    return state[0]
+def _changes_of(handle: Handle) -> _Changes:
+    """Calls share it until the object changes, as finding and guarding its arrays takes time."""
+    changes = vars(handle).get("_watched")
+    if changes is None or changes.has_changed:
+        changes = vars(handle)["_watched"] = _Changes(handle._arrays())
+    return changes
 
 
 class Version:
     """An array or an object as it is now. It notices Treadle's writes, and those that a library counts."""
 
     def __init__(self, value: array | Handle) -> None:
-        self._changes = _changes_of(value) if isinstance(value, Handle) else []
-        self._guard = None if isinstance(value, Handle) else _Watch(value, self._changes)
-        tensors = [(tensor, rules_of(type(tensor))) for a in arrays_of(value) for tensor in core.partners_of(a)]
+        self._changes = _changes_of(value) if isinstance(value, Handle) else _Changes([value])
+        self.arrays = self._changes.arrays
+        tensors = [(tensor, rules_of(type(tensor))) for a in self.arrays for tensor in core.partners_of(a)]
         self._counts = [(rules.version, t, rules.version(t)) for t, rules in tensors if rules and rules.version]
 
     @property
     def is_outdated(self) -> bool:
-        return bool(self._changes) or any(version(tensor) != count for version, tensor, count in self._counts)
+        return self._changes.has_changed or any(version(tensor) != count for version, tensor, count in self._counts)
 
 
 class Stamped(Identified):
@@ -60,15 +69,15 @@ class Stamped(Identified):
 
     def settle(self) -> None:
         """After the call. An op that has itself rebuilt the object does so again for its derivative."""
-        if self._changes:
-            self._changes = []
+        if self._changes.has_changed:
+            self._changes = _Changes([])
 
     @property
     def id(self) -> int:  # type: ignore[override]
         return self.unchanged().id
 
     def unchanged(self) -> Handle:
-        if self._changes:
+        if self._changes.has_changed:
             raise GradientError(
                 f"{self.handle!r} has changed since an op was called with it, or `numpy()` has opened its arrays to "
                 "writes, and the derivative needs it as it was; take the derivative first, use another object, or "
@@ -108,8 +117,8 @@ def arrays_of(value: Any) -> list[array]:
     return value._arrays() if isinstance(value, Handle) else [value] * isinstance(value, array)
 
 
-def warn_of_lost_gradient(constant: Any, what: str) -> None:
-    if any(a.requires_grad or any(map(_is_tracked, core.partners_of(a) or ())) for a in arrays_of(constant)):
+def warn_of_lost_gradient(arrays: list[array], what: str) -> None:
+    if any(a.requires_grad or any(map(_is_tracked, core.partners_of(a) or ())) for a in arrays):
         warnings.warn(
             f"{what} holds an array that requires a gradient, but only an op's tensor arguments get one; pass a mesh "
             "as `mesh.with_points(vertices)` and other tensors by themselves, or detach them",

@@ -57,9 +57,9 @@ class Watch:
                 self._found[each] = "" if k in self._primal.with_points else f"`{name}`"
         for each in handles.find(self._primal.captured_ids):
             self._found[each] = "a global"
-        self._warn()
         possible = [each for a in self._unread_ids for each in handles.live_on(a.device)]
         self._versions = {each: Version(each) for each in (*self._found, *possible)}
+        self._warn()
 
     @contextlib.contextmanager
     def derivative(self) -> Iterator[None]:
@@ -79,7 +79,8 @@ class Watch:
     def _warn(self) -> None:
         for each, what in self._found.items():
             if what:
-                warn_of_lost_gradient(each, f"{what} of op `{self._primal.name}`")
+                arrays = self._versions[each].arrays if each in self._versions else arrays_of(each)
+                warn_of_lost_gradient(arrays, f"{what} of op `{self._primal.name}`")
 
     def _behind(self, operand: Any, type_: Any) -> list[Any]:
         """The objects and arrays that an operand leads to."""
