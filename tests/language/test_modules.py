@@ -88,7 +88,7 @@ def test_max_unroll(setting, decorator):
     source = "{}\n@{}\ndef count(out: wp.array[int]):\n    for k in range(3):\n        out[k] = k"
     unrolled = defined(source.format("", "wp.kernel"))["count"]
     looped = defined(source.format(setting, decorator))["count"]
-    assert (wp.dump(unrolled).count("store"), wp.dump(looped).count("store")) == (3, 1)
+    assert (wp.dump(unrolled).count(" for "), wp.dump(looped).count(" for ")) == (0, 1)
     assert output_of(unrolled, 3) == output_of(looped, 3) == [0, 1, 2]
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
 import pluggy
+from numpy import ndarray
 
 from treadle.runtime import loans, shared_gradients
 from treadle.runtime.array import array
@@ -107,7 +107,7 @@ def report_writes(a: array, tensor: Any, *, while_alive: Any = None) -> None:
     neither that object nor `a` alive.
     """
     a._watch(tensor, while_alive)
-    if isinstance(while_alive, np.ndarray) and (rules := rules_of(type(tensor))) and rules.version is not None:
+    if isinstance(while_alive, ndarray) and (rules := rules_of(type(tensor))) and rules.version is not None:
         loans.hand_over(a, while_alive)
 
 

@@ -42,7 +42,8 @@ def to_dlpack(wp_array: array) -> Any:
         capsule = core.export_dlpack(wp_array, False, False, False)
     else:
         capsule = exports.capsule(wp_array, None, False, False)
-    loans.note_host_use(wp_array, is_shared=True)
+    if current_tape() is not None:
+        loans.note_host_use(wp_array, is_shared=True)
     return capsule
 
 
