@@ -26,12 +26,28 @@ def multiply_and_add(factor: float, out: tr.array[Chains]):
     out[i] = values
 
 
+@tr.kernel
+def move(source: tr.array[float], target: tr.array[float]):
+    target[tr.tid()] = source[tr.tid()]
+
+
+@tr.kernel
+def read(first: tr.array[float], second: tr.array[float], total: tr.array[float]):
+    total[0] += first[tr.tid()] + second[tr.tid()]
+
+
 def bytes_per_second():
-    """Read and written by the C library's copy, on every core."""
+    """The best of the C library's copy, a kernel that copies and one that only reads, each on every core."""
     cores = os.cpu_count()
     source, target = np.ones((2, cores, COPIED_BYTES // cores), np.uint8)
     with ThreadPoolExecutor(cores) as pool:
-        return 2 * source.nbytes / best_time(lambda: list(pool.map(np.copyto, target, source)))
+        times = [best_time(lambda: list(pool.map(np.copyto, target, source)))]
+    a, b, total = (tr.ones(size, float, device="cpu") for size in (source.nbytes // 4, source.nbytes // 4, 1))
+    times += [
+        best_time(lambda: tr.launch(move, len(a), [a, b])),
+        best_time(lambda: tr.launch(read, len(a), [a, b, total])),
+    ]
+    return 2 * source.nbytes / min(times)
 
 
 def flops_per_second():
