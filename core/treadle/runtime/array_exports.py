@@ -11,6 +11,8 @@ from treadle.runtime import exports, loans, transfer
 from treadle.types import scalars
 from treadle.types.packing import unpack
 
+_TYPESTRS = {char: np.dtype(char).str for char in "?bBhHiIlLefd"}  # Other types go to NumPy as raw bytes first.
+
 
 class Exportable(core.ArrayBase):
     @property
@@ -45,10 +47,10 @@ class Exportable(core.ArrayBase):
 
         Vectors and matrices add trailing axes, and structs are records.
         """
-        if self.device.is_cpu:
+        if is_cpu := self.device.is_cpu:
             core.expose(self)
-        loans.lend(self, values := self._values())
-        loans.note_host_use(self, is_shared=self.device.is_cpu)
+        loans.lend(self, values := self._host_view() if self._is_idle else self._values())
+        loans.note_host_use(self, is_cpu)
         return values
 
     def _values(self) -> np.ndarray:
@@ -61,6 +63,8 @@ class Exportable(core.ArrayBase):
 
     def _host_view(self) -> np.ndarray:
         storage = self.dtype._numpy_
+        if typestr := _TYPESTRS.get(storage.char):
+            return np.asarray(loans.HostMemory(self, exports.interface(self, typestr)))
         return np.asarray(loans.HostMemory(self, exports.interface(self, f"|V{storage.itemsize}"))).view(storage)
 
     def cptr(self) -> Any:

@@ -28,7 +28,7 @@ def scalar_layout(a: core.ArrayBase) -> Layout:
 
 
 def interface(a: core.ArrayBase, typestr: str) -> dict[str, Any]:
-    shape, strides, _ = scalar_layout(a)
+    shape, strides = scalar_layout(a)[:2] if a.dtype._shape_ else (a.shape, a.strides)
     return {"version": 3, "typestr": typestr, "shape": shape, "strides": strides, "data": (a._address, not a.writable)}
 
 

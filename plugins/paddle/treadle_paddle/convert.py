@@ -9,7 +9,6 @@ import paddle
 import treadle as tr
 from treadle.interop import Converter, follow_gradient, report_writes
 
-_PLAIN = frozenset({tr.float32, tr.float64, tr.int32, tr.int64, tr.vec2, tr.vec3, tr.vec4, tr.quat, tr.mat33})
 _FROM_PADDLE = {
     paddle.bool: tr.bool,
     paddle.int8: tr.int8,
@@ -166,8 +165,6 @@ def _share_by_dlpack(a: tr.array) -> paddle.Tensor:
 
 def _share_by_numpy(a: tr.array) -> paddle.Tensor:
     """Host memory can avoid Paddle's DLPack import, and so its leak."""
-    if a.dtype in _PLAIN and a.is_contiguous and a.writable:  # the usual case, by the quickest way into NumPy
-        return _share_dense(np.from_dlpack(a), a)
     values = a.numpy()
     if values.dtype.names:
         raise TypeError("an array of structs is not a tensor of scalars; `numpy()` gives a structured view")
