@@ -111,7 +111,8 @@ class _Flattener(ShadowRewriter):
             return self.splice(callee.body, args)
         if not self._is_reached(callee, args):
             return self._frozen(callee, args)
-        written = [k for k, param in enumerate(callee.body.params) if param in Provenance(callee).written]
+        roots = Provenance(callee).written
+        written = [k for k, param in enumerate(callee.body.params) if param in roots]
         if self.is_forward:
             return self._opaque(args, self._kept(callee, args), written, refusal=_REVERSE_ONLY.format(callee.name))
 

@@ -10,7 +10,7 @@ from treadle.ir import ops
 from treadle.ir.nodes import FALSE, TRUE, Function, Op, Region, Value, Zeroed, const
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import BOOL, I64, PTR
-from treadle.passes.provenance import offset_chain
+from treadle.passes.provenance import is_local, offset_chain
 
 NULL = const(PTR, 0)
 _TANGENT_LEVELS = 2  # that the table of handles has room for
@@ -77,7 +77,7 @@ class ShadowRewriter(Rewriter):
         special = {"local": self._local, "load": self._load, "store": self._store, "atomic": self._atomic}
         if op.name in special:
             return special[op.name](op, args)
-        if op.regions and op.name == "if" and args[0].const is None:
+        if op.name == "if" and args[0].const is None:
             return self._branch(op, args[0])
         if op.name in ops.LOOPS:
             return self._loop(op, args[0], args[1:])
@@ -190,7 +190,7 @@ class ShadowRewriter(Rewriter):
         """A descriptor's gradient follows its data. Its tangent is at the same place in the shadow of its memory."""
         builder, (shadow, exists) = self.builder, self.shadow(source)
         pointers = {offset: value for offset, value in fields.items() if value.type is PTR}
-        if not pointers or not (self.request.follows_pointers or self._is_local(source)):
+        if not pointers or not (self.request.follows_pointers or is_local(offset_chain(source)[0])):
             return
         if not self.is_forward:
             pairs = [(value, pointers[offset + 8]) for offset, value in pointers.items() if offset + 8 in pointers]
@@ -202,10 +202,6 @@ class ShadowRewriter(Rewriter):
             return
         for pointer, found in pairs:
             self.set_shadow(pointer, Shadow(found, builder.pure("ne", found, NULL)))
-
-    def _is_local(self, pointer: Value) -> bool:
-        root = offset_chain(pointer)[0]
-        return root.op is not None and root.op.name == "local"
 
     def _store(self, op: Op, args: list[Value]) -> Sequence[Value]:
         pointer, *values = args
