@@ -7,6 +7,7 @@ from treadle.runtime.array import array
 from treadle.runtime.handles import record_of
 from treadle.stdlib.language import where
 from treadle.stdlib.scalar import floor
+from treadle.stdlib.search import first_at_least
 from treadle.stdlib.toolkit import (
     Float,
     FloatVector3,
@@ -24,6 +25,7 @@ from treadle.types.numbers import float64, int64, uint32, uint64
 from treadle.types.structs import Struct, struct
 
 _FARTHEST_CELL = 2.0**61  # Those beyond count as this one, so that differences fit in an int64.
+_LAST_GROUP = 2**31 - 1
 _WRONG_PRECISION = "the HashGrid holds float%d points, but the query is in float%d"
 _NO_SUCH_POINT = "hash_grid_point_id() got the index %d, but the grid has %d points"
 
@@ -78,16 +80,6 @@ def wrapped(cell: int64, dim: uint32) -> uint32:
     return uint32(where(cell < 0, cell + int64(dim), cell))
 
 
-@helper
-def first_at_least(values: Any, begin: uint32, end: uint32, wanted: int64) -> uint32:
-    """Where `wanted` belongs in a sorted range."""
-    while begin < end:
-        middle = (begin + end) >> 1
-        is_below = int64(values[middle]) < wanted
-        begin, end = where(is_below, middle + 1, begin), where(is_below, end, middle)
-    return begin
-
-
 @builtin
 def hash_grid_query(id: uint64, point: FloatVector3, max_dist: Float, group: int | None = None) -> HashGridQuery:
     """The candidates for neighbours of `point`, for a `for` loop or for `hash_grid_query_next`.
@@ -115,6 +107,14 @@ def hash_grid_query(id: uint64, point: FloatVector3, max_dist: Float, group: int
 
 
 @helper
+def _run_of_group(groups: Any, begin: int, end: int, group: int) -> tuple[uint32, uint32]:
+    begin = first_at_least(groups, begin, end, group)
+    if group < _LAST_GROUP:
+        end = first_at_least(groups, begin, end, group + 1)
+    return uint32(begin), uint32(end)
+
+
+@helper
 def _start_run(query: ref[HashGridQuery]) -> None:
     """Move on to the rest of a row of cells, as far as the grid's edge. For a group, that is to one cell."""
     grid = record_of(query._grid, HashGridRecord)
@@ -124,8 +124,7 @@ def _start_run(query: ref[HashGridQuery]) -> None:
     cell = (z * grid.dim[1] + y) * grid.dim[0] + x
     begin, end = grid.starts[cell], grid.starts[cell + length]
     if query._is_grouped:
-        begin = first_at_least(grid.groups, begin, end, int64(query._group))
-        end = first_at_least(grid.groups, begin, end, int64(query._group) + 1)
+        begin, end = _run_of_group(grid.groups, int(begin), int(end), query._group)
     query._position, query._end = begin, end
 
     query._done[0] += length

@@ -4,13 +4,14 @@ from typing import Any
 
 from treadle.algorithms.sort import sort_pairs
 from treadle.frontend.kernel import kernel
-from treadle.geometry.grid_queries import cell_along, first_at_least, working_type, wrapped
+from treadle.geometry.grid_queries import cell_along, working_type, wrapped
 from treadle.runtime.array import array
 from treadle.runtime.launch import launch
 from treadle.stdlib.language import tid, where
+from treadle.stdlib.search import first_at_least
 from treadle.stdlib.toolkit import helper, known, scalar_type
 from treadle.types.aliases import vec3ui
-from treadle.types.numbers import float64, int64, uint32
+from treadle.types.numbers import float64, uint32
 
 _BLOCK = 64  # cells, the most whose starts one thread writes
 _FEW_POINTS, _FEW_CELLS = 1 << 19, 1 << 22  # Up to these, one pass on one core beats the passes of a parallel sort.
@@ -96,10 +97,10 @@ def _mark_starts_up_to_points(keys: array[int], starts: array[uint32]) -> None:
 @kernel
 def _mark_starts_after_points(keys: array[int], count: int, starts: array[uint32]) -> None:
     first = tid() * _BLOCK
-    later = first_at_least(keys, 0, uint32(count), int64(first + _BLOCK))
+    later = first_at_least(keys, 0, count, first + _BLOCK)
     previous = keys[later - 1] if later > 0 else -1
     for cell in range(max(previous + 1, first), min(first + _BLOCK, len(starts))):
-        starts[cell] = later
+        starts[cell] = uint32(later)
 
 
 @kernel

@@ -11,8 +11,8 @@ from treadle.runtime.array import array
 from treadle.runtime.creation import array2d, zeros
 from treadle.runtime.launch import launch
 from treadle.sparse.row_sort import sort_row, sortable
-from treadle.sparse.rows import first_at_least
 from treadle.stdlib.language import tid, where
+from treadle.stdlib.search import first_at_least
 from treadle.stdlib.toolkit import fault_unless, helper
 from treadle.types.numbers import int32, int64, uint32
 

@@ -13,11 +13,11 @@ from treadle.runtime.recording import paused
 from treadle.sparse.checks import SparseOperands
 from treadle.sparse.matrix import BsrMatrix
 from treadle.sparse.product_pattern import product_pattern, threads_with_tables
-from treadle.sparse.rows import first_at_least
 from treadle.sparse.sums import union
 from treadle.sparse.vector_product import scattering_threads
 from treadle.stdlib.language import static, tid
 from treadle.stdlib.linalg import transpose
+from treadle.stdlib.search import first_at_least
 from treadle.stdlib.toolkit import fault_unless
 from treadle.types.composites import matrix
 from treadle.types.numbers import int32, uint32

@@ -7,20 +7,11 @@ from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
 from treadle.runtime.launch import launch
 from treadle.stdlib.language import tid, where
+from treadle.stdlib.search import first_at_least
 from treadle.stdlib.toolkit import fault_unless, helper
 from treadle.types.numbers import int64
 
 _NO_ROOM = "the sparse result has %d blocks, but there is room for only %d"
-
-
-@helper
-def first_at_least(items: Any, first: int, end: int, value: Any) -> int:
-    """The first index of a sorted range whose item is at least `value`, or else `end`."""
-    while first < end:
-        middle = first + ((end - first) >> 1)
-        is_less = items[middle] < value
-        first, end = where(is_less, middle + 1, first), where(is_less, end, middle)
-    return first
 
 
 @func

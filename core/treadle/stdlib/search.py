@@ -41,3 +41,13 @@ def _bisect(arr: Any, first: int, end: int, value: Any) -> int:
         first = where(arr[first + half - 1] < value, first + half, first)
         count -= half
     return first
+
+
+@helper
+def first_at_least(items: Any, first: int, end: int, value: Any) -> int:
+    """The first index of a sorted range with an item of at least `value`, or else `end`, which `lower_bound` never gives."""
+    while first < end:
+        middle = first + ((end - first) >> 1)
+        is_less = items[middle] < value
+        first, end = where(is_less, middle + 1, first), where(is_less, end, middle)
+    return first
