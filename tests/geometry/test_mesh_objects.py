@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import treadle as wp
 from treadle._native import lib
-from treadle.geometry import fitting
+from treadle.geometry.trees import fitting
 
 POINTS, FACES = cube()
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from treadle.geometry import tree
 from treadle.geometry.arguments import host_copy, one_for_each, refuse_capture
-from treadle.geometry.tree import Shape, Tree
+from treadle.geometry.trees import tree
+from treadle.geometry.trees.tree import Shape, Tree
 from treadle.runtime.array import array
 from treadle.runtime.handles import Handle
 from treadle.runtime.recording import paused
@@ -59,7 +59,7 @@ class Bvh(Handle):
 
     def refit(self) -> None:
         """Bring the tree up to date after the boxes have changed. It runs on the device, and can be captured."""
-        from treadle.geometry import fitting  # Defining kernels would slow down `import treadle`.
+        from treadle.geometry.trees import fitting  # Defining kernels would slow down `import treadle`.
 
         self._is_in_graphs |= self.device.is_capturing
         shape, boxes = self._fitted

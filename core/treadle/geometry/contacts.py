@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from treadle.geometry.triangles import ratio
+from treadle.geometry.trees.triangles import ratio
 from treadle.stdlib.language import where
 from treadle.stdlib.linalg import cross, dot
 from treadle.stdlib.norms import length, length_sq

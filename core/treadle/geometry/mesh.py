@@ -4,9 +4,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from treadle.geometry import tree
 from treadle.geometry.arguments import host_copy, one_for_each, refuse_capture, require_device
-from treadle.geometry.tree import Moments, Tree, Triangles
+from treadle.geometry.trees import tree
+from treadle.geometry.trees.tree import Moments, Tree, Triangles
 from treadle.runtime.array import array
 from treadle.runtime.creation import empty, empty_like
 from treadle.runtime.handles import Handle
@@ -130,14 +130,14 @@ class Mesh(Handle):
         self._fit(self._published)
 
     def _fit(self, record: Any) -> None:
-        from treadle.geometry import fitting  # Defining kernels would slow down `import treadle`.
+        from treadle.geometry.trees import fitting  # Defining kernels would slow down `import treadle`.
 
         fitting.fit_triangles(self._shape, record.points, record.indices, record.triangles, record.tree.boxes)
         self._fit_moments(record)
 
     def _fit_moments(self, record: Any) -> None:
         if record.moments is not None:
-            from treadle.geometry import fitting
+            from treadle.geometry.trees import fitting
 
             fitting.fit_moments(self._shape, record.triangles, record.moments)
 

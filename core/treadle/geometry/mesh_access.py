@@ -3,7 +3,7 @@
 from typing import Any
 
 from treadle.geometry.mesh import MeshArrays, MeshRecord
-from treadle.geometry.walks import root_of_group
+from treadle.geometry.trees.walks import root_of_group
 from treadle.runtime.handles import record_of
 from treadle.stdlib.linalg import cross
 from treadle.stdlib.norms import normalize

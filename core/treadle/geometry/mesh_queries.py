@@ -3,10 +3,10 @@
 from typing import Any
 
 from treadle.frontend.function import Function, register
-from treadle.geometry import searches
 from treadle.geometry.mesh import MeshRecord
 from treadle.geometry.mesh_access import corners_of, interpolated
-from treadle.geometry.triangles import (
+from treadle.geometry.trees import searches
+from treadle.geometry.trees.triangles import (
     closest_on_triangle,
     furthest_on_triangle,
     ratio,
@@ -15,8 +15,8 @@ from treadle.geometry.triangles import (
     sheared,
     turned,
 )
-from treadle.geometry.walks import bare, checked_root
-from treadle.geometry.winding import winding_number
+from treadle.geometry.trees.walks import bare, checked_root
+from treadle.geometry.trees.winding import winding_number
 from treadle.runtime.handles import record_of
 from treadle.stdlib.constants import INF
 from treadle.stdlib.language import where

@@ -3,12 +3,12 @@
 from typing import Any
 
 from treadle.frontend.iterators import iterates
-from treadle.geometry.boxes import least_distance_sq, overlaps, rates_of, ray_span
 from treadle.geometry.bvh import BvhRecord
 from treadle.geometry.mesh import MeshRecord
-from treadle.geometry.tree import WIDTH, Tree
-from treadle.geometry.triangles import closest_on_triangle, corners_in, leaf_at
-from treadle.geometry.walks import (
+from treadle.geometry.trees.boxes import least_distance_sq, overlaps, rates_of, ray_span
+from treadle.geometry.trees.tree import WIDTH, Tree
+from treadle.geometry.trees.triangles import closest_on_triangle, corners_in, leaf_at
+from treadle.geometry.trees.walks import (
     Cursor,
     bare,
     boxes_of,

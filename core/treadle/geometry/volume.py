@@ -6,15 +6,15 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from treadle.geometry import volume_inputs as inputs
-from treadle.geometry import volume_queries, volume_recipe
+from treadle.geometry import volume_recipe
 from treadle.geometry.arguments import host_copy, refuse_capture
 from treadle.geometry.nanovdb import files, layout
 from treadle.geometry.nanovdb.build import Topology, build_grid
 from treadle.geometry.nanovdb.grid import Feature, read_grid, read_header, text_of
 from treadle.geometry.nanovdb.layout import HEADER_BYTES, LEAF, LEAF_VOXELS, LOWER, UPPER
 from treadle.geometry.volume_recipe import Recipe, as_status, capacity
-from treadle.geometry.volume_tables import make_record
+from treadle.geometry.voxels import inputs, sampling
+from treadle.geometry.voxels.tables import make_record
 from treadle.runtime.array import array as Array
 from treadle.runtime.device import DeviceLike, get_device
 from treadle.runtime.handles import Handle
@@ -36,8 +36,8 @@ class Volume(Handle):
     later writes to those bytes change only values. Most volumes come from the `allocate` and `load` methods.
     """
 
-    CLOSEST = volume_queries.CLOSEST
-    LINEAR = volume_queries.LINEAR
+    CLOSEST = sampling.CLOSEST
+    LINEAR = sampling.LINEAR
 
     REBUILD_SUCCESS = volume_recipe.SUCCESS
     REBUILD_LEAF_CAPACITY_EXCEEDED = volume_recipe.TOO_MANY_LEAVES

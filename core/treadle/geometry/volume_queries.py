@@ -1,227 +1,37 @@
 """The built-ins that read and write volumes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from treadle.frontend.context import Context
-from treadle.frontend.diagnostics import Problem, as_problem
 from treadle.frontend.function import intrinsic
 from treadle.frontend.gradients import cuts_derivative
 from treadle.frontend.literals import coerce
-from treadle.geometry.nanovdb import layout
-from treadle.geometry.volume_tables import (
+from treadle.geometry.voxels.sampling import (
+    CLOSEST,
+    NO_GRADIENT,
+    jacobian_of,
+    sample_with_slopes,
+    value_type,
+    volume_of,
+    voxel_index,
+    voxel_link,
+    voxel_value,
+)
+from treadle.geometry.voxels.tables import (
     VolumeRecord,
-    index_at,
-    link_at,
-    links_around,
     slot_in_leaf,
     store_at,
-    value_at,
 )
-from treadle.ir.nodes import Site, const
-from treadle.ir.scalars import I32, Number
 from treadle.runtime.array import array
 from treadle.runtime.handles import record_of
-from treadle.stdlib.constructors import matrix_from_cols, vector
-from treadle.stdlib.language import where
-from treadle.stdlib.linalg import total
-from treadle.stdlib.scalar import floor, round
 from treadle.stdlib.toolkit import (
     FloatVector3,
     builtin,
-    constant_part,
-    elementwise,
-    fault_unless,
-    helper,
-    known,
     nondifferentiable,
     ref,
-    scalar_type,
 )
 from treadle.types.aliases import vec3d, vec3f
-from treadle.types.describe import as_type, type_name
-from treadle.types.numbers import float32, float64, int32, uint64
-from treadle.types.predicates import type_is_array, type_is_float, type_is_scalar, type_is_vector
-
-CLOSEST, LINEAR = 0, 1
-
-NO_GRADIENT = (
-    "the values in a Volume have no gradient. Keep them in an array, and use an index grid with "
-    "volume_lookup_index() and volume_sample_index()"
-)
-_BAD_MODE = "%d is not a sampling mode; use Volume.CLOSEST or Volume.LINEAR"
-_NOT_FLOAT = "only floats can be interpolated; sample other values with Volume.CLOSEST"
-
-
-@dataclass(frozen=True)
-class _WrongType(Site):
-    """Its template is the name of the type that the kernel uses."""
-
-    def explain(self, values: Sequence[Number]) -> tuple[type[Exception], str]:
-        id_, held = values[0], layout.type_with_code(int(values[1]))
-        if held.is_index:
-            advice = "use volume_sample_index() or volume_lookup_index(), with the values in an array"
-            return TypeError, f"the Volume with ID {id_} is an index grid, and has no {self.template} values; {advice}"
-        return TypeError, f"the Volume with ID {id_} holds {type_name(held.dtype)} values, not {self.template}"
-
-
-@intrinsic
-def _value_type(ctx: Context, dtype: Any) -> Any:
-    with as_problem():
-        dtype = as_type(dtype)
-    if dtype not in layout.VALUE_TYPES:
-        raise Problem(f"a volume holds one of {', '.join(map(type_name, layout.VALUE_TYPES))}, not {type_name(dtype)}")
-    return dtype
-
-
-@intrinsic
-def _require_type(ctx: Context, id: Any, code: Any, dtype: Any) -> None:
-    holds = ctx.builder.pure("eq", code.leaf, const(I32, layout.VALUE_TYPES[dtype].code))
-    ctx.builder.require(holds, (id.leaf, code.leaf), _WrongType(type_name(dtype), TypeError))
-
-
-@intrinsic
-def _as_element(ctx: Context, background: Any, voxel_data: Any) -> Any:
-    return coerce(ctx, background, voxel_data.type.dtype, "`background`, like the elements of `voxel_data`,")
-
-
-# ---- Finding voxels. Nothing here has a derivative. ----
-# A link is only good in the record that it came from, and two lookups may have a rebuild between them.
-
-
-@helper
-def _volume_of(id: uint64, dtype: Any) -> Any:
-    volume = record_of(id, VolumeRecord)
-    _require_type(id, volume.type, dtype)
-    return volume
-
-
-@helper
-def _slots_around(i: int, j: int, k: int) -> Any:
-    return [slot_in_leaf(i + (n >> 2), j + (n >> 1 & 1), k + (n & 1)) for n in range(8)]
-
-
-@nondifferentiable
-def _value(id: uint64, i: int, j: int, k: int, dtype: Any) -> Any:
-    volume = _volume_of(id, dtype)
-    return value_at(volume, link_at(volume, i, j, k), slot_in_leaf(i, j, k), dtype)
-
-
-@nondifferentiable
-def _values_around(id: uint64, i: int, j: int, k: int, dtype: Any) -> Any:
-    volume = _volume_of(id, dtype)
-    links, slots = links_around(volume, i, j, k), _slots_around(i, j, k)
-    return [value_at(volume, links[n], slots[n], dtype) for n in range(8)]
-
-
-@nondifferentiable
-def _link(volume: VolumeRecord, i: int, j: int, k: int) -> int:
-    return link_at(volume, i, j, k)
-
-
-@nondifferentiable
-def _index(id: uint64, i: int, j: int, k: int) -> int:
-    volume = record_of(id, VolumeRecord)
-    return index_at(volume, link_at(volume, i, j, k), slot_in_leaf(i, j, k))
-
-
-@nondifferentiable
-def _indices_around(id: uint64, i: int, j: int, k: int) -> Any:
-    volume = record_of(id, VolumeRecord)
-    links, slots = links_around(volume, i, j, k), _slots_around(i, j, k)
-    return [index_at(volume, links[n], slots[n]) for n in range(8)]
-
-
-@nondifferentiable
-def _map_of(id: uint64, like: Any) -> Any:
-    """The matrix, its inverse and the translation, in the precision of `like`."""
-    assert type(like) is vec3f or type(like) is vec3d, f"needs a vec3f or a vec3d, not {like}"
-    volume = record_of(id, VolumeRecord)
-    if type(like) is vec3f:
-        return volume.matrix, volume.inverse, volume.translation
-    return volume.matrix64, volume.inverse64, volume.translation64
-
-
-# ---- Interpolating ----
-
-
-@helper
-def _read(id: uint64, i: int, j: int, k: int, voxel_data: Any, background: Any) -> Any:
-    """A voxel of the grid if `voxel_data` is None, and then only the type of `background` matters."""
-    if known(type_is_array, voxel_data):
-        return _element(voxel_data, _index(id, i, j, k), background)
-    return _value(id, i, j, k, type(background))
-
-
-@helper
-def _read_around(id: uint64, i: int, j: int, k: int, voxel_data: Any, background: Any) -> Any:
-    if known(type_is_array, voxel_data):
-        return [_element(voxel_data, index, background) for index in _indices_around(id, i, j, k)]
-    return _values_around(id, i, j, k, type(background))
-
-
-@helper
-def _element(voxel_data: Any, index: int, background: Any) -> Any:
-    if index >= 0:
-        return voxel_data[index]
-    return background
-
-
-@helper
-def _fraction(coordinate: float, real: Any) -> Any:
-    if real is float64:  # Below zero, the difference is not exact in float32.
-        return float64(coordinate) - float64(floor(coordinate))
-    return real(coordinate - floor(coordinate))
-
-
-@helper
-def _halve(values: Any, weight: Any) -> Any:
-    """Interpolate along the last axis. This form gives a constant region's value exactly."""
-    return [values[n] + (values[n + 1] - values[n]) * weight for n in range(0, len(values), 2)]
-
-
-@helper
-def _rises(values: Any) -> Any:
-    return [values[n + 1] - values[n] for n in range(0, len(values), 2)]
-
-
-@helper
-def _unless_nan(value: Any, corners: Any, weights: Any) -> Any:
-    """An infinite corner makes differences NaN, but shows in the sum of the corners. A NaN point stays NaN."""
-    return where(value == value, value, constant_part(corners + weights))
-
-
-@helper
-def _sample(id: uint64, uvw: vec3f, mode: int, voxel_data: Any, background: Any) -> Any:
-    """The value, then its slope along each axis."""
-    fault_unless((mode == CLOSEST) | (mode == LINEAR), ValueError, _BAD_MODE, mode)
-    real = scalar_type(background)
-    if known(type_is_float, real):
-        if mode == LINEAR:
-            i, j, k = [int32(floor(each)) for each in uvw]
-            x, y, z = [_fraction(each, real) for each in uvw]
-            corners = _read_around(id, i, j, k, voxel_data, background)
-            edges = _halve(corners, z)
-            faces = _halve(edges, y)
-            along_y, along_z = _halve(_rises(edges), x), _halve(_halve(_rises(corners), y), x)
-            value = elementwise(_unless_nan, _halve(faces, x)[0], total(corners), x + y + z)
-            return value, *_rises(faces), *along_y, *along_z
-    else:
-        fault_unless(mode == CLOSEST, ValueError, _NOT_FLOAT)
-    i, j, k = [int32(round(each)) for each in uvw]
-    zero = type(background)(0)
-    return _read(id, i, j, k, voxel_data, background), zero, zero, zero
-
-
-@helper
-def _jacobian(slopes: Any, grad: Any) -> Any:
-    slope = slopes[0]
-    assert known(type_is_scalar, slope) or known(type_is_vector, slope), f"needs scalars or vectors, not {slope}"
-    jacobian = matrix_from_cols(*slopes) if known(type_is_vector, slope) else vector(*slopes)
-    assert type(grad) is type(jacobian), f"needs `grad` to be {jacobian} for {slope} values, not {grad}"
-    return jacobian
-
+from treadle.types.numbers import float32, int32, uint64
 
 # ---- Grids of values ----
 
@@ -229,25 +39,25 @@ def _jacobian(slopes: Any, grad: Any) -> Any:
 @builtin
 def volume_lookup(id: uint64, i: int, j: int, k: int, dtype: Any) -> Any:
     """The value of a voxel, or the background where the grid has none. `dtype` must be the volume's."""
-    return _value(id, i, j, k, _value_type(dtype))
+    return voxel_value(id, i, j, k, value_type(dtype))
 
 
 @builtin
 def volume_lookup_f(id: uint64, i: int, j: int, k: int) -> float:
     """`volume_lookup` for a volume of float32."""
-    return _value(id, i, j, k, float32)
+    return voxel_value(id, i, j, k, float32)
 
 
 @builtin
 def volume_lookup_i(id: uint64, i: int, j: int, k: int) -> int:
     """`volume_lookup` for a volume of int32."""
-    return _value(id, i, j, k, int32)
+    return voxel_value(id, i, j, k, int32)
 
 
 @builtin
 def volume_lookup_v(id: uint64, i: int, j: int, k: int) -> vec3f:
     """`volume_lookup` for a volume of vec3f."""
-    return _value(id, i, j, k, vec3f)
+    return voxel_value(id, i, j, k, vec3f)
 
 
 @cuts_derivative(f"the gradient stops at volume_store(): {NO_GRADIENT}")
@@ -261,8 +71,8 @@ def volume_store(id: uint64, i: int, j: int, k: int, value: Any) -> None:
 
     No gradient passes through it, and a tape warns if `value` has one.
     """
-    volume = _volume_of(id, _value_type(type(value)))
-    store_at(volume, _link(volume, i, j, k), slot_in_leaf(i, j, k), _stored(value))
+    volume = volume_of(id, value_type(type(value)))
+    store_at(volume, voxel_link(volume, i, j, k), slot_in_leaf(i, j, k), _stored(value))
 
 
 @builtin
@@ -290,7 +100,7 @@ def volume_sample(id: uint64, uvw: vec3f, sampling_mode: int, dtype: Any) -> Any
     `Volume.CLOSEST` takes the nearest voxel, and rounds halves away from zero. `Volume.LINEAR` interpolates floats
     between the eight voxels around `uvw`, and is differentiable in `uvw`.
     """
-    return _sample(id, uvw, sampling_mode, None, _value_type(dtype)(0))[0]
+    return sample_with_slopes(id, uvw, sampling_mode, None, value_type(dtype)(0))[0]
 
 
 @builtin
@@ -318,8 +128,8 @@ def volume_sample_grad(id: uint64, uvw: vec3f, sampling_mode: int, grad: ref[Any
     That is a 3-vector for scalars, and a matrix with a row for each component for vectors. It is zero for
     `Volume.CLOSEST`. On a boundary between cells, it is that of the upper one.
     """
-    sample = _sample(id, uvw, sampling_mode, None, _value_type(dtype)(0))
-    grad = _jacobian(sample[1:], grad)
+    sample = sample_with_slopes(id, uvw, sampling_mode, None, value_type(dtype)(0))
+    grad = jacobian_of(sample[1:], grad)
     return sample[0]
 
 
@@ -332,10 +142,15 @@ def volume_sample_grad_f(id: uint64, uvw: vec3f, sampling_mode: int, grad: ref[v
 # ---- Indices ----
 
 
+@intrinsic
+def _as_element(ctx: Context, background: Any, voxel_data: Any) -> Any:
+    return coerce(ctx, background, voxel_data.type.dtype, "`background`, like the elements of `voxel_data`,")
+
+
 @builtin
 def volume_lookup_index(id: uint64, i: int, j: int, k: int) -> int:
     """The index of a voxel, which is its place in `Volume.get_voxels()`, or -1 if it has none."""
-    return _index(id, i, j, k)
+    return voxel_index(id, i, j, k)
 
 
 @builtin
@@ -350,7 +165,7 @@ def volume_sample_index(id: uint64, uvw: vec3f, sampling_mode: int, voxel_data: 
 
     It is differentiable in `uvw`, `voxel_data` and `background`.
     """
-    return _sample(id, uvw, sampling_mode, voxel_data, _as_element(background, voxel_data))[0]
+    return sample_with_slopes(id, uvw, sampling_mode, voxel_data, _as_element(background, voxel_data))[0]
 
 
 @builtin
@@ -358,12 +173,22 @@ def volume_sample_grad_index(
     id: uint64, uvw: vec3f, sampling_mode: int, voxel_data: array[Any], background: Any, grad: ref[Any]
 ) -> Any:
     """`volume_sample_index`, which also sets `grad` as `volume_sample_grad` does."""
-    sample = _sample(id, uvw, sampling_mode, voxel_data, _as_element(background, voxel_data))
-    grad = _jacobian(sample[1:], grad)
+    sample = sample_with_slopes(id, uvw, sampling_mode, voxel_data, _as_element(background, voxel_data))
+    grad = jacobian_of(sample[1:], grad)
     return sample[0]
 
 
 # ---- Transforms ----
+
+
+@nondifferentiable
+def _map_of(id: uint64, like: Any) -> Any:
+    """The matrix, its inverse and the translation, in the precision of `like`."""
+    assert type(like) is vec3f or type(like) is vec3d, f"needs a vec3f or a vec3d, not {like}"
+    volume = record_of(id, VolumeRecord)
+    if type(like) is vec3f:
+        return volume.matrix, volume.inverse, volume.translation
+    return volume.matrix64, volume.inverse64, volume.translation64
 
 
 @builtin

@@ -9,7 +9,7 @@ import numpy as np
 from treadle.geometry.arguments import as_count
 from treadle.geometry.nanovdb.build import Topology, build_grid
 from treadle.geometry.nanovdb.layout import LEAF_VOXELS, GridType
-from treadle.geometry.volume_inputs import Frame, as_voxels, chosen_points
+from treadle.geometry.voxels.inputs import Frame, as_voxels, chosen_points
 from treadle.runtime.array import array
 from treadle.runtime.tensors import as_array
 from treadle.types import scalars

@@ -45,7 +45,7 @@ def _bisect(arr: Any, first: int, end: int, value: Any) -> int:
 
 @helper
 def first_at_least(items: Any, first: int, end: int, value: Any) -> int:
-    """The first index of a sorted range with an item of at least `value`, or else `end`, which `lower_bound` never gives."""
+    """The first index of a sorted range whose item is at least `value`, or else `end`, unlike `lower_bound`."""
     while first < end:
         middle = first + ((end - first) >> 1)
         is_less = items[middle] < value

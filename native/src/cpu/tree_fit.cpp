@@ -1,4 +1,4 @@
-// The first boxes of a tree, laid out as in geometry/tree.py. Later ones come from the kernels in geometry/fitting.py.
+// The first boxes of a tree, laid out as in geometry/trees/tree.py. Later ones come from the kernels in fitting.py.
 #include <algorithm>
 #include <limits>
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from treadle.geometry.tree import DEPTH, WIDTH, Boxes, Tree
+from treadle.geometry.trees.tree import DEPTH, WIDTH, Boxes, Tree
 from treadle.stdlib.language import cast, where
 from treadle.stdlib.scalar import max
 from treadle.stdlib.search import lower_bound

@@ -3,9 +3,9 @@
 from typing import Any
 
 from treadle.frontend.kernel import kernel
-from treadle.geometry.boxes import larger, smaller
-from treadle.geometry.tree import WIDTH, Boxes, Moments, Shape, Triangles
-from treadle.geometry.winding import moments_of_node, moments_of_triangle
+from treadle.geometry.trees.boxes import larger, smaller
+from treadle.geometry.trees.tree import WIDTH, Boxes, Moments, Shape, Triangles
+from treadle.geometry.trees.winding import moments_of_node, moments_of_triangle
 from treadle.runtime.array import array
 from treadle.runtime.launch import launch
 from treadle.runtime.recording import paused

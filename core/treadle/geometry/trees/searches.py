@@ -5,9 +5,9 @@ Each takes the mesh as `(bare(tree), data_of(triangles))`, and so sees the verti
 
 from typing import Any
 
-from treadle.geometry.boxes import least_distance_sq, most_distance_sq, rates_of, ray_span
-from treadle.geometry.tree import WIDTH
-from treadle.geometry.triangles import (
+from treadle.geometry.trees.boxes import least_distance_sq, most_distance_sq, rates_of, ray_span
+from treadle.geometry.trees.tree import WIDTH
+from treadle.geometry.trees.triangles import (
     closest_on_triangle,
     corners_in,
     frame_of,
@@ -21,7 +21,7 @@ from treadle.geometry.triangles import (
     sheared_corners_in,
     turned_rows,
 )
-from treadle.geometry.walks import NEVER, best_first, best_in_leaf, item_at, rank_of
+from treadle.geometry.trees.walks import NEVER, best_first, best_in_leaf, item_at, rank_of
 from treadle.stdlib.constants import INF, PI
 from treadle.stdlib.language import where
 from treadle.stdlib.linalg import cross, dot

@@ -9,7 +9,7 @@ from treadle.errors import GradientError
 from treadle.geometry.nanovdb import layout
 from treadle.geometry.nanovdb.grid import check_size
 from treadle.geometry.nanovdb.layout import LEAF, GridType
-from treadle.geometry.volume_queries import NO_GRADIENT
+from treadle.geometry.voxels.sampling import NO_GRADIENT
 from treadle.runtime.array import array
 from treadle.runtime.host_values import dtype_from_numpy, element_bytes
 from treadle.runtime.recording import is_followed

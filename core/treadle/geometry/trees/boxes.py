@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from treadle.geometry.walks import cell, cells
+from treadle.geometry.trees.walks import cell, cells
 from treadle.stdlib.constants import INF
 from treadle.stdlib.language import where
 from treadle.stdlib.scalar import copysign

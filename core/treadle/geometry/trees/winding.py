@@ -6,10 +6,10 @@ Each slot has the moments of the surface under it: its area, its centroid, the i
 
 from typing import Any
 
-from treadle.geometry.boxes import most_distance_sq
-from treadle.geometry.tree import WIDTH, Moments
-from treadle.geometry.triangles import corners_in, leaf_at, ratio
-from treadle.geometry.walks import boxes_of, cell, cells, cursor_at, next_slot
+from treadle.geometry.trees.boxes import most_distance_sq
+from treadle.geometry.trees.tree import WIDTH, Moments
+from treadle.geometry.trees.triangles import corners_in, leaf_at, ratio
+from treadle.geometry.trees.walks import boxes_of, cell, cells, cursor_at, next_slot
 from treadle.stdlib.constants import PI
 from treadle.stdlib.language import where
 from treadle.stdlib.linalg import cross, dot, total

@@ -5,9 +5,9 @@ A search and the differentiable evaluation after it use the same function, so th
 
 from typing import Any
 
-from treadle.geometry.boxes import larger, smaller
-from treadle.geometry.tree import Triangles
-from treadle.geometry.walks import cell, cells
+from treadle.geometry.trees.boxes import larger, smaller
+from treadle.geometry.trees.tree import Triangles
+from treadle.geometry.trees.walks import cell, cells
 from treadle.stdlib.language import where
 from treadle.stdlib.linalg import cross, dot
 from treadle.stdlib.norms import length_sq

@@ -1,0 +1,1 @@
+"""What a `Volume` is made from, and how kernels find and interpolate its voxels."""
