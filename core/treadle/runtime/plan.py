@@ -26,7 +26,7 @@ from treadle.types.structs import is_struct_type
 
 
 class _Slot(NamedTuple):
-    """A parameter, as `Slot` in plan.cpp reads it."""
+    """A parameter, as `Slot` in packing.h reads it."""
 
     kind: str
     offset: int

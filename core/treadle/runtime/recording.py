@@ -18,7 +18,7 @@ READERS, CONTENTS, VERSIONS, SHADOWS = range(4)
 
 
 class Call(NamedTuple):
-    """A launch whose arguments are converted and cannot change. plan.cpp makes it."""
+    """A launch whose arguments are converted and cannot change. recording.cpp makes it."""
 
     extent: tuple[int, ...]
     values: tuple[Any, ...]

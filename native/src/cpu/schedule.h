@@ -17,7 +17,7 @@ struct Schedule {
     int64_t grain;  // chunks and parts begin at multiples of it
     int64_t chunk;
     bool copies_sums;  // each helper adds to copies of its own
-    bool on_trial;  // sharing may or may not pay for its atomics, so `remember` should time it
+    bool on_trial;     // sharing may or may not pay for its atomics, so `remember` should time it
 };
 
 // The expected work of one thread. Infinite for loops that have never been timed.

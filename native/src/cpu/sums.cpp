@@ -47,7 +47,8 @@ void add_and_clear(void* target, void* terms, size_t bytes) {
 }
 
 auto* adder_for(const tr_summed_array& summed) {
-    if (summed.is_float) return summed.scalar_size == 4 ? add_and_clear<float, uint32_t> : add_and_clear<double, uint64_t>;
+    if (summed.is_float)
+        return summed.scalar_size == 4 ? add_and_clear<float, uint32_t> : add_and_clear<double, uint64_t>;
     return summed.scalar_size == 4 ? add_and_clear<uint32_t, uint32_t> : add_and_clear<uint64_t, uint64_t>;
 }
 

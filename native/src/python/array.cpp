@@ -4,7 +4,12 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "python/install.h"
+#include "python/ordering.h"
+#include "python/partners.h"
 #include "python/streams.h"
+#include "python/tensor.h"
+#include "python/work.h"
 
 namespace treadle {
 
@@ -27,24 +32,29 @@ void set_base(Array* view, Array* base) {
     view->place = base->place;
 }
 
-PyObject* tuple_of(const int64_t* values, int count) {
-    Owned<> tuple(PyTuple_New(count));
-    for (int i = 0; tuple && i < count; ++i) {
-        PyObject* item = PyLong_FromLongLong(values[i]);
-        if (!item || PyTuple_SetItem(tuple.get(), i, item) != 0) return nullptr;
-    }
-    return tuple.release();
-}
-
-Array* root_of(Array* array) {
-    while (array->base) array = array->base;
-    return array;
-}
-
 int64_t size_of(const Array* array) {
     int64_t size = 1;
     for (int axis = 0; axis < array->rank; ++axis) size *= array->descriptor.shape[axis];
     return size;
+}
+
+tr_array contiguous_like(const Array* array) {
+    tr_array result = array->descriptor;
+    int64_t stride = array->element->size;
+    for (int axis = array->rank - 1; axis >= 0; --axis) {
+        result.strides[axis] = stride;
+        stride *= result.shape[axis];
+    }
+    result.data = result.grad = nullptr;
+    return result;
+}
+
+bool is_contiguous(const Array* array) {
+    const tr_array &own = array->descriptor, wanted = contiguous_like(array);
+    for (int axis = 0; axis < array->rank; ++axis) {
+        if (own.shape[axis] > 1 && own.strides[axis] != wanted.strides[axis]) return size_of(array) == 0;
+    }
+    return true;
 }
 
 PyObject* device_at(int ordinal) {
@@ -52,13 +62,6 @@ PyObject* device_at(int ordinal) {
     if (const auto found = known.find(ordinal); found != known.end()) return found->second;
     PyObject* device = PyObject_CallFunction(array_services.device_at, "i", ordinal);
     return device ? known[ordinal] = device : nullptr;
-}
-
-Owned<> watching_tensor(PyObject* watcher) {
-    Owned<> referent(PyObject_CallNoArgs(PyTuple_GetItem(watcher, 0)));
-    PyObject* kept = PyTuple_GetItem(watcher, 1);
-    if (!referent || referent.get() == Py_None || kept == Py_None) return referent;
-    return Owned<>(Py_NewRef(kept));
 }
 
 namespace {
@@ -178,14 +181,10 @@ PyObject* duplicate(PyObject* self, PyObject*) {
     if (!copy) return nullptr;
     copy->element = source->element;
     copy->rank = source->rank;
-    int64_t bytes = source->element->size;
-    for (int axis = source->rank - 1; axis >= 0; --axis) {
-        copy->descriptor.strides[axis] = bytes;
-        bytes *= copy->descriptor.shape[axis] = source->descriptor.shape[axis];
-    }
-    if (!(copy->descriptor.data = allocate_memory(copy.get(), bytes, false))) return nullptr;
+    copy->descriptor = contiguous_like(source);
+    if (!(copy->descriptor.data = allocate_memory(copy.get(), bytes_of(source), false))) return nullptr;
     copy->descriptor.writable = 1;
-    return Owned<>(copy_from(object_of(copy.get()), &self, 1)) ? object_of(copy.release()) : nullptr;
+    return succeeded(copy_from(object_of(copy.get()), &self, 1)) ? object_of(copy.release()) : nullptr;
 }
 
 int traverse(PyObject* self, visitproc visit, void* arg) {
@@ -222,53 +221,11 @@ void deallocate(PyObject* self) {
     Py_CLEAR(array->ready_on);
     Py_CLEAR(array->watchers);
     delete array->watcher_types;
-    PyTypeObject* type = Py_TYPE(self);
-    PyObject_GC_Del(self);
-    Py_DECREF(reinterpret_cast<PyObject*>(type));
+    free_instance(self);
 }
 
-PyObject* retain_from_python(PyObject* self, PyObject*) { return retain(self) ? Py_NewRef(Py_None) : nullptr; }
-
-// ---- Watchers ----
-
-PyObject* after_write(PyObject* self, PyObject*) { return notify_written(self) ? Py_NewRef(Py_None) : nullptr; }
-
-bool drop_dead_watchers(PyObject* watchers) {
-    const Owned<> kept(PyList_New(0));
-    if (!kept) return false;
-    for (Py_ssize_t i = 0; i < PyList_Size(watchers); ++i) {
-        PyObject* watcher = PyList_GetItem(watchers, i);
-        const Owned<> tensor = watching_tensor(watcher);
-        if (!tensor || (tensor.get() != Py_None && PyList_Append(kept.get(), watcher) != 0)) return false;
-    }
-    // In one step, since releasing a tensor may let another thread in.
-    return PyList_SetSlice(watchers, 0, PyList_Size(watchers), kept.get()) == 0;
-}
-
-bool add_watcher_type(Array* root, PyObject* tensor) {
-    const TensorType* type = tensor_type_of(tensor);
-    if (!type) return false;
-    auto*& types = root->watcher_types;
-    if (!types) types = new std::vector<const TensorType*>;
-    if (std::find(types->begin(), types->end(), type) == types->end()) types->push_back(type);
-    return true;
-}
-
-// Keeps the tensor for as long as `lifetime` lives, or refers to it weakly if that is None.
-PyObject* watch(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
-    if (count != 2) return PyErr_Format(PyExc_TypeError, "_watch takes (tensor, lifetime)");
-    PyObject *tensor = arguments[0], *lifetime = arguments[1];
-    Array* root = root_of(array_of(self));
-    if (!root->place.is_host() && !add_watcher_type(root, tensor)) return nullptr;
-    const bool is_weak = lifetime == Py_None;
-    const Owned<> reference(PyWeakref_NewRef(is_weak ? tensor : lifetime, nullptr));
-    const Owned<> watcher(reference ? PyTuple_Pack(2, reference.get(), is_weak ? Py_None : tensor) : nullptr);
-    if (!watcher || (!root->watchers && !(root->watchers = PyList_New(0)))) return nullptr;
-    const Py_ssize_t size = PyList_Size(root->watchers);
-    const bool has_doubled = size >= 8 && (size & (size - 1)) == 0;
-    if (has_doubled && !drop_dead_watchers(root->watchers)) return nullptr;
-    return PyList_Append(root->watchers, watcher.get()) == 0 ? Py_NewRef(Py_None) : nullptr;
-}
+PyObject* after_write(PyObject* self, PyObject*) { return none_if(notify_written(self)); }
+PyObject* retain_from_python(PyObject* self, PyObject*) { return none_if(retain(self)); }
 
 // ---- Attributes ----
 
@@ -287,21 +244,11 @@ PyObject* get_device(PyObject* self, void*) { return Py_XNewRef(device_at(ordina
 PyObject* get_pinned(PyObject* self, void*) { return PyBool_FromLong(array_of(self)->place.pinned); }
 PyObject* get_is_idle(PyObject* self, void*) { return PyBool_FromLong(!streams_in_use && ordinal_of(self) == TR_CPU); }
 PyObject* get_was_queued(PyObject* self, void*) { return PyBool_FromLong(root_of(array_of(self))->was_queued); }
+PyObject* get_is_contiguous(PyObject* self, void*) { return PyBool_FromLong(is_contiguous(array_of(self))); }
 PyObject* get_root(PyObject* self, void*) { return Py_NewRef(object_of(root_of(array_of(self)))); }
 
 PyObject* get_ptr(PyObject* self, void*) {
     return size_of(array_of(self)) > 0 ? get_address(self, nullptr) : Py_NewRef(Py_None);
-}
-
-PyObject* get_is_contiguous(PyObject* self, void*) {
-    const Array* array = array_of(self);
-    if (size_of(array) == 0) Py_RETURN_TRUE;
-    int64_t expected = array->element->size;
-    for (int axis = array->rank - 1; axis >= 0; --axis) {
-        if (array->descriptor.shape[axis] > 1 && array->descriptor.strides[axis] != expected) Py_RETURN_FALSE;
-        expected *= array->descriptor.shape[axis];
-    }
-    Py_RETURN_TRUE;
 }
 
 PyObject* get_grad(PyObject* self, void*) {
@@ -341,11 +288,6 @@ PyObject* as_array_from_python(PyObject*, PyObject* arguments) {
     const ElementType* element = nullptr;
     if (dtype != Py_None && !(element = element_type(dtype))) return nullptr;
     return as_array(value, element, ndim, written);
-}
-
-template <class Function>
-PyCFunction fastcall(Function function) {
-    return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
 }
 
 PyMethodDef functions[] = {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "python/dlpack.h"
-#include "python/launch_support.h"
-#include "python/tensor.h"
+#include "python/support.h"
+#include "treadle.h"
 
 namespace treadle {
 
@@ -15,6 +15,7 @@ constexpr int max_rank = 4;
 constexpr int max_element_rank = 2;
 constexpr int max_scalar_rank = max_rank + max_element_rank;
 
+// The memory layout of a dtype. It lives as long as the process, so callers may keep the pointer.
 struct ElementType {
     PyObject* dtype;
     PyObject* name;
@@ -77,6 +78,7 @@ struct Array {
     bool is_retained;    // the library has been asked to keep the memory of `source` in place
     PyObject* ready_on;  // the Stream that a source without streams of its own was asked to be ready on, or null
     PyObject* watchers;  // in the last base: a list of (weak reference, tensor or None), or null
+    Py_ssize_t watchers_after_sweep;
     std::vector<const TensorType*>* watcher_types;  // of all that there have been, or null
 };
 
@@ -118,6 +120,29 @@ inline bool is_array(PyObject* object) {
     return Py_TYPE(object) == array_services.array_class || PyObject_TypeCheck(object, array_base_class);
 }
 
+// `is_array`, which raises TypeError for anything else.
+inline bool check_array(PyObject* object) {
+    if (!is_array(object)) PyErr_SetString(PyExc_TypeError, "expected a Treadle array");
+    return is_array(object);
+}
+
+inline Array* root_of(Array* array) {
+    while (array->base) array = array->base;
+    return array;
+}
+
+// The kernel's view of an array. The memory stays valid, GIL or not, while the array lives.
+inline const tr_array& descriptor_of(PyObject* array) { return array_of(array)->descriptor; }
+
+// The CUDA device that holds the memory, or TR_CPU.
+inline int ordinal_of(PyObject* array) { return array_of(array)->place.ordinal; }
+
+// The device memory that we allocated for this array or its base. Null for the host's, and for other libraries'.
+inline tr_block* device_block_of(PyObject* array) {
+    const Array* root = root_of(array_of(array));
+    return root->place.is_host() ? nullptr : root->cuda_block;
+}
+
 template <class Managed>
 void delete_tensor(Managed* tensor) {
     if (!tensor || !tensor->deleter) return;
@@ -130,24 +155,22 @@ void delete_tensor(Managed* tensor) {
 // array.cpp
 Owned<Array> new_array(PyTypeObject* type = array_services.array_class);
 void set_base(Array* view, Array* base);
-Array* root_of(Array* array);
 int64_t size_of(const Array* array);
+// The bytes that the array has, or would have, without gaps.
+inline int64_t bytes_of(const Array* array) { return size_of(array) * array->element->size; }
+// The descriptor of a row-major array of that shape, with no memory yet.
+tr_array contiguous_like(const Array* array);
+bool is_contiguous(const Array* array);
 // Borrowed, or null with an exception set if there is no such device.
 PyObject* device_at(int ordinal);
-PyObject* tuple_of(const int64_t* values, int count);
-// The tensor to tell of a write, for an item of `watchers`. None once the item has expired. Null on failure.
-Owned<> watching_tensor(PyObject* watcher);
 
 // array_writes.cpp: methods that copy and fill host memory.
 PyObject* copy_from(PyObject* self, PyObject* const* arguments, Py_ssize_t count);
 PyObject* fill(PyObject* self, PyObject* const* arguments, Py_ssize_t count);
 
-// ordering.cpp: more methods.
-PyObject* lend(PyObject* self, PyObject* arguments);
-PyObject* order_after_partners(PyObject* self, PyObject* stream);
-PyObject* order_before_partners(PyObject* self, PyObject* stream);
-
 // array_layout.cpp. Each fails with an exception set.
+// `dtype` must be a concrete element type.
+const ElementType* element_type(PyObject* dtype);
 bool unfold(const Array* array, ScalarLayout* layout);
 // Gives `array` this memory as elements of `element`, or as the scalars that it holds if that is null.
 bool fold(const ScalarLayout& layout, const ElementType* element, Array* array);
@@ -160,9 +183,5 @@ Array* exporter_of(const dlpack::ManagedTensor* tensor);
 Array* exporter_of(const dlpack::ManagedTensorVersioned* tensor);
 // Lets go of the arrays whose exports were deleted. This can run any Python code.
 void release_deleted_exports();
-
-// tensor.cpp
-const TensorType* tensor_type_of(PyObject* tensor);
-PyObject* import_tensor(PyObject* module, PyObject* const* arguments, Py_ssize_t count);
 
 }  // namespace treadle

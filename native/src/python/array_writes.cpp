@@ -2,7 +2,9 @@
 #include <algorithm>
 
 #include "python/array.h"
+#include "python/partners.h"
 #include "python/streams.h"
+#include "python/work.h"
 
 namespace treadle {
 namespace {
@@ -29,12 +31,12 @@ bool check_arguments(PyObject* const* arguments, Py_ssize_t count) {
 
 template <class Transfer>
 PyObject* write_now(PyObject* target, Transfer transfer) {
-    const bool is_long = size_of(array_of(target)) * array_of(target)->element->size >= long_transfer_bytes;
+    const bool is_long = bytes_of(array_of(target)) >= long_transfer_bytes;
     PyThreadState* state = is_long ? PyEval_SaveThread() : nullptr;
     const tr_status status = transfer();
     if (state) PyEval_RestoreThread(state);
     if (status != TR_OK) return PyErr_NoMemory();
-    return notify_written(target) ? Py_NewRef(Py_None) : nullptr;
+    return none_if(notify_written(target));
 }
 
 // The first of `arrays` is written.
@@ -42,7 +44,7 @@ template <size_t count, class Enqueue>
 PyObject* write_later(PyObject* stream, PyObject* const (&arrays)[count], Enqueue enqueue) {
     const bool queued = begin_work(stream, arrays, count) && check(enqueue(native_stream(stream))) &&
                         end_work(stream, arrays, count) && report_write(stream, arrays[0]);
-    return queued ? Py_NewRef(Py_None) : nullptr;
+    return none_if(queued);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include <new>
 
 #include "python/array.h"
-#include "python/guards.h"
+#include "python/recording.h"
 
 namespace treadle {
 namespace {

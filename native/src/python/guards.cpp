@@ -9,11 +9,11 @@
 
 namespace treadle {
 
-size_t armed_guards = 0, open_recorders = 0;
+size_t armed_guards = 0;
 
 namespace {
 
-// As `Tier` in runtime/recording.py.
+// As in runtime/recording.py.
 enum Tier { readers, contents, versions, shadows, tier_total };
 
 struct Range {
@@ -88,14 +88,6 @@ private:
 // Never destroyed, as guards may outlive static destructors.
 Table* const tables = new Table[tier_total];
 
-// Set once, and kept for ever.
-PyObject *get_recorder, *announce_exposure, *call_type;
-
-bool check_array(PyObject* object) {
-    if (!is_array(object)) PyErr_SetString(PyExc_TypeError, "expected a Treadle array");
-    return is_array(object);
-}
-
 // A new list.
 PyObject* guards_over(int tier, Range range) {
     Owned<> found(PyList_New(0));
@@ -149,15 +141,8 @@ PyObject* guard_arm(PyObject* self, PyObject* const* arguments, Py_ssize_t count
 PyObject* guard_disarm(PyObject* self, PyObject*) { return disarm(reinterpret_cast<Guard*>(self)), Py_NewRef(Py_None); }
 
 void guard_dealloc(PyObject* self) {
-    PyTypeObject* type = Py_TYPE(self);
     disarm(reinterpret_cast<Guard*>(self));
-    reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(self);
-    Py_DECREF(type);
-}
-
-template <class Function>
-PyCFunction fastcall(Function function) {
-    return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+    free_instance(self);
 }
 
 PyMethodDef guard_methods[] = {
@@ -177,19 +162,6 @@ PyType_Spec guard_spec{"treadle._native._core.Guard", sizeof(Guard), 0, Py_TPFLA
 
 // ---- The module's members ----
 
-PyObject* configure_recording(PyObject*, PyObject* arguments) {
-    if (!PyArg_ParseTuple(arguments, "OOO", &get_recorder, &announce_exposure, &call_type)) return nullptr;
-    Py_INCREF(arguments);  // the services are borrowed from it for good
-    Py_RETURN_NONE;
-}
-
-PyObject* count_recorders(PyObject*, PyObject* change) {
-    const long number = PyLong_AsLong(change);
-    if (PyErr_Occurred()) return nullptr;
-    open_recorders += number;
-    Py_RETURN_NONE;
-}
-
 PyObject* guards_from_python(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
     const long tier = count == 2 && is_array(arguments[1]) ? PyLong_AsLong(arguments[0]) : -1;
     if (tier < 0 || tier >= tier_total) return PyErr_Format(PyExc_TypeError, "guards_over takes (tier, array)");
@@ -198,10 +170,6 @@ PyObject* guards_from_python(PyObject*, PyObject* const* arguments, Py_ssize_t c
 
 PyObject* is_guarded_from_python(PyObject*, PyObject* array) {
     return PyBool_FromLong(armed_guards && is_guarded(array));
-}
-
-PyObject* expose_from_python(PyObject*, PyObject* array) {
-    return check_array(array) && expose(array) ? Py_NewRef(Py_None) : nullptr;
 }
 
 PyObject* address_range(PyObject*, PyObject* array) {
@@ -233,55 +201,17 @@ PyObject* overlapping_pairs(PyObject*, PyObject* const* arguments, Py_ssize_t co
     return pairs ? PyList_AsTuple(pairs.get()) : nullptr;
 }
 
-// Other libraries' tensors that share the array's memory: those that it came from, and those that watch it.
-PyObject* partners_of(PyObject*, PyObject* object) {
-    Owned<> found(check_array(object) ? PyList_New(0) : nullptr);
-    for (Array* array = array_of(object); found && array; array = array->base) {
-        if (array->source && PyList_Append(found.get(), array->source) != 0) return nullptr;
-        for (Py_ssize_t i = 0; array->watchers && i < PyList_Size(array->watchers); ++i) {
-            const Owned<> tensor = watching_tensor(PyList_GetItem(array->watchers, i));
-            if (!tensor || (tensor.get() != Py_None && PyList_Append(found.get(), tensor.get()) != 0)) return nullptr;
-        }
-    }
-    return found.release();
-}
-
-// Whether anything but Treadle may write to the array's memory.
-PyObject* is_exposed(PyObject*, PyObject* array) {
-    if (!check_array(array)) return nullptr;
-    const Array* root = root_of(array_of(array));
-    return PyBool_FromLong(root->is_exposed || root->is_shared || (!root->block && !root->cuda_block));
-}
-
-PyObject* is_exported(PyObject*, PyObject* array) {
-    if (!check_array(array)) return nullptr;
-    release_deleted_exports();
-    return PyBool_FromLong(root_of(array_of(array))->exports > 0);
-}
-
-PyObject* source_of(PyObject*, PyObject* array) {
-    if (!check_array(array)) return nullptr;
-    return Py_NewRef(array_of(array)->source ? array_of(array)->source : Py_None);
-}
-
 PyMethodDef functions[] = {
-    {"configure_recording", configure_recording, METH_VARARGS, nullptr},
-    {"count_recorders", count_recorders, METH_O, nullptr},
     {"guards_over", fastcall(guards_from_python), METH_FASTCALL, nullptr},
     {"is_guarded", is_guarded_from_python, METH_O, nullptr},
-    {"expose", expose_from_python, METH_O, nullptr},
-    {"is_exposed", is_exposed, METH_O, nullptr},
-    {"is_exported", is_exported, METH_O, nullptr},
     {"address_range", address_range, METH_O, nullptr},
     {"overlapping_pairs", fastcall(overlapping_pairs), METH_FASTCALL, nullptr},
-    {"partners_of", partners_of, METH_O, nullptr},
-    {"source_of", source_of, METH_O, nullptr},
     {},
 };
 
 bool tell_each(PyObject* guards, const char* method) {
     for (Py_ssize_t i = 0; i < PyList_Size(guards); ++i) {
-        if (!Owned<>(PyObject_CallMethod(PyList_GetItem(guards, i), method, nullptr))) return false;
+        if (!succeeded(PyObject_CallMethod(PyList_GetItem(guards, i), method, nullptr))) return false;
     }
     return true;
 }
@@ -293,22 +223,6 @@ bool is_guarded(PyObject* array) {
     const Range range = range_of(array);
     const auto any = [](Guard*) { return true; };
     return tables[readers].any_over(range, any) || tables[contents].any_over(range, any);
-}
-
-PyObject* current_recorder() { return PyObject_CallNoArgs(get_recorder); }
-
-PyObject* new_call(PyObject* fields) {
-    const Owned<> arguments(fields ? Py_BuildValue("(N)", fields) : nullptr);
-    // The tuple's own constructor, since that of a named tuple is written in Python.
-    const auto construct = reinterpret_cast<newfunc>(PyType_GetSlot(&PyTuple_Type, Py_tp_new));
-    return arguments ? construct(reinterpret_cast<PyTypeObject*>(call_type), arguments.get(), nullptr) : nullptr;
-}
-
-bool expose(PyObject* array) {
-    if (!array_of(array)->descriptor.writable) return true;
-    root_of(array_of(array))->is_exposed = true;
-    if (!armed_guards || !is_guarded(array)) return true;
-    return Owned<>(PyObject_CallFunctionObjArgs(announce_exposure, array, nullptr)) != nullptr;
 }
 
 bool as_own_write(PyObject* array, bool (*notify)(PyObject*)) {

@@ -2,15 +2,17 @@
 #include "python/install.h"
 
 #include <cstdint>
-
-#include "python/tensor.h"
+#include <initializer_list>
 
 extern "C" int32_t tr_install(const char* module_name) {
     using namespace treadle;
     const PyGILState_STATE state = PyGILState_Ensure();  // cffi released it
     PyObject* module = PyImport_ImportModule(module_name);
-    const bool installed = module && install_arrays(module) && install_streams(module) && install_guards(module) &&
-                           install_plan(module) && install_launch(module) && install_recipes(module);
+    bool installed = module != nullptr;
+    for (const auto install : {install_arrays, install_guards, install_launch, install_partners, install_plan,
+                               install_recipes, install_recording, install_shortcuts, install_streams, install_xla}) {
+        installed = installed && install(module);
+    }
     if (!installed) PyErr_WriteUnraisable(module);  // cffi cannot pass an exception on
     Py_XDECREF(module);
     PyGILState_Release(state);

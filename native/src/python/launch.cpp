@@ -18,8 +18,6 @@ PyObject *launch_state_name, *ordinal_name, *general_launch, *kernel_type, *plan
 PyObject* known_devices;  // a dict from alias to Device
 PyObject* tensor_value_type;
 
-bool is_a(PyObject* object, PyObject* type) { return reinterpret_cast<PyObject*>(Py_TYPE(object)) == type; }
-
 // Keywords in source code are interned, so comparing addresses finds them.
 bool bind(PyObject* const* arguments, Py_ssize_t count, PyObject* keywords, PyObject** bound) {
     if (count > positional_total) return false;
@@ -38,20 +36,13 @@ bool bind(PyObject* const* arguments, Py_ssize_t count, PyObject* keywords, PyOb
 
 bool is_given(PyObject* value) { return value && value != Py_None; }
 
-bool read_count(PyObject* value, long long& count) {
-    if (!PyLong_CheckExact(value)) return false;
-    int overflow;
-    count = PyLong_AsLongLongAndOverflow(value, &overflow);
-    return !overflow;
-}
-
 bool read_device(PyObject* device, int32_t& ordinal) {
     if (PyUnicode_CheckExact(device) && !(device = PyDict_GetItem(known_devices, device))) return false;
     if (device == cpu_device) return ordinal = TR_CPU, true;
     if (Py_TYPE(device) != Py_TYPE(cpu_device)) return false;
     PyObject* number = PyObject_GetAttr(device, ordinal_name);
     long long found = 0;
-    const bool valid = number && read_count(number, found);
+    const bool valid = number && read_integer(number, found);
     number ? Py_DECREF(number) : PyErr_Clear();
     ordinal = static_cast<int32_t>(found);
     return valid;
@@ -66,9 +57,9 @@ bool read_placement(PyObject* const* bound, Placement& placement) {
         placement.device = ordinal;
         placement.stream = bound[stream];
     }
-    if (bound[max_blocks] && !read_count(bound[max_blocks], placement.max_blocks)) return false;
+    if (bound[max_blocks] && !read_integer(bound[max_blocks], placement.max_blocks)) return false;
     if (!is_given(bound[block_dim])) return true;
-    return read_count(bound[block_dim], placement.block_dim) && placement.block_dim <= max_block_dim;
+    return read_integer(bound[block_dim], placement.block_dim) && placement.block_dim <= max_block_dim;
 }
 
 bool has_tensor_value(Items values) {
@@ -112,8 +103,7 @@ PyObject* launch(PyObject*, PyObject* const* arguments, Py_ssize_t count, PyObje
     return call_general(arguments, count, keywords);
 }
 
-PyMethodDef launch_definition{"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(launch)),
-                              METH_FASTCALL | METH_KEYWORDS, nullptr};
+PyMethodDef launch_definition{"launch", fastcall(launch), METH_FASTCALL | METH_KEYWORDS, nullptr};
 
 PyObject* make_launch(PyObject* module, PyObject* arguments) {
     PyObject *doc, *package;

@@ -3,17 +3,6 @@
 namespace treadle {
 namespace {
 
-// `make(i)` returns a new reference, or null with an exception set.
-template <class Make>
-PyObject* make_tuple(Py_ssize_t size, Make make) {
-    PyObject* tuple = PyTuple_New(size);
-    for (Py_ssize_t i = 0; tuple && i < size; ++i) {
-        PyObject* item = make(i);
-        if (!item || PyTuple_SetItem(tuple, i, item) < 0) Py_CLEAR(tuple);
-    }
-    return tuple;
-}
-
 PyObject* values_tuple(const tr_report& report) {
     return make_tuple(report.count, [&](Py_ssize_t i) { return PyLong_FromUnsignedLongLong(report.values[i]); });
 }
@@ -42,10 +31,10 @@ private:
     int32_t with_gil(Function function) {
         return without_unwinding([&] {
             if (released_) PyEval_RestoreThread(released_);
-            const bool succeeded = function();
-            if (!succeeded) error_.keep();
+            const bool is_done = function();
+            if (!is_done) error_.keep();
             if (released_) PyEval_SaveThread();
-            return !succeeded;
+            return !is_done;
         });
     }
 
@@ -75,17 +64,11 @@ private:
 
 }  // namespace
 
-PyObject* extent_tuple(const tr_grid& grid) {
-    return make_tuple(grid.rank, [&](Py_ssize_t i) { return PyLong_FromLongLong(grid.extent[i]); });
-}
-
 bool print_reports(PyObject* plan, const tr_report* reports, size_t count) {
     PyObject* batch = make_tuple(count, [&](Py_ssize_t i) {
         return Py_BuildValue("KN", static_cast<unsigned long long>(reports[i].site), values_tuple(reports[i]));
     });
-    PyObject* result = PyObject_CallMethod(plan, "print", "(N)", batch);
-    Py_XDECREF(result);
-    return result != nullptr;
+    return succeeded(PyObject_CallMethod(plan, "print", "(N)", batch));
 }
 
 void raise_fault(PyObject* plan, const tr_report& report, const tr_grid& grid, const char* block, size_t block_size) {
@@ -96,13 +79,17 @@ void raise_fault(PyObject* plan, const tr_report& report, const tr_grid& grid, c
     Py_XDECREF(exception);
 }
 
+void raise_forked() {
+    PyErr_SetString(PyExc_RuntimeError, "the process forked during a launch, which only the parent can finish");
+}
+
 void run_observed(const tr_launch& launch, size_t block_size, PyObject* plan, FirstError& error) {
     const tr_status status = Observer{launch, block_size, plan, error}.run();
     if (status == TR_OK || error.occurred()) return;
     if (status == TR_OUT_OF_MEMORY) {
         PyErr_SetString(PyExc_MemoryError, "out of memory for a kernel's reports");
     } else {
-        PyErr_SetString(PyExc_RuntimeError, "the process forked during a launch, which only the parent can finish");
+        raise_forked();
     }
     error.keep();
 }

@@ -3,7 +3,7 @@
 
 #include <Python.h>
 
-#include "python/launch_support.h"
+#include "python/support.h"
 #include "treadle.h"
 
 namespace treadle {
@@ -15,7 +15,10 @@ void run_observed(const tr_launch& launch, size_t block_size, PyObject* plan, Fi
 bool print_reports(PyObject* plan, const tr_report* reports, size_t count);
 void raise_fault(PyObject* plan, const tr_report& report, const tr_grid& grid, const char* block, size_t block_size);
 
+// For a launch that ended with TR_INTERRUPTED though no observer asked for that.
+void raise_forked();
+
 // The extents of the grid's `rank` axes as a new tuple, or null with an exception set.
-PyObject* extent_tuple(const tr_grid& grid);
+inline PyObject* extent_tuple(const tr_grid& grid) { return tuple_of(grid.extent, grid.rank); }
 
 }  // namespace treadle

@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "python/array.h"
-#include "python/launch_support.h"
 #include "python/streams.h"
+#include "python/support.h"
 
 namespace treadle {
 namespace {
@@ -107,11 +107,11 @@ bool hold_back_partners(PyObject* stream, PyObject* const* arrays, size_t count)
 }
 
 PyObject* order_after_partners(PyObject* self, PyObject* stream) {
-    return check_stream(stream) && wait_for_partners(stream, &self, 1) ? Py_NewRef(Py_None) : nullptr;
+    return none_if(check_stream(stream) && wait_for_partners(stream, &self, 1));
 }
 
 PyObject* order_before_partners(PyObject* self, PyObject* stream) {
-    return check_stream(stream) && hold_back_partners(stream, &self, 1) ? Py_NewRef(Py_None) : nullptr;
+    return none_if(check_stream(stream) && hold_back_partners(stream, &self, 1));
 }
 
 // Marks the memory as shared with another library. Given a stream of the array's device, makes the array ready on it,

@@ -13,4 +13,9 @@ bool wait_for_partners(PyObject* stream, PyObject* const* arrays, size_t count);
 // this also keeps them from doing that too early.
 bool hold_back_partners(PyObject* stream, PyObject* const* arrays, size_t count);
 
+// Methods of arrays.
+PyObject* lend(PyObject* self, PyObject* arguments);
+PyObject* order_after_partners(PyObject* self, PyObject* stream);
+PyObject* order_before_partners(PyObject* self, PyObject* stream);
+
 }  // namespace treadle

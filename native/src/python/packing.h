@@ -7,7 +7,6 @@
 #include <cstring>
 #include <utility>
 
-#include "python/launch_support.h"
 #include "python/tensor.h"
 
 namespace treadle::packing {
@@ -37,13 +36,6 @@ template <class Number>
 bool store(char* target, Number number) {
     std::memcpy(target, &number, sizeof number);
     return true;
-}
-
-inline bool read_integer(PyObject* value, long long& number) {
-    if (!PyLong_CheckExact(value)) return false;
-    int overflow;
-    number = PyLong_AsLongLongAndOverflow(value, &overflow);
-    return !overflow;
 }
 
 inline bool pack_integer(const Slot& slot, PyObject* value, char* target) {
@@ -107,7 +99,7 @@ inline bool pack_array(const Slot& slot, PyObject*& value, char* target) {
 inline bool pack_usual(const Slot& slot, PyObject*& value, char* target) {
     if (slot.kind == array) return pack_array(slot, value, target);
     if (slot.kind == unusual) return false;
-    if (reinterpret_cast<PyObject*>(Py_TYPE(value)) == slot.type) return pack_instance(slot, value, target);
+    if (is_a(value, slot.type)) return pack_instance(slot, value, target);
     return slot.kind != plain_bytes && pack_number(slot, value, target);
 }
 

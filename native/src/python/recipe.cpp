@@ -78,11 +78,9 @@ int initialise(PyObject* self, PyObject* arguments, PyObject*) try {
 }
 
 void deallocate(PyObject* self) {
-    PyTypeObject* type = Py_TYPE(self);
     delete object_of(self).recipe;
     Py_XDECREF(object_of(self).plans);
-    reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(self);
-    Py_DECREF(type);
+    free_instance(self);
 }
 
 PyObject* prepare(PyObject* self, PyObject* ordinal) {
@@ -90,7 +88,7 @@ PyObject* prepare(PyObject* self, PyObject* ordinal) {
     RecipeObject* recipe = as_recipe(self);
     if (!recipe || !PyArg_Parse(ordinal, "i", &device)) return nullptr;
     PythonHost host{*recipe};
-    return host.finish(recipe->recipe->prepare(device, host)) ? Py_NewRef(Py_None) : nullptr;
+    return none_if(host.finish(recipe->recipe->prepare(device, host)));
 }
 
 PyMethodDef methods[] = {
@@ -118,28 +116,27 @@ RecipeObject* as_recipe(PyObject* object) {
 }
 
 bool PythonHost::find_code(const Step& step, const char* block, int32_t device, Code& code) {
-    return with_gil([&] { return treadle::find_code(plan_of(step), step.grid, block, device, code); });
+    return with_gil([&] { return treadle::find_code(plan_for(step), step.grid, block, device, code); });
 }
 
 bool PythonHost::print(const Step& step, const tr_report* reports, size_t count) {
-    return with_gil([&] { return print_reports(plan_of(step), reports, count); });
+    return with_gil([&] { return print_reports(plan_for(step), reports, count); });
 }
 
 void PythonHost::fault(const Step& step, const char* block, const tr_report& report) {
-    with_gil([&] { return raise_fault(plan_of(step), report, step.grid, block, step.block.size()), false; });
+    with_gil([&] { return raise_fault(plan_for(step), report, step.grid, block, step.block.size()), false; });
 }
 
 bool PythonHost::finish(tr_status status) {
     if (!error_.raise_if_any()) return false;
     if (status != TR_INTERRUPTED) return check(status);
-    PyErr_SetString(PyExc_RuntimeError, "the process forked during a launch, which only the parent can finish");
+    raise_forked();
     return false;
 }
 
 bool install_recipes(PyObject* module) {
     recipe_type = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&specification));
-    return recipe_type && PyModule_AddType(module, recipe_type) == 0 && install_shortcuts(module) &&
-           install_xla(module);
+    return recipe_type && PyModule_AddType(module, recipe_type) == 0;
 }
 
 }  // namespace treadle

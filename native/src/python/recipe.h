@@ -4,7 +4,7 @@
 #include <Python.h>
 
 #include "core/recipe.h"
-#include "python/launch_support.h"
+#include "python/support.h"
 
 namespace treadle {
 
@@ -35,15 +35,15 @@ public:
         if (!Py_IsInitialized()) return false;
         return without_unwinding([&] {
             const PyGILState_STATE state = PyGILState_Ensure();
-            const bool succeeded = function();
-            if (!succeeded) error_.keep();
+            const bool is_done = function();
+            if (!is_done) error_.keep();
             PyGILState_Release(state);
-            return succeeded;
+            return is_done;
         });
     }
 
 private:
-    PyObject* plan_of(const Step& step) const { return PyTuple_GetItem(recipe_.plans, step.kernel); }
+    PyObject* plan_for(const Step& step) const { return PyTuple_GetItem(recipe_.plans, step.kernel); }
 
     RecipeObject& recipe_;
     FirstError error_;

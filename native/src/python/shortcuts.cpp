@@ -13,7 +13,7 @@ namespace {
 constexpr size_t max_values = 64;  // operands and results together
 
 // Places in `Shortcut`, a named tuple.
-enum Field { recipe_field, makers_field, read_field, plan_field, constants_field };
+enum ShortcutField { recipe_field, makers_field, read_field, plan_field, constants_field };
 
 // Keeps the GIL for as long as the work is brief, since getting it back can take milliseconds.
 class EagerHost final : public PythonHost {
@@ -35,24 +35,6 @@ public:
 private:
     PyThreadState* released_ = nullptr;
 };
-
-// The bytes that an array has, or would have, without gaps.
-int64_t bytes_of(const Array* array) { return size_of(array) * array->element->size; }
-
-tr_array dense_like(const Array* array) {
-    tr_array dense = array->descriptor;
-    int64_t stride = array->element->size;
-    for (int axis = array->rank - 1; axis >= 0; stride *= dense.shape[axis--]) dense.strides[axis] = stride;
-    return dense;
-}
-
-bool is_dense(const Array* array) {
-    const tr_array &own = array->descriptor, dense = dense_like(array);
-    for (int axis = 0; axis < array->rank; ++axis) {
-        if (own.shape[axis] > 1 && own.strides[axis] != dense.strides[axis]) return size_of(array) == 0;
-    }
-    return true;
-}
 
 class Call {
 public:
@@ -117,11 +99,11 @@ private:
     bool add_operands(PyObject* positions) {
         for (Py_ssize_t i = 0; i < Py_SIZE(positions); ++i) {
             const Array* array = array_of(arrays_[PyLong_AsSsize_t(PyTuple_GetItem(positions, i))]);
-            if (is_dense(array)) {
+            if (is_contiguous(array)) {
                 buffers_[buffer_count_++] = static_cast<char*>(array->descriptor.data);
                 continue;
             }
-            tr_array dense = dense_like(array);  // such as the gradient of a sum, which repeats one number
+            tr_array dense = contiguous_like(array);  // such as the gradient of a sum, which repeats one number
             if (!(dense.data = add_block())) return false;
             const tr_status status = tr_copy(&dense, &array->descriptor, array->rank, array->element->size);
             if (status != TR_OK) return PyErr_NoMemory();
@@ -136,7 +118,7 @@ private:
             if (!tensor || PyTuple_SetItem(results.get(), i, tensor) != 0) return nullptr;
             const Array* array = array_of(arrays_[array_count_++] = as_array(tensor, nullptr, -1, true));
             if (!array) return nullptr;
-            if (!array->place.is_host() || !is_dense(array) || bytes_of(array) != (*sizes_)[buffer_count_]) {
+            if (!array->place.is_host() || !is_contiguous(array) || bytes_of(array) != (*sizes_)[buffer_count_]) {
                 return PyErr_Format(PyExc_ValueError, "an adapter's allocator must make the dense tensor asked for");
             }
             buffers_[buffer_count_++] = static_cast<char*>(array->descriptor.data);
@@ -175,17 +157,14 @@ PyObject* take_shortcut(PyObject*, PyObject* const* arguments, Py_ssize_t count)
     return without_unwinding([&]() -> PyObject* {
         Call call{arguments[3]};
         Owned<> key(runs_at_once() ? call.key(arguments[1], arguments[2]) : nullptr);
-        if (!key) {
-            if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return nullptr;  // such as Ctrl-C
-            return PyErr_Clear(), Py_NewRef(Py_None);
-        }
+        if (!key) return none_if(forgive_error());
         const Owned<> shortcut(Py_XNewRef(PyDict_GetItemWithError(arguments[0], key.get())));
         return shortcut && PyTuple_Check(shortcut.get()) ? call.run(shortcut.get()) : key.release();
     });
 }
 
 PyMethodDef functions[] = {
-    {"take_shortcut", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(take_shortcut)), METH_FASTCALL,
+    {"take_shortcut", fastcall(take_shortcut), METH_FASTCALL,
      "take_shortcut(shortcuts, is_tensor, shaping, operands, /)\n--\n\nReturn the results, or the key that `shortcuts` "
      "lacks, or None if there can be none."},
     {},

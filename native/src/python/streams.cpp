@@ -2,9 +2,8 @@
 
 #include "python/array.h"
 #include "python/install.h"
-#include "python/launch_support.h"
-#include "python/ordering.h"
-#include "python/tensor.h"
+#include "python/support.h"
+#include "python/work.h"
 
 namespace treadle {
 
@@ -35,33 +34,6 @@ void note_use(bool is_used) {
     streams_in_use = streams_were_used || PySet_Size(open_traces) > 0;
 }
 
-bool succeeded(PyObject* result) {
-    Py_XDECREF(result);
-    return result != nullptr;
-}
-
-// The `Graph` that the stream is being captured into, or null.
-PyObject* graph_of(PyObject* stream) { return static_cast<PyObject*>(tr_capture_owner(native_of(stream))); }
-
-bool tell_graph(PyObject* graph, const char* method, PyObject* object) {
-    return succeeded(PyObject_CallMethod(graph, method, "(O)", object));
-}
-
-bool use_block(PyObject* stream, PyObject* array) {
-    tr_block* block = device_block_of(array);
-    return !block || check(tr_block_use(block, native_of(stream)));
-}
-
-// Calls `visit` for each array and gradient, until it returns false.
-template <class Visit>
-bool with_gradients(PyObject* const* arrays, size_t count, Visit visit) {
-    for (size_t i = 0; i < count; ++i) {
-        PyObject* grad = grad_of(arrays[i]);
-        if (!visit(arrays[i]) || (grad && !visit(grad))) return false;
-    }
-    return true;
-}
-
 }  // namespace
 
 bool check(tr_status status) {
@@ -73,6 +45,8 @@ bool check(tr_status status) {
 bool is_stream(PyObject* object) { return PyObject_TypeCheck(object, stream_type) && native_of(object); }
 
 tr_stream* native_stream(PyObject* stream) { return native_of(stream); }
+
+PyObject* graph_of(PyObject* stream) { return static_cast<PyObject*>(tr_capture_owner(native_of(stream))); }
 
 PyObject* trace_of(PyObject* stream) {
     PyObject* graph = graph_of(stream);
@@ -93,52 +67,6 @@ PyObject* current_stream(int32_t device) {
     return stream;
 }
 
-bool keep_alive(PyObject* stream, PyObject* const* owners, size_t count) {
-    if (PyObject* graph = graph_of(stream)) {
-        Py_INCREF(graph);
-        size_t kept = 0;
-        while (kept < count && tell_graph(graph, "_keep", owners[kept])) ++kept;
-        const bool done = kept == count && PyObject_SetAttrString(graph, "_has_work", Py_True) == 0;
-        Py_DECREF(graph);
-        return done;
-    }
-    if (count == 0 || tr_stream_is_immediate(native_of(stream))) return true;
-    // After a failure they are leaked, since nothing can say when the work has ended.
-    for (size_t i = 0; i < count; ++i) Py_INCREF(owners[i]);
-    if (!check(tr_stream_hold(native_of(stream), reinterpret_cast<void* const*>(owners), count))) return false;
-    release_finished();
-    return true;
-}
-
-bool begin_work(PyObject* stream, PyObject* const* arrays, size_t count) {
-    // A library's own memory on a GPU is safe without this, since its stream is held back until the work has ended.
-    const bool is_deferred = graph_of(stream) || tr_stream_device(native_of(stream)) == TR_CPU;
-    const auto use = [&](PyObject* array) {
-        if ((is_deferred || is_pinned(array)) && !retain(array)) return false;
-        if (tr_stream_device(native_of(stream)) == TR_CPU) root_of(array_of(array))->was_queued = true;
-        return use_block(stream, array);
-    };
-    return with_gradients(arrays, count, use) && wait_for_partners(stream, arrays, count);
-}
-
-bool end_work(PyObject* stream, PyObject* const* arrays, size_t count, PyObject* other) {
-    Scratch<PyObject*, 64> owners{2 * count + 1};
-    if (!owners.data) return false;
-    size_t total = 0;
-    const bool is_captured = graph_of(stream) != nullptr;
-    with_gradients(arrays, count, [&](PyObject* array) {
-        if (is_captured || is_borrowed(array)) owners.data[total++] = array;
-        return true;
-    });
-    if (other) owners.data[total++] = other;
-    return keep_alive(stream, owners.data, total) && hold_back_partners(stream, arrays, count);
-}
-
-bool report_write(PyObject* stream, PyObject* array) {
-    PyObject* graph = graph_of(stream);
-    return graph ? tell_graph(graph, "_note_write", array) : notify_written(array);
-}
-
 tr_block* allocate_block(PyObject* stream, size_t bytes) {
     tr_block* block = nullptr;
     const auto allocate = [&] {
@@ -153,15 +81,6 @@ tr_block* allocate_block(PyObject* stream, size_t bytes) {
     PyErr_Format(PyExc_MemoryError, "cannot allocate %zu bytes on cuda:%d: %s", bytes,
                  tr_stream_device(native_of(stream)), tr_error_message());
     return nullptr;
-}
-
-void release_finished() {
-    constexpr size_t capacity = 64;
-    void* owners[capacity];
-    for (size_t count = capacity; count == capacity;) {
-        count = tr_collect(owners, capacity);
-        for (size_t i = 0; i < count; ++i) Py_DECREF(static_cast<PyObject*>(owners[i]));
-    }
 }
 
 namespace {
@@ -216,28 +135,21 @@ PyObject* begin_capture(PyObject* self, PyObject* arguments) {
     int external;
     if (!PyArg_ParseTuple(arguments, "Op", &graph, &external)) return nullptr;
     note_use(PySet_Contains(open_traces, graph) != 1);
-    return check(tr_capture_begin(native_of(self), external, graph)) ? Py_NewRef(Py_None) : nullptr;
+    return none_if(check(tr_capture_begin(native_of(self), external, graph)));
 }
 
-PyObject* keep(PyObject* self, PyObject* owner) { return keep_alive(self, &owner, 1) ? Py_NewRef(Py_None) : nullptr; }
+PyObject* keep(PyObject* self, PyObject* owner) { return none_if(keep_alive(self, &owner, 1)); }
 
 PyObject* begin(PyObject* self, PyObject* arguments) {
     PyObject* tuple;
     if (!PyArg_ParseTuple(arguments, "O!", &PyTuple_Type, &tuple)) return nullptr;
     const Borrowed arrays{tuple};
-    return arrays.data && begin_work(self, arrays.data, arrays.size) ? Py_NewRef(Py_None) : nullptr;
+    return none_if(arrays.data && begin_work(self, arrays.data, arrays.size));
 }
 
 PyObject* follow_users(PyObject* self, PyObject* array) {
     tr_block* block = device_block_of(array);
-    return !block || check(tr_block_follow_users(block, native_of(self))) ? Py_NewRef(Py_None) : nullptr;
-}
-
-bool report_writes(PyObject* stream, PyObject* written) {
-    for (Py_ssize_t i = 0; i < Py_SIZE(written); ++i) {
-        if (!report_write(stream, PyTuple_GetItem(written, i))) return false;
-    }
-    return true;
+    return none_if(!block || check(tr_block_follow_users(block, native_of(self))));
 }
 
 PyObject* end(PyObject* self, PyObject* arguments) {
@@ -245,51 +157,7 @@ PyObject* end(PyObject* self, PyObject* arguments) {
     if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &tuple, &PyTuple_Type, &written)) return nullptr;
     const Borrowed arrays{tuple};
     const bool ended = arrays.data && end_work(self, arrays.data, arrays.size) && report_writes(self, written);
-    return ended ? Py_NewRef(Py_None) : nullptr;
-}
-
-// Lets a graph that runs on this thread handle signals.
-struct SignalWatcher : tr_observer {
-    SignalWatcher() : tr_observer{on_interrupted, nullptr, nullptr} {}
-
-    tr_status launch(tr_graph* graph, tr_stream* stream) {
-        released = PyEval_SaveThread();
-        const tr_status status = tr_graph_launch(graph, stream, this);
-        PyEval_RestoreThread(released);
-        return status;
-    }
-
-    static int32_t on_interrupted(tr_observer* base) {
-        auto& self = *static_cast<SignalWatcher*>(base);
-        return without_unwinding([&] {
-            PyEval_RestoreThread(self.released);
-            if (PyErr_CheckSignals() != 0) self.error.keep();
-            PyEval_SaveThread();
-            return self.error.occurred();
-        });
-    }
-
-    PyThreadState* released = nullptr;
-    FirstError error;
-};
-
-bool run_graph(PyObject* stream, PyObject* graph, tr_graph* native, const Borrowed& arrays, PyObject* written) {
-    for (size_t i = 0; i < arrays.size; ++i) {
-        if (!use_block(stream, arrays.data[i])) return false;
-    }
-    if (!wait_for_partners(stream, arrays.data, arrays.size)) return false;
-    SignalWatcher watcher;
-    FirstError& error = watcher.error;
-    const tr_status status = watcher.launch(native, native_of(stream));
-    if (status == TR_INTERRUPTED && !error.occurred()) {
-        PyErr_SetString(PyExc_RuntimeError, "the process forked during a launch, which only the parent can finish");
-        error.keep();
-    } else if (status != TR_INTERRUPTED && status != TR_FAULTED && !check(status)) {  // a fault is a report
-        error.keep();
-    }
-    if (!keep_alive(stream, &graph, 1) || !hold_back_partners(stream, arrays.data, arrays.size)) error.keep();
-    if (!report_writes(stream, written)) error.keep();
-    return error.raise_if_any();
+    return none_if(ended);
 }
 
 PyObject* launch_graph(PyObject* self, PyObject* arguments) {
@@ -299,8 +167,10 @@ PyObject* launch_graph(PyObject* self, PyObject* arguments) {
         return nullptr;
     }
     const Borrowed arrays{tuple};
-    const auto run = [&] { return run_graph(self, graph, reinterpret_cast<tr_graph*>(address), arrays, written); };
-    return arrays.data && without_unwinding(run) ? Py_NewRef(Py_None) : nullptr;
+    const auto run = [&] {
+        return run_graph(self, graph, reinterpret_cast<tr_graph*>(address), arrays.data, arrays.size, written);
+    };
+    return none_if(arrays.data && without_unwinding(run));
 }
 
 PyObject* get_address(PyObject* self, void*) { return PyLong_FromVoidPtr(native_of(self)); }
@@ -308,10 +178,8 @@ PyObject* get_graph(PyObject* self, void*) { return Py_NewRef(graph_of(self) ? g
 PyObject* get_is_immediate(PyObject* self, void*) { return PyBool_FromLong(tr_stream_is_immediate(native_of(self))); }
 
 void deallocate(PyObject* self) {
-    PyTypeObject* type = Py_TYPE(self);
     if (native_of(self)) tr_stream_release(native_of(self));
-    reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(self);
-    Py_DECREF(type);
+    free_instance(self);
 }
 
 // An unopened stream is still reachable, by `dir` in a debugger for one.

@@ -7,8 +7,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "python/array.h"
-#include "python/guards.h"
 #include "python/ordering.h"
 #include "python/streams.h"
 
@@ -17,10 +15,6 @@ namespace {
 
 // How long an imported array is in use.
 enum class Use { one_call, lasting };
-
-Owned<> call(PyObject* function, PyObject* argument) {
-    return Owned<>(PyObject_CallFunctionObjArgs(function, argument, nullptr));
-}
 
 const dlpack::ExchangeAPI* exchange_table_of(PyObject* type) {
     // Producers promise that the table lives as long as the process.
@@ -305,25 +299,6 @@ bool could_fold(const Array* array, const ElementType* element) {
                       array->descriptor.shape + array->rank - element->rank);
 }
 
-bool notify_watchers(PyObject* watchers) {
-    for (Py_ssize_t i = 0; i < PyList_Size(watchers); ++i) {
-        const Owned<> tensor = watching_tensor(PyList_GetItem(watchers, i));
-        if (tensor.get() == Py_None) continue;
-        const TensorType* type = tensor ? tensor_type_of(tensor.get()) : nullptr;
-        if (!type || (type->on_write && !call(type->on_write, tensor.get()))) return false;
-    }
-    return true;
-}
-
-bool notify_partners(PyObject* written) {
-    for (Array* array = array_of(written); array; array = array->base) {
-        PyObject* on_write = array->source_type ? array->source_type->on_write : nullptr;
-        if (on_write && !call(on_write, array->source)) return false;
-        if (array->watchers && !notify_watchers(array->watchers)) return false;
-    }
-    return true;
-}
-
 }  // namespace
 
 const TensorType* tensor_type_of(PyObject* tensor) {
@@ -378,30 +353,6 @@ PyObject* as_array(PyObject* value, const ElementType* element, int ndim, bool w
 bool retain(PyObject* view) {
     for (Array* array = array_of(view); array; array = array->base) {
         if (!retain_source(array)) return false;
-    }
-    return true;
-}
-
-const tr_array& descriptor_of(PyObject* array) { return array_of(array)->descriptor; }
-
-int ordinal_of(PyObject* array) { return array_of(array)->place.ordinal; }
-
-bool is_pinned(PyObject* array) { return array_of(array)->place.pinned; }
-
-PyObject* grad_of(PyObject* array) { return reinterpret_cast<PyObject*>(array_of(array)->grad); }
-
-tr_block* device_block_of(PyObject* array) {
-    const Array* root = root_of(array_of(array));
-    return root->place.is_host() ? nullptr : root->cuda_block;
-}
-
-// A struct may point to any other array.
-bool is_borrowed(PyObject* array) { return !device_block_of(array) || array_of(array)->element->is_struct(); }
-
-bool notify_written(PyObject* written) {
-    if (!is_array(written)) return Owned<>(PyObject_CallMethod(written, "_notify_written", nullptr)) != nullptr;
-    for (const Array* array = array_of(written); array; array = array->base) {
-        if (array->source || array->watchers) return as_own_write(written, notify_partners);
     }
     return true;
 }

@@ -132,8 +132,8 @@ xla::Error* replay_on_device(const xla::CallFrame& frame, RecipeObject& object, 
     // Nothing waits for the device, so an op raises the faults of those before it. A watched one waits for its own.
     if (status == TR_OK && (object.recipe->is_watched || tr_device_has_reports(device.ordinal))) {
         const auto deliver = [&] {
-            return Owned<>(PyObject_CallMethod(&object.ob_base, "deliver", "iK", device.ordinal,
-                                               reinterpret_cast<unsigned long long>(theirs.stream))) != nullptr;
+            return succeeded(PyObject_CallMethod(&object.ob_base, "deliver", "iK", device.ordinal,
+                                                 reinterpret_cast<unsigned long long>(theirs.stream)));
         };
         if (!host.with_gil(deliver)) status = TR_FAULTED;
     }

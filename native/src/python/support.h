@@ -1,9 +1,10 @@
-// Small tools for code that calls Python while native work is under way.
+// Small tools for the code that calls Python, or is called by it.
 #pragma once
 
 #include <Python.h>
 #include <unistd.h>
 
+#include <cstdint>
 #include <cstring>
 #include <memory>
 
@@ -44,6 +45,65 @@ auto without_gil(Function function) {
         PyEval_RestoreThread(state);
         return result;
     });
+}
+
+inline Owned<> call(PyObject* function, PyObject* argument) {
+    return Owned<>(PyObject_CallFunctionObjArgs(function, argument, nullptr));
+}
+
+// For a PyMethodDef with METH_FASTCALL.
+template <class Function>
+PyCFunction fastcall(Function function) {
+    return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
+// The result of a method that has none: null if it failed, with its exception set.
+inline PyObject* none_if(bool has_succeeded) { return has_succeeded ? Py_NewRef(Py_None) : nullptr; }
+
+// Drops the result of a call. False if the call raised.
+inline bool succeeded(PyObject* result) {
+    Py_XDECREF(result);
+    return result != nullptr;
+}
+
+// Subclasses do not count.
+inline bool is_a(PyObject* object, PyObject* type) { return reinterpret_cast<PyObject*>(Py_TYPE(object)) == type; }
+
+// False, with no exception, for anything but a plain int that fits.
+inline bool read_integer(PyObject* value, long long& number) {
+    if (!PyLong_CheckExact(value)) return false;
+    int overflow;
+    number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    return !overflow;
+}
+
+// Clears the exception of an attempt that has an alternative. False if it must propagate, as Ctrl-C's does.
+inline bool forgive_error() {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return false;
+    PyErr_Clear();
+    return true;
+}
+
+// `make(i)` returns a new reference, or null with an exception set.
+template <class Make>
+PyObject* make_tuple(Py_ssize_t size, Make make) {
+    PyObject* tuple = PyTuple_New(size);
+    for (Py_ssize_t i = 0; tuple && i < size; ++i) {
+        PyObject* item = make(i);
+        if (!item || PyTuple_SetItem(tuple, i, item) < 0) Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+inline PyObject* tuple_of(const int64_t* values, Py_ssize_t count) {
+    return make_tuple(count, [&](Py_ssize_t i) { return PyLong_FromLongLong(values[i]); });
+}
+
+// The last step of a heap type's `tp_dealloc`.
+inline void free_instance(PyObject* self) {
+    PyTypeObject* type = Py_TYPE(self);
+    reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF(reinterpret_cast<PyObject*>(type));
 }
 
 // Zeroed items, on the stack when there are few. `data` is null, with MemoryError set, if memory has run out.
