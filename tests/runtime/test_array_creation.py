@@ -383,3 +383,26 @@ def test_common_slips_are_explained():
         tr.zeros(2, dtyp=float)
     with pytest.raises(TypeError, match="fill_"):
         tr.zeros(2)[0] = 1.0
+
+
+def test_forms_that_warp_takes():
+    assert [make(n=3, dtype=tr.vec2).shape for make in (tr.empty, tr.zeros, tr.ones, tr.full)] == [(3,)] * 4
+    with pytest.raises(TypeError, match="`n` is another name for `shape`"):
+        tr.zeros(2, n=3)
+    columns = tr.array(np.arange(6).reshape(2, 3, 1), dtype=tr.vec3)
+    assert columns.list() == [tr.vec3(0, 1, 2), tr.vec3(3, 4, 5)]
+    assert tr.full(1, tr.vec3(1, 2, 3), dtype=tr.vec3d).list() == [tr.vec3d(1, 2, 3)]
+    assert tr.full(1, tr.vec4(1, 2, 3, 4), dtype=tr.quat).list() == [tr.quat(1, 2, 3, 4)]
+    with pytest.raises(TypeError, match="is a float"):
+        tr.full(1, tr.vec3(1.5), dtype=tr.vec3i)
+
+
+def test_assign_from_numpy_memory_that_is_the_arrays_own_or_unaligned():
+    a = tr.array([1, 2, 3, 4], dtype=float)
+    a[1:].assign(a.numpy()[:3])
+    assert a.list() == [1, 1, 2, 3]
+    unaligned = np.zeros(17, np.uint8)[1:].view(np.float32)
+    unaligned[:] = 5, 6, 7, 8
+    a.assign(unaligned)
+    unaligned[:] = 0
+    assert a.list() == [5, 6, 7, 8]

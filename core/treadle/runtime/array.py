@@ -4,7 +4,7 @@ import builtins
 import typing
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -35,6 +35,9 @@ else:
     class _InKernels:
         def __class_getitem__(cls, parameters: Any) -> type:
             return object
+
+
+_SINGLE_VALUES = (int, float, np.generic, scalars.ScalarValue, Struct)
 
 
 class array(WithGradient, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
@@ -275,15 +278,11 @@ class array(WithGradient, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
 
     def assign(self, src: Any) -> None:
         """Copy in another array, or data that `array(src, dtype=self.dtype)` accepts, in row-major order."""
-        is_array = isinstance(src, array | IndirectArray)
-        if self.ndim and not is_array and isinstance(src, int | float | np.generic | scalars.ScalarValue | Struct):
+        is_array = isinstance(src, (array, IndirectArray))
+        if self.ndim and not is_array and isinstance(src, _SINGLE_VALUES):
             raise TypeError(f"assign takes an array or a sequence, not {src!r}; `fill_` gives every element one value")
-        if isinstance(src, list | tuple | np.ndarray):
-            if (recorder := recording.current_tape()) is not None:
-                loans.warn_if_cut(recorder, self, src)
-            with recording.paused():
-                values, dtype, held = host_values.convert(src, self.dtype)
-            src = construction.on_host(array, values, dtype, host_values.shape_for(values.shape, dtype, None), held)
+        if isinstance(src, (list, tuple, np.ndarray)):
+            src = construction.source_for(array, self, src)
         elif not is_array:
             src = array(src, self.dtype, device=self.device, requires_grad=recording.is_followed(src))
         copy(self, src)
@@ -309,6 +308,19 @@ class array(WithGradient, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
         # Most vector and matrix types have no name to be pickled by, but their instances say how to rebuild them.
         dtype = self.dtype() if is_composite(self.dtype) else self.dtype
         return _unpickle, (self._values(), dtype, self.shape, grad, self.retain_grad, self.device)
+
+
+class FixedRank:
+    """The base of names such as `array2d`, which stand for a kind of array with its `ndim` given."""
+
+    _kind: ClassVar[Any]
+    _ndim: ClassVar[int]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls._kind(*args, **kwargs, ndim=cls._ndim)
+
+    def __class_getitem__(cls, dtype: Any) -> Any:
+        return cls._kind[dtype, cls._ndim]
 
 
 class ArrayDescriptor:

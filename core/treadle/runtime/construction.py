@@ -10,7 +10,7 @@ from treadle.runtime import exports, host_values, layout, loans, transfer
 from treadle.runtime.copying import check_reachable, copy
 from treadle.runtime.device import CPU, Device, is_cuda_available
 from treadle.runtime.layout import Shape
-from treadle.runtime.recording import current_tape, is_followed
+from treadle.runtime.recording import current_tape, is_followed, paused
 from treadle.runtime.streams import get_stream
 from treadle.runtime.tensor_rules import is_tensor, materialised, rules_of
 from treadle.types.arrays import MAX_RANK
@@ -116,6 +116,22 @@ def on_host(
     new._host_view().reshape(values.shape)[...] = values
     new._hold(held)
     return new
+
+
+def source_for(cls: type[_Array], target: Any, data: Any) -> _Array:
+    """A host array of the values in a list or a NumPy array, which is about to be copied into `target`."""
+    if (recorder := current_tape()) is None:
+        values, dtype, held = host_values.convert(data, target.dtype)
+    else:
+        loans.warn_if_cut(recorder, target, data)
+        with paused():
+            values, dtype, held = host_values.convert(data, target.dtype)
+    shape = host_values.shape_for(values.shape, dtype, None)
+    # If nothing looks at the source after that copy has returned, NumPy's own memory will do.
+    is_copied_at_once = recorder is None and isinstance(target, cls) and target._is_idle
+    if is_copied_at_once and dtype._scalar_ and not held and values.flags.c_contiguous and values.flags.aligned:
+        return cls._alias(dtype, shape, layout.dense_strides(shape, dtype._size_), values.ctypes.data, values, False)
+    return on_host(cls, values, dtype, shape, held)
 
 
 def share(cls: type[_Array], data: Any, dtype: Any, shape: Any) -> Any:

@@ -13,6 +13,8 @@ from treadle.types.scalars import ID_TYPES, Identified
 if TYPE_CHECKING:
     from treadle.runtime.array import array
 
+_REFERRING_SCALARS = (None, *ID_TYPES)  # A struct has no scalar type.
+
 
 def copy(
     dest: Any, src: Any, dest_offset: int = 0, src_offset: int = 0, count: int = 0, stream: Stream | None = None
@@ -28,20 +30,18 @@ def copy(
         are_plain = isinstance(dest, core.ArrayBase) and isinstance(src, core.ArrayBase)
     if stream is not None and not isinstance(stream, Stream):
         raise TypeError(f"`stream` must be a treadle.Stream or None, not {type(stream).__name__}")
-    if dest.dtype._size_ != src.dtype._size_ or not host_values.same_scalars(src.dtype, dest.dtype):
-        raise TypeError(
-            f"cannot copy {type_name(src.dtype)} into {type_name(dest.dtype)}; "
-            "`array(src, dtype=...)` converts values, and `view` reinterprets bits"
-        )
-    if min(layout.integers((dest_offset, src_offset, count), "offsets and count")) < 0:
+    if dest.dtype is not src.dtype:
+        _check_dtypes(dest.dtype, src.dtype)
+    dest_offset, src_offset, count = layout.integers((dest_offset, src_offset, count), "offsets and count")
+    if dest_offset < 0 or src_offset < 0 or count < 0:
         raise ValueError(f"dest_offset={dest_offset}, src_offset={src_offset} and count={count} must not be negative")
     has_range = dest_offset or src_offset or count
     count = count or max(src.size - src_offset, 0)
     for name, side, offset in (("src", src, src_offset), ("dest", dest, dest_offset)):
         if offset + count > side.size:
             raise ValueError(f"cannot copy {count} elements at offset {offset} of `{name}`, which has {side.size}")
-    held = src._held() + src._objects() if src.dtype._scalar_ in (None, *ID_TYPES) else []
-    check_reachable(held, dest.device)
+    if held := kept_by(src):
+        check_reachable(held, dest.device)
 
     is_whole = dest.shape == src.shape and count == src.size
     is_in_blocks = not is_whole and dest.ndim > 1 and not dest.is_contiguous
@@ -56,9 +56,28 @@ def copy(
         copy_all(dest, src, stream)
     else:
         source = src if src.ndim == 1 or src.is_contiguous else _gathered(src, stream, dest.device)
-        target = dest.flatten()[dest_offset : dest_offset + count]
-        copy_all(target, source.flatten()[src_offset : src_offset + count], stream)
-    dest._hold(held, is_overwritten=count == dest.size)
+        copy_all(run_of(dest, dest_offset, count), run_of(source, src_offset, count), stream)
+    if held:
+        dest._hold(held, is_overwritten=count == dest.size)
+
+
+def _check_dtypes(target: Any, source: Any) -> None:
+    if target._size_ != source._size_ or not host_values.same_scalars(source, target):
+        raise TypeError(
+            f"cannot copy {type_name(source)} into {type_name(target)}; "
+            "`array(src, dtype=...)` converts values, and `view` reinterprets bits"
+        )
+
+
+def kept_by(a: Any) -> list[Any]:
+    """What the elements of an array of any kind point to or name, which a copy of them must keep alive too."""
+    return a._held() + a._objects() if a.dtype._scalar_ in _REFERRING_SCALARS else []
+
+
+def run_of(a: "array", start: int, count: int) -> "array":
+    """A view of consecutive elements of an array that is contiguous or has one dimension."""
+    step = a.strides[0] if a.ndim == 1 else a.dtype._size_
+    return a._view(a.dtype, (count,), (step,), start * step if count else 0)
 
 
 def _mixed_copies() -> ModuleType:

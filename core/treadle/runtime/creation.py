@@ -3,16 +3,16 @@
 import difflib
 import inspect
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from treadle.runtime import host_values, layout
-from treadle.runtime.array import array
+from treadle.runtime.array import FixedRank, array
 from treadle.runtime.copying import copy
 from treadle.runtime.device import DeviceLike, get_device
 from treadle.runtime.recording import paused
-from treadle.types.arrays import ArrayType, IndirectArray
+from treadle.types.arrays import IndirectArray
 
 if TYPE_CHECKING:
     from treadle.runtime.indirect import Indirect
@@ -22,16 +22,6 @@ ShapeLike = int | Iterable[int] | None
 _ARRAY_KEYWORDS = frozenset(inspect.signature(array).parameters)
 
 
-class _FixedRank:
-    _ndim: ClassVar[int]
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return array(*args, **kwargs, ndim=cls._ndim)  # type: ignore[misc]
-
-    def __class_getitem__(cls, dtype: Any) -> ArrayType:
-        return array.__class_getitem__((dtype, cls._ndim))
-
-
 if TYPE_CHECKING:  # An array's rank is not part of its Python type.
     array1d = array
     array2d = array
@@ -39,25 +29,25 @@ if TYPE_CHECKING:  # An array's rank is not part of its Python type.
     array4d = array
 else:
 
-    class array1d(_FixedRank):
+    class array1d(FixedRank):
         """`array` with `ndim=1`. Annotate with `array1d[T]` or `array1d(dtype=T)`."""
 
-        _ndim = 1
+        _kind, _ndim = array, 1
 
-    class array2d(_FixedRank):
+    class array2d(FixedRank):
         """`array` with `ndim=2`. Annotate with `array2d[T]` or `array2d(dtype=T)`."""
 
-        _ndim = 2
+        _kind, _ndim = array, 2
 
-    class array3d(_FixedRank):
+    class array3d(FixedRank):
         """`array` with `ndim=3`. Annotate with `array3d[T]` or `array3d(dtype=T)`."""
 
-        _ndim = 3
+        _kind, _ndim = array, 3
 
-    class array4d(_FixedRank):
+    class array4d(FixedRank):
         """`array` with `ndim=4`. Annotate with `array4d[T]` or `array4d(dtype=T)`."""
 
-        _ndim = 4
+        _kind, _ndim = array, 4
 
 
 def empty(
@@ -70,13 +60,23 @@ def empty(
     **kwargs: Any,
 ) -> array:
     """Return an uninitialised array. Other keywords, such as `strides`, go to `array`."""
+    if not kwargs:
+        return _dense(shape, dtype, device, pinned, zeroed=False)._with_gradient(requires_grad, retain_grad)
+    if shape is None:
+        shape = kwargs.pop("n", 0)
+    elif "n" in kwargs:
+        raise TypeError("`n` is another name for `shape`, so give only one of them")
     for keyword in kwargs.keys() - _ARRAY_KEYWORDS:
         hint = "".join(f"; did you mean `{close}`?" for close in difflib.get_close_matches(keyword, _ARRAY_KEYWORDS, 1))
         raise TypeError(f"`zeros`, `ones`, `full` and `empty` have no keyword `{keyword}`{hint}")
-    shape = 0 if shape is None else shape
     return array(
         None, dtype, shape, device=device, pinned=pinned, requires_grad=requires_grad, retain_grad=retain_grad, **kwargs
     )
+
+
+def _dense(shape: ShapeLike, dtype: Any, device: DeviceLike, pinned: bool, zeroed: bool) -> array:
+    dtype, shape = host_values.element_type(dtype), layout.as_shape(0 if shape is None else shape)
+    return array._new(dtype, shape, None, get_device(device), pinned, zeroed=zeroed)
 
 
 def zeros(
@@ -89,13 +89,10 @@ def zeros(
     **kwargs: Any,
 ) -> array:
     """Return an array of zeros."""
-    if kwargs or shape is None:
+    if kwargs:
         return full(shape, 0, dtype, device, requires_grad, pinned, retain_grad, **kwargs)
     # The allocator can hand out pages that are already zero, without touching them.
-    result = array._new(
-        host_values.element_type(dtype), layout.as_shape(shape), None, get_device(device), pinned, zeroed=True
-    )
-    return result._with_gradient(requires_grad, retain_grad)
+    return _dense(shape, dtype, device, pinned, zeroed=True)._with_gradient(requires_grad, retain_grad)
 
 
 def ones(
@@ -132,7 +129,7 @@ def full(
 def _like(
     src: "array | Indirect", device: DeviceLike, requires_grad: bool | None, pinned: bool | None, retain_grad: bool
 ) -> dict[str, Any]:
-    if not isinstance(src, array | IndirectArray):
+    if not isinstance(src, (array, IndirectArray)):
         raise TypeError(f"expected a Treadle array, not {type(src).__name__}; `from_dlpack` makes one from a tensor")
     return {
         "shape": src.shape,

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+from treadle._native import core
 from treadle.frontend.map_kernel import MapKernel, Mapping, Operand
-from treadle.runtime import host_values, layout, transfer
+from treadle.runtime import host_values, transfer
 from treadle.runtime.arguments import MAX_EXTENT, launchable_parts
 from treadle.runtime.array import array
-from treadle.runtime.copying import copy, copy_all
+from treadle.runtime.copying import copy, copy_all, kept_by, run_of
 from treadle.runtime.device import Device
 from treadle.runtime.launch import launch
 from treadle.runtime.layout import Shape
@@ -23,16 +24,11 @@ ARRAYS: Any = (array, IndirectArray)
 
 
 def _byte_ranges(a: Any) -> list[tuple[int, int]]:
-    return [layout.address_range(a)] if isinstance(a, array) else a._byte_ranges()
+    return [core.address_range(a)] if isinstance(a, array) else a._byte_ranges()
 
 
 def _long_runs(a: Any) -> Sequence[tuple[int, array]]:
     return () if isinstance(a, array) else a._long_runs()
-
-
-def _stretch(line: array, start: int, like: array) -> array:
-    """As many elements as `like` has, from `start`. A slice would cost as much as copying thousands."""
-    return line._view(line.dtype, like.shape, line.strides, start * line.strides[0])
 
 
 def _is_disturbed(source: Any, target: Any) -> bool:
@@ -90,7 +86,7 @@ def _part_of(value: Any, part: tuple[slice, ...], shape: Shape) -> Any:
 
 
 def _kept_by(source: Any) -> list[Any]:
-    return source._held() + source._objects() if isinstance(source, ARRAYS) else host_values.held_by([source])
+    return kept_by(source) if isinstance(source, ARRAYS) else host_values.held_by([source])
 
 
 def _wait_for_host(*arrays: Any) -> None:
@@ -110,7 +106,7 @@ def gathered(source: Any, requires_grad: bool) -> array:
         copy(result, source)
     elif runs := source._long_runs():
         for start, items in runs:
-            copy_all(_stretch(result, start, items), items)
+            copy_all(run_of(result, start, items.size), items)
     else:
         _wait_for_host(source)
         run(kernel_for(None, Mapping(source.ndim, (Operand(type(source)),), None)), [source], [result], ())
@@ -187,10 +183,10 @@ def move(target: Any, source: Any) -> None:
     if runs := _long_runs(target):
         source = source if isinstance(source, array) and not _is_disturbed(source, target) else staged(source)
         for start, items in runs:
-            copy_all(items, _stretch(source, start, items))
+            copy_all(items, run_of(source, start, items.size))
     elif isinstance(target, array) and (runs := _long_runs(source)) and not _is_disturbed(source, target):
         for start, items in runs:
-            copy_all(_stretch(target, start, items), items)
+            copy_all(run_of(target, start, items.size), items)
     else:
         write(None, [Operand(source.__treadle_type__)], [source], [target])
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
+from treadle._native import core
 from treadle.runtime import layout
 from treadle.runtime.array import _Element, _InKernels, _Rank, array
 from treadle.runtime.device import Device, get_device
@@ -70,7 +71,7 @@ class fabricarray(_Borrowed, Fabric, _InKernels[_Element, _Rank]):
                     buckets.append(bucket(start, *parts))
             except (ValueError, BufferError) as error:
                 raise ValueError(f"bucket {number} of {what}: {error}") from None
-        ranges = [layout.address_range(each.items) for each in buckets]
+        ranges = [core.address_range(each.items) for each in buckets]
         span = min((low for low, _ in ranges), default=0), max((high for _, high in ranges), default=0)
         with paused():
             table = array(buckets, bucket, device=device)
@@ -155,7 +156,7 @@ class indexedfabricarray(_Borrowed, IndexedFabric, _InKernels[_Element, _Rank]):
         return self._made(self.dtype, self.ndim, fa=self.fa, indices=self.indices[ranges[0]])
 
     def _byte_ranges(self) -> builtins.list[tuple[int, int]]:
-        return [self.fa._span, layout.address_range(self.indices)]
+        return [self.fa._span, core.address_range(self.indices)]
 
 
 def fabricarrayarray(**kwargs: Any) -> Any:

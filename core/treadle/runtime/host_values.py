@@ -1,5 +1,6 @@
 """Python and NumPy values as the contents of arrays. Rounding is allowed; a value that does not fit is an error."""
 
+import functools
 import math
 import sys
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ import numpy as np
 from treadle.runtime import layout
 from treadle.runtime.layout import Shape
 from treadle.types import scalars
-from treadle.types.composites import MAX_COMPONENTS, matrix, vector
+from treadle.types.composites import MAX_COMPONENTS, Composite, matrix, vector
 from treadle.types.describe import as_type, is_composite, is_generic, is_indirect, type_name, type_of
 from treadle.types.packing import held_arrays, held_objects, pack
 from treadle.types.scalars import Identified
@@ -32,6 +33,11 @@ def dtype_to_numpy(warp_dtype: Any) -> Any:
 
 
 def element_type(annotation: Any) -> Any:
+    """The dtype of an array's elements that a user named."""
+    return _element_of_class(annotation) if isinstance(annotation, type) else _element_of(annotation)
+
+
+def _element_of(annotation: Any) -> Any:
     try:
         dtype = as_type(annotation)
     except TypeError as error:
@@ -42,6 +48,9 @@ def element_type(annotation: Any) -> Any:
     if not isinstance(dtype, type) or is_generic(dtype) or is_indirect(dtype):
         raise TypeError(f"an array needs a concrete scalar, vector, matrix or struct dtype, not {type_name(dtype)}")
     return dtype
+
+
+_element_of_class = functools.lru_cache(maxsize=256)(_element_of)
 
 
 def block_type(shape: Shape, scalar: Any) -> Any:
@@ -61,20 +70,22 @@ def fill_type(value: Any) -> Any:
 
 def element_bytes(dtype: Any, value: Any) -> bytes:
     """One element's memory. A number fills a whole vector or matrix, and 0 clears a struct."""
+    what = "the fill value"
+    if type(value) is int and value < 0 and dtype._numpy_.kind == "u":  # -1 is a common sentinel
+        modulus = 256**dtype._numpy_.itemsize
+        value += modulus if -value <= modulus // 2 else 0
     number = scalars.as_number(value)
-    if (
-        type(value) is int
-        and dtype._numpy_.kind == "u"
-        and -(2 ** (bits := 8 * dtype._numpy_.itemsize) // 2) <= value < 0
-    ):
-        value = number = value + 2**bits  # -1 is a common sentinel
-    if number is not None and is_composite(dtype):
-        return pack(dtype._scalar_, number, "the fill value") * dtype._length_
     if number == 0 and is_struct_type(dtype):
         return bytes(dtype._size_)
-    if is_composite(dtype) and isinstance(value, list | tuple | np.ndarray) and np.shape(value) == (dtype._length_,):
-        return b"".join(pack(dtype._scalar_, component, "the fill value") for component in value)
-    return pack(dtype, value, "the fill value")
+    if not is_composite(dtype):
+        return pack(dtype, value, what)
+    if number is not None:
+        return pack(dtype._scalar_, number, what) * dtype._length_
+    if isinstance(value, Composite) and type(value) is not dtype and value._length_ == dtype._length_:
+        value = np.asarray(value).ravel()
+    if isinstance(value, list | tuple | np.ndarray) and np.shape(value) == (dtype._length_,):
+        return b"".join(pack(dtype._scalar_, component, what) for component in value)
+    return pack(dtype, value, what)
 
 
 def arrays_in(instances: Any) -> list[Any]:
@@ -94,6 +105,8 @@ def folded_shape(shape: Shape, dtype: Any) -> Shape:
         return shape
     if shape[-len(inner) :] == inner:
         return shape[: -len(inner)] or (1,)
+    if len(shape) > 1 and shape[-1] == 1 < dtype._length_:  # a column vector
+        return folded_shape(shape[:-1], dtype)
     if not shape or shape[-1] % dtype._length_:
         raise ValueError(f"data of shape {shape} does not divide into {type_name(dtype)}, which has shape {inner}")
     count = shape[-1] // dtype._length_
@@ -110,7 +123,7 @@ def shape_for(scalar_shape: Shape, dtype: Any, given: Any, default: Shape | None
 def same_scalars(first: Any, second: Any) -> bool:
     """Whether bits mean the same in both dtypes, as in vec4 and quat. Signed and unsigned integers count as one."""
     a, b = first._numpy_, second._numpy_
-    return a == b or ({a.kind, b.kind} <= {"i", "u"} and a.itemsize == b.itemsize)
+    return a is b or a == b or ({a.kind, b.kind} <= {"i", "u"} and a.itemsize == b.itemsize)
 
 
 def convert(data: Any, dtype: Any) -> tuple[np.ndarray, Any, list[Any]]:

@@ -2,10 +2,10 @@
 
 import builtins
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-from treadle.runtime import layout
-from treadle.runtime.array import _Element, _InKernels, _Rank, array
+from treadle._native import core
+from treadle.runtime.array import FixedRank, _Element, _InKernels, _Rank, array
 from treadle.runtime.device import Device
 from treadle.runtime.indirect import Indirect, Selection, check_described, index_array, shared
 from treadle.runtime.layout import Shape
@@ -82,7 +82,7 @@ class indexedarray(Indirect, Indexed, _InKernels[_Element, _Rank]):
         return self._over(data, [None if indices is None else indices[part] for part, indices in pairs])
 
     def _byte_ranges(self) -> builtins.list[tuple[int, int]]:
-        return [layout.address_range(each) for each in (self.data, *self.indices) if each is not None]
+        return [core.address_range(each) for each in (self.data, *self.indices) if each is not None]
 
     def _held(self) -> builtins.list[array]:
         return self.data._held()
@@ -97,38 +97,28 @@ class indexedarray(Indirect, Indexed, _InKernels[_Element, _Rank]):
         return indexedarray, (self.data, self.indices)
 
 
-class _FixedRank:
-    _ndim: ClassVar[int]
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return indexedarray(*args, **kwargs, ndim=cls._ndim)  # type: ignore[misc]
-
-    def __class_getitem__(cls, dtype: Any) -> Any:
-        return indexedarray._of(dtype, cls._ndim)
-
-
-class indexedarray1d(_FixedRank):
+class indexedarray1d(FixedRank):
     """`indexedarray` with `ndim=1`. Annotate with `indexedarray1d[T]` or `indexedarray1d(dtype=T)`."""
 
-    _ndim = 1
+    _kind, _ndim = indexedarray, 1
 
 
-class indexedarray2d(_FixedRank):
+class indexedarray2d(FixedRank):
     """`indexedarray` with `ndim=2`. Annotate with `indexedarray2d[T]` or `indexedarray2d(dtype=T)`."""
 
-    _ndim = 2
+    _kind, _ndim = indexedarray, 2
 
 
-class indexedarray3d(_FixedRank):
+class indexedarray3d(FixedRank):
     """`indexedarray` with `ndim=3`. Annotate with `indexedarray3d[T]` or `indexedarray3d(dtype=T)`."""
 
-    _ndim = 3
+    _kind, _ndim = indexedarray, 3
 
 
-class indexedarray4d(_FixedRank):
+class indexedarray4d(FixedRank):
     """`indexedarray` with `ndim=4`. Annotate with `indexedarray4d[T]` or `indexedarray4d(dtype=T)`."""
 
-    _ndim = 4
+    _kind, _ndim = indexedarray, 4
 
 
 def picked(source: array, parts: Sequence[Any]) -> indexedarray:

@@ -1,5 +1,6 @@
 """The arithmetic of shapes and byte strides."""
 
+import functools
 import math
 import operator
 from collections.abc import Iterable
@@ -11,6 +12,9 @@ Shape = tuple[int, ...]
 
 _MAX_BYTES = 2**63 - 1
 
+# A program has few layouts, and working one out takes longer than allocating a small array.
+_remembered = functools.lru_cache(maxsize=1024)
+
 
 class Layout(NamedTuple):
     shape: Shape
@@ -20,8 +24,10 @@ class Layout(NamedTuple):
 
 def integers(values: Any, what: str) -> Shape:
     """One integer, or a sequence of them, as a tuple."""
+    if type(values) is int:
+        return (values,)
     try:
-        if isinstance(values, Iterable) and getattr(values, "ndim", None) != 0:
+        if type(values) is tuple or (isinstance(values, Iterable) and getattr(values, "ndim", None) != 0):
             return tuple(map(operator.index, values))
         return (operator.index(values),)
     except TypeError:
@@ -37,6 +43,7 @@ def as_shape(values: Any) -> Shape:
     return shape
 
 
+@_remembered
 def dense_strides(shape: Shape, element_size: int) -> Shape:
     strides = []
     for size in reversed(shape):
@@ -61,6 +68,7 @@ def as_strides(values: Any, shape: Shape, element_size: int) -> Shape:
     return strides
 
 
+@_remembered
 def byte_range(shape: Shape, strides: Shape, element_size: int) -> tuple[int, int]:
     """The half-open range of bytes that holds every element, relative to the first element."""
     if 0 in shape:
@@ -74,12 +82,7 @@ def byte_range(shape: Shape, strides: Shape, element_size: int) -> tuple[int, in
     return low, high
 
 
-def address_range(a: Any) -> tuple[int, int]:
-    """The `byte_range` of an array, as addresses."""
-    low, high = byte_range(a.shape, a.strides, a.dtype._size_)
-    return a._address + low, a._address + high
-
-
+@_remembered
 def may_overlap(shape: Shape, strides: Shape, element_size: int) -> bool:
     """Whether two elements may share memory, as those of a broadcast do."""
     span = element_size
@@ -92,7 +95,9 @@ def may_overlap(shape: Shape, strides: Shape, element_size: int) -> bool:
 
 def same_steps(shape: Shape, first: Shape, second: Shape) -> bool:
     """Whether two sets of strides put every element at the same offset."""
-    return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, first, second, strict=True))
+    if first == second or 0 in shape:
+        return True
+    return all(size == 1 or a == b for size, a, b in zip(shape, first, second, strict=True))
 
 
 def reshaped(size: int, values: Any) -> Shape:
@@ -115,6 +120,13 @@ def transposed(shape: Shape, strides: Shape, axes: Any) -> Layout:
 
 def sliced(shape: Shape, strides: Shape, key: Any) -> Layout:
     """NumPy's basic indexing, except that picking out one element is refused."""
+    if shape:  # The usual keys, a row or a range of rows, need no general case.
+        if type(key) is slice:
+            size, stride, offset = _range_of(key, shape[0], strides[0])
+            return Layout((size, *shape[1:]), (stride, *strides[1:]), 0 if 0 in shape else offset)
+        if type(key) is int and len(shape) > 1:
+            offset = _position(key, 0, shape[0]) * strides[0]
+            return Layout(shape[1:], strides[1:], 0 if 0 in shape else offset)
     parts = list(key) if isinstance(key, tuple) else [key]
     ellipses = [position for position, part in enumerate(parts) if part is ...]
     unnamed = len(shape) - sum(part is not None and part is not ... for part in parts)
@@ -130,9 +142,9 @@ def sliced(shape: Shape, strides: Shape, key: Any) -> Layout:
             continue
         axis, (size, stride) = next(axes)
         if isinstance(part, slice):
-            picked = range(size)[part]
-            kept.append((len(picked), stride * picked.step if len(picked) > 1 else stride))
-            offset += picked.start * stride if picked else 0
+            size, stride, start = _range_of(part, size, stride)
+            kept.append((size, stride))
+            offset += start
         else:
             offset += _position(part, axis, size) * stride
     if shape and not kept and not ellipses:
@@ -140,6 +152,12 @@ def sliced(shape: Shape, strides: Shape, key: Any) -> Layout:
             "outside a kernel, indexing an array gives views only; read elements from `numpy()` or `list()`"
         )
     return Layout(tuple(size for size, _ in kept), tuple(stride for _, stride in kept), 0 if 0 in shape else offset)
+
+
+def _range_of(part: slice, size: int, stride: int) -> tuple[int, int, int]:
+    """The size, stride and byte offset of a slice of one axis."""
+    count = len(picked := range(size)[part])
+    return count, stride * picked.step if count > 1 else stride, picked.start * stride if count else 0
 
 
 def _position(index: Any, axis: int, size: int) -> int:

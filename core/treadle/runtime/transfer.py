@@ -253,7 +253,7 @@ def _temporary(like: _Array, stream: Stream) -> _Array:
 
 
 def _may_overlap(first: _Array, second: _Array) -> bool:
-    (low, high), (other_low, other_high) = layout.address_range(first), layout.address_range(second)
+    (low, high), (other_low, other_high) = core.address_range(first), core.address_range(second)
     return low < other_high and other_low < high
 
 
