@@ -1,6 +1,8 @@
 import copy
 import gc
 import pickle
+import subprocess
+import sys
 import weakref
 from typing import Any, Literal
 
@@ -406,3 +408,28 @@ def test_assign_from_numpy_memory_that_is_the_arrays_own_or_unaligned():
     a.assign(unaligned)
     unaligned[:] = 0
     assert a.list() == [5, 6, 7, 8]
+
+
+OVERWRITTEN_STRUCTS = """
+import weakref
+import treadle as tr
+
+@tr.struct
+class Row:
+    weights: tr.array[float]
+
+tr.set_device("cpu")
+rows, watches = tr.zeros(2, Row), []
+for write in rows.fill_, lambda row: rows.assign([row, row]), rows[:1].fill_:
+    row = Row()
+    row.weights = tr.ones(2)
+    watches.append(weakref.ref(row.weights))
+    write(row)
+del row
+assert [watch() is not None for watch in watches] == [False, True, True]
+"""
+
+
+@pytest.mark.cpu_only
+def test_structs_that_are_all_overwritten_let_go_of_their_arrays():
+    subprocess.run([sys.executable, "-c", OVERWRITTEN_STRUCTS], check=True)  # in a process that has queued nothing

@@ -1,5 +1,7 @@
 """Each program runs on Treadle's arrays under a tape, and on NumPy's for finite differences."""
 
+import copy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -178,3 +180,33 @@ def test_a_gradient_that_stops_at_a_fabric_array_gives_a_warning(size):
         y = x * fa
     with pytest.warns(UserWarning, match="the gradient stops"):
         tape.backward(grads={y: tr.ones(size)})
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [lambda a: tr.array(a[tr.array([0, 1], int)], requires_grad=True), copy.copy, copy.deepcopy],
+    ids=["array of an indexed array", "copy", "deepcopy"],
+)
+def test_other_ways_to_copy_pass_the_gradient_back(device, duplicate):
+    x = tr.array([1, 2], float, requires_grad=True)
+    x.grad.fill_(10.0)
+    with tr.Tape() as tape:
+        y = duplicate(x)
+    tape.backward(grads={y: [3.0, 4.0]})
+    assert (y.list(), x.grad.list()) == ([1, 2], [13, 14])
+
+
+@pytest.mark.parametrize("read", [tr.indexedarray.numpy, tr.indexedarray.list])
+def test_forward_mode_hears_of_an_indexed_array_that_goes_to_the_host(read):
+    def function(x):
+        with pytest.warns(UserWarning, match="stops where its values go to the host"):
+            read(x[tr.array([0], int)])
+        return x
+
+    tr.autograd.jvp(function, inputs=[tr.ones(2)], tangents=[[1.0, 1.0]])
+
+
+def test_the_values_of_an_indexed_array_come_back_from_the_host():
+    x = tr.ones(2, requires_grad=True)
+    with tr.Tape(), pytest.warns(UserWarning, match="pass through NumPy"):
+        tr.array(x[tr.array([0], int)].numpy(), requires_grad=True)

@@ -1,6 +1,5 @@
 """The array. Its layout and ownership live in a native base class, which launches read without running Python."""
 
-import builtins
 import typing
 import weakref
 from collections.abc import Callable, Iterable
@@ -9,10 +8,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime import captures, construction, exports, host_values, layout, loans, recording, transfer
+from treadle.runtime import construction, exports, host_values, layout, loans, recording, transfer
 from treadle.runtime.arithmetic import Arithmetic
 from treadle.runtime.array_exports import Exportable
 from treadle.runtime.array_gradients import WithGradient
+from treadle.runtime.array_references import WithReferences
 from treadle.runtime.copying import check_reachable, copy
 from treadle.runtime.device import CPU, Device, DeviceLike, get_device
 from treadle.runtime.layout import Shape
@@ -40,7 +40,7 @@ else:
 _SINGLE_VALUES = (int, float, np.generic, scalars.ScalarValue, Struct)
 
 
-class array(WithGradient, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
+class array(WithGradient, WithReferences, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
     """A strided block of up to four dimensions whose elements are scalars, vectors, matrices or structs.
 
     There are four ways to make one:
@@ -84,7 +84,7 @@ class array(WithGradient, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
                 raise ValueError("`data` cannot be combined with `ptr` or `strides`")
             dtype = None if dtype is Any or dtype is None else host_values.element_type(dtype)
             if copy:
-                data = construction.adopted(data, dtype) if requires_grad or grad is not None else data
+                data = construction.recordable(data, dtype, requires_grad or grad is not None)
                 with recording.paused():  # it is recorded below, once it has its gradient
                     self = construction.copy_of(cls, data, dtype, shape, get_device(named), pinned)
             elif (self := construction.share(cls, data, dtype, shape)).device is not (named or self.device):
@@ -123,27 +123,6 @@ class array(WithGradient, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
     def _new(cls, dtype: Any, shape: Shape, strides: Any, device: Device, pinned: bool, *, zeroed: bool) -> Self:
         strides = layout.as_strides(strides, shape, dtype._size_)
         return transfer.allocate(cls, dtype, shape, strides, device, pinned, zeroed)
-
-    def _held(self) -> builtins.list["array"]:
-        """The arrays that struct elements in this memory may point to."""
-        return [*vars(self._root).get("_pointed_to", {}).values()]
-
-    def _objects(self) -> builtins.list[Any]:
-        """The meshes and the like that were stored in this memory in place of their IDs."""
-        return [*vars(self._root).get("_identified", {}).values()]
-
-    def _hold(self, kept: builtins.list[Any], is_overwritten: bool = False) -> None:
-        """Keep arrays and objects alive. If all of the memory `is_overwritten`, new objects replace the old."""
-        if not kept:
-            return
-        if trace := captures.current_trace():
-            trace.pointed_to(kept)
-        if objects := {id(each): each for each in kept if isinstance(each, scalars.Identified)}:
-            earlier = {} if is_overwritten and self._root is self else vars(self._root).get("_identified", {})
-            vars(self._root)["_identified"] = earlier | objects
-        if arrays := [each for each in kept if id(each) not in objects]:
-            buffers = [*arrays, *(held.grad for held in arrays if held.grad is not None)]
-            vars(self._root).setdefault("_pointed_to", {}).update({id(held): held for held in buffers})
 
     # ---- Attributes ----
 
@@ -246,10 +225,7 @@ class array(WithGradient, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
         device = get_device(device)
         requires_grad = self.requires_grad if requires_grad is None else requires_grad
         if device is not self.device:
-            moved = self._clone(device, requires_grad)._with_gradient(False, requires_grad and self.retain_grad)
-            if requires_grad and self.grad is not None and recording.current_tape() is None:
-                copy(moved._grad, self.grad)
-            return moved
+            return self._clone_with_gradient(device, requires_grad)
         if requires_grad == self.requires_grad:
             return self
         view = self[...]
@@ -293,17 +269,34 @@ class array(WithGradient, Exportable, Arithmetic, _InKernels[_Element, _Rank]):
         copy(duplicate._with_gradient(requires_grad, False), self)
         return duplicate
 
-    # ---- Descriptors and pickles ----
+    def _clone_with_gradient(self, device: Device, requires_grad: bool) -> "array":
+        """On a tape the new gradient starts at zero, since anything in it would flow back to this array."""
+        duplicate = self._clone(device, requires_grad)._with_gradient(False, requires_grad and self.retain_grad)
+        if requires_grad and self.grad is not None and recording.current_tape() is None:
+            copy(duplicate._grad, self.grad)
+        return duplicate
+
+    # ---- Descriptors, and the protocols of `copy` and `pickle` ----
 
     def __ctype__(self) -> "ArrayDescriptor":
         """Return the array as a kernel sees it. `launch` takes the result in place of the array."""
         return ArrayDescriptor(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __copy__(self) -> "array":
+        self._check_self_contained()
+        return self._clone_with_gradient(self.device, self.requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "array":
+        return self.__copy__()
+
+    def _check_self_contained(self) -> None:
         if self._held():
             raise TypeError("an array of structs that point to other arrays cannot be pickled or deep-copied")
         if self._objects():
             raise TypeError("an array of objects such as meshes cannot be pickled or deep-copied; `clone` shares them")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._check_self_contained()
         grad = None if self.grad is None else self.grad._values()
         # Most vector and matrix types have no name to be pickled by, but their instances say how to rebuild them.
         dtype = self.dtype() if is_composite(self.dtype) else self.dtype

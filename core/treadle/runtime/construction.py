@@ -13,7 +13,7 @@ from treadle.runtime.layout import Shape
 from treadle.runtime.recording import current_tape, is_followed, paused
 from treadle.runtime.streams import get_stream
 from treadle.runtime.tensor_rules import is_tensor, materialised, rules_of
-from treadle.types.arrays import MAX_RANK
+from treadle.types.arrays import MAX_RANK, IndirectArray
 from treadle.types.describe import type_name
 from treadle.types.structs import is_struct_type
 
@@ -70,9 +70,13 @@ def copy_of(cls: type[_Array], data: Any, dtype: Any, shape: Any, device: Device
     return new
 
 
-def adopted(data: Any, dtype: Any) -> Any:
-    """`data`, or for a tensor that requires a gradient while a tape records, an array that shares that."""
-    if (recorder := current_tape()) is None or isinstance(data, core.ArrayBase) or not is_followed(data):
+def recordable(data: Any, dtype: Any, wants_gradient: bool) -> Any:
+    """`data`, or where a recorder must follow the copy of it, a plain array that leads back to its gradient."""
+    if (recorder := current_tape()) is None or isinstance(data, core.ArrayBase):
+        return data
+    if isinstance(data, IndirectArray):
+        return data.contiguous()  # type: ignore[attr-defined]
+    if not wants_gradient or not is_followed(data):
         return data
     shared = recorder._adopt(data, _readable(data, dtype))
     return data if shared is None else shared

@@ -76,6 +76,9 @@ class indexedarray(Indirect, Indexed, _InKernels[_Element, _Rank]):
         pairs = enumerate(zip(self.indices, self.data.shape, strict=False))
         return [Selection(axis, indices, size) for axis, (indices, size) in pairs if indices is not None]
 
+    def _differentiable_part(self) -> array:
+        return self.data
+
     def _block(self, ranges: Sequence[slice]) -> Self:
         pairs = [*zip(ranges, self.indices, strict=False)]
         data = self.data[tuple(part if indices is None else slice(None) for part, indices in pairs)]

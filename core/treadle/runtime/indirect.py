@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from treadle.runtime import elementwise, host_values
+from treadle.runtime import elementwise, host_values, loans
 from treadle.runtime.arithmetic import Arithmetic
 from treadle.runtime.array import array
 from treadle.runtime.copying import check_reachable
@@ -58,6 +58,10 @@ class Indirect(IndirectStruct, Arithmetic):
 
     def _selections(self) -> Sequence[Selection]:
         return ()
+
+    def _differentiable_part(self) -> array | None:
+        """The array that has the derivatives of the elements, if any can."""
+        return None
 
     def _block(self, ranges: Sequence[slice]) -> Self:
         """The view of a range of positions along each axis."""
@@ -112,10 +116,16 @@ class Indirect(IndirectStruct, Arithmetic):
 
     def numpy(self) -> np.ndarray:
         """Return a copy of the elements."""
-        return self._values().numpy()
+        values = self._values().numpy()
+        if (data := self._differentiable_part()) is not None:
+            loans.note_origin(data, values)
+            loans.note_host_use(data, is_shared=False)
+        return values
 
     def list(self) -> builtins.list[Any]:
         """Return copies of the elements, in row-major order."""
+        if (data := self._differentiable_part()) is not None:
+            loans.note_host_use(data, is_shared=False)
         return self._values().list()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -37,6 +37,12 @@ def lend(a: Any, values: np.ndarray | None = None) -> None:
         loans.add(weakref.ref(memory or a._root, loans.discard))
 
 
+def note_origin(a: Any, values: np.ndarray) -> None:
+    """Note that `values`, the `numpy()` of a temporary array, are copies of elements of `a`."""
+    if (memory := _memory_of(values)) is not None:
+        memory.lender = a
+
+
 def hand_over(a: Any, values: Any) -> None:
     """End the loan of `values`, which only a library that counts its writes has now."""
     if (memory := _memory_of(values)) is not None:

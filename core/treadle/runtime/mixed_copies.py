@@ -100,5 +100,5 @@ def _in_order(device: Device, stream: Stream | None) -> Iterator[None]:
     if stream is None or stream.device.is_cuda != device.is_cuda:
         yield
         return
-    with transfer._handed_over(stream, transfer._stream_on(device, stream)) as own, ScopedStream(own, sync_enter=False):
+    with transfer.handed_over(stream, transfer.stream_for(device, stream)) as own, ScopedStream(own, sync_enter=False):
         yield

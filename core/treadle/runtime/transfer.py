@@ -130,7 +130,7 @@ def copy(target: _Array, source: _Array, stream: Stream | None) -> None:
     if not target.size:
         return None
     if target.device is source.device:
-        with _handed_over(stream, _stream_on(target.device, stream)) as own:
+        with handed_over(stream, stream_for(target.device, stream)) as own:
             return _copy_on_device(target, source, own)
     if target.device.is_cuda and source.device.is_cuda:
         return (_capture_between_devices if stream.is_capturing else _copy_between_devices)(target, source, stream)
@@ -142,7 +142,7 @@ def copy(target: _Array, source: _Array, stream: Stream | None) -> None:
         streams.synchronize_stream(queue)
     if host is source and not stream.is_capturing:
         _wait_for_queues(source)
-    with _handed_over(stream, _stream_on(device, stream)) as own:
+    with handed_over(stream, stream_for(device, stream)) as own:
         return (_upload if host is source else _download)(target, source, own)
 
 
@@ -156,7 +156,7 @@ def cloned(source: _Array, device: Device, pinned: bool) -> _Array:
 def gathered(source: _Array, stream: Stream | None, destination: Device = CPU) -> _Array:
     """A contiguous copy that is on its way to `destination`, for a `copy` on the same stream."""
     if (device := source.device if source.device.is_cuda else destination).is_cuda:
-        packed = _temporary(source, _stream_on(device, stream or get_stream(device)))
+        packed = temporary(source, stream_for(device, stream or get_stream(device)))
     else:
         packed = _dense_like(source, CPU)
     copy(packed, source, stream)
@@ -187,10 +187,10 @@ def _copy_on_device(target: _Array, source: _Array, stream: Stream) -> None:
 
 def _copy_between_devices(target: _Array, source: _Array, stream: Stream) -> None:
     # One plain copy crosses over, which needs no peer access. It is in order on a stream of each device.
-    with _handed_over(stream, _stream_on(target.device, stream)) as receiver:
-        landing = target if target.is_contiguous else _temporary(target, receiver)
+    with handed_over(stream, stream_for(target.device, stream)) as receiver:
+        landing = target if target.is_contiguous else temporary(target, receiver)
         landing._wait_for_partners(receiver)
-        with _handed_over(receiver, _stream_on(source.device, stream)) as sender:
+        with handed_over(receiver, stream_for(source.device, stream)) as sender:
             _memcpy(landing, source if source.is_contiguous else gathered(source, sender), sender)
         landing._hold_back_partners(receiver)
         if landing is not target:
@@ -219,7 +219,7 @@ def _upload(target: _Array, source: _Array, stream: Stream) -> None:
     elif not source.is_contiguous:
         _kernels().copy(target, source, stream)  # kernels can reach pinned memory
     else:
-        landing = _temporary(target, stream)
+        landing = temporary(target, stream)
         _memcpy(landing, source, stream)
         _kernels().copy(target, landing, stream)
     return _note_device_copy(source, stream)
@@ -247,7 +247,7 @@ def _memcpy(target: _Array, source: _Array, stream: Stream) -> None:
     stream._memcpy(target, source, target.size * target.dtype._size_)
 
 
-def _temporary(like: _Array, stream: Stream) -> _Array:
+def temporary(like: _Array, stream: Stream) -> _Array:
     with ScopedStream(stream, sync_enter=False):
         return _dense_like(like, stream.device)
 
@@ -257,12 +257,12 @@ def _may_overlap(first: _Array, second: _Array) -> bool:
     return low < other_high and other_low < high
 
 
-def _stream_on(device: Device, preferred: Stream) -> Stream:
+def stream_for(device: Device, preferred: Stream) -> Stream:
     return preferred if preferred.device is device else get_stream(device)
 
 
 @contextlib.contextmanager
-def _handed_over(stream: Stream, worker: Stream) -> Iterator[Stream]:
+def handed_over(stream: Stream, worker: Stream) -> Iterator[Stream]:
     """Give the work that is queued on `worker` within the block a place in the order of `stream`."""
     if worker is stream:
         yield worker
@@ -306,7 +306,7 @@ def _fill_on_device(target: core.ArrayBase, element: bytes, stream: Stream) -> N
     else:
         host = allocate(type(target), target.dtype, (), (), CPU, pinned=False, zeroed=False)
         host._fill(element)
-        one = _temporary(host, stream)
+        one = temporary(host, stream)
         _memcpy(one, host, stream)
         everywhere = one._alias(one.dtype, target.shape, (0,) * target.ndim, one._address, one, False)
         _kernels().copy(target, everywhere, stream)

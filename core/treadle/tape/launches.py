@@ -1,7 +1,7 @@
 """A recorded launch: what it needs kept, and how its adjoint is launched."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from treadle._native import core
@@ -273,7 +273,7 @@ class LaunchRecord(Record):
         target: array,
         structs: array,
         original: array,
-        held: dict[int, array],
+        held: Mapping[int, array],
     ) -> None:
         """Have `target` hold the values of `structs` with the gradients of this pass, if those are others."""
         gradients = [(a, self.gradient_of(a)) for a in held.values()]
@@ -281,9 +281,9 @@ class LaunchRecord(Record):
             contents[target] = indirect.with_gradients(reach.on_host(structs, original), gradients)
 
 
-def _held_by(structs: array | None) -> dict[int, array]:
+def _held_by(structs: array | None) -> Mapping[int, array]:
     """The arrays and gradients that some structs were made with, by id."""
-    return {} if structs is None else vars(structs._root).get("_pointed_to", {})
+    return {} if structs is None else structs._root._pointed_to
 
 
 def with_field(packed: Packed, field: str, offset: int, a: array) -> Packed:

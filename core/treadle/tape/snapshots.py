@@ -149,12 +149,12 @@ class Region(core.Guard):
 def copied(a: array, stream: Stream | None) -> array:
     """A contiguous copy that no guard or recorder hears of. Without a stream, `a` is on the host and not in use."""
     if stream is not None:
-        duplicate = transfer._temporary(a, stream)
+        duplicate = transfer.temporary(a, stream)
         transfer.copy(duplicate, a, stream)
     else:
         duplicate = a._duplicate()
-    if a.dtype._scalar_ is None and (held := vars(a._root).get("_pointed_to")):
-        vars(duplicate)["_pointed_to"] = dict(held)
+    if a.dtype._scalar_ is None and (held := a._root._pointed_to):
+        duplicate._pointed_to = dict(held)
     return duplicate
 
 
