@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -22,6 +23,12 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("treadle")
+
+
+def pytest_collection_finish():
+    """The frameworks are imported by now, and each full collection would spend half a second on their objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

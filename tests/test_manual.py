@@ -2,11 +2,10 @@
 
 import re
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from programs import run_python
 
 ROOT = Path(__file__).parent.parent
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
@@ -36,13 +35,5 @@ def test_links_lead_to_files_and_headings():
 
 
 def test_quickstart_runs_on_every_framework(tmp_path):
-    done = subprocess.run(
-        [sys.executable, ROOT / "examples/quickstart.py"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert [line.split()[0] for line in done.stdout.splitlines() if "matches" in line] == [
-        "numpy",
-        "torch",
-        "jax",
-        "paddle",
-    ]
+    lines = run_python(ROOT / "examples/quickstart.py", cwd=tmp_path).stdout.splitlines()
+    assert [line.split()[0] for line in lines if "matches" in line] == ["numpy", "torch", "jax", "paddle"]

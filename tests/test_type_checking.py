@@ -3,9 +3,9 @@
 import re
 import runpy
 import shutil
-import subprocess
-import sys
 from pathlib import Path
+
+from programs import run_python
 
 PROGRAM = Path(__file__).with_name("typed_program.py")
 
@@ -29,8 +29,9 @@ def test_mypy_reports_the_mistakes_and_nothing_else(tmp_path):
     header = ["import treadle as wp", "from typed_program import Cloud, falloff"]
     (tmp_path / "mistakes.py").write_text("\n".join([*header, *MISTAKES]))
     shutil.copy(PROGRAM, tmp_path)
-    command = [sys.executable, "-m", "mypy", "--check-untyped-defs", "typed_program.py", "mistakes.py"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    done = run_python(
+        "-m", "mypy", "--check-untyped-defs", "typed_program.py", "mistakes.py", check=False, cwd=tmp_path
+    )
     errors = re.findall(r"^(.+?):(\d+): error: (.*)", done.stdout, re.MULTILINE)
     assert len(errors) == len(MISTAKES), done.stdout + done.stderr
     for line, (error, expected) in enumerate(zip(errors, MISTAKES.values(), strict=True), len(header) + 1):

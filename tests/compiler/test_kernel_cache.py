@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from programs import environment, run_python
 
 import treadle as wp
 from treadle.compiler import cache, variants
@@ -156,9 +157,8 @@ wp.launch(total, 4, [wp.ones(4, dtype=wp.vec3), out])
 assert out.numpy()[0, 0] == 12
 """
     for seed, mode in enumerate(["quiet", "log", "log"]):
-        environment = os.environ | {"TREADLE_CACHE_DIR": str(tmp_path), "PYTHONHASHSEED": str(seed)}
-        done = subprocess.run([sys.executable, "-c", script, mode], env=environment, capture_output=True, text=True)
-        assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+        done = run_python("-c", script, mode, TREADLE_CACHE_DIR=tmp_path, PYTHONHASHSEED=str(seed))
+        assert (done.stdout, done.stderr) == ("", "")
 
 
 def test_the_size_stays_near_the_limit_and_what_is_in_use_stays(folder):
@@ -196,10 +196,10 @@ for step in range(6):
 
 def test_processes_that_race_are_killed_or_run_out_of_room(tmp_path):
     (script := tmp_path / "kernels.py").write_text(MANY_KERNELS)
-    environment = os.environ | {"TREADLE_CACHE_DIR": str(tmp_path / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
+    variables = environment(TREADLE_CACHE_DIR=tmp_path / "cache", PYTHONDONTWRITEBYTECODE="1")
 
     def run(*fates):
-        options = {"env": environment, "stderr": subprocess.PIPE, "text": True}
+        options = {"env": variables, "stderr": subprocess.PIPE, "text": True}
         started = [subprocess.Popen([sys.executable, script, fate], **options) for fate in fates]
         return [(process.communicate()[1], process.returncode) for process in started]
 

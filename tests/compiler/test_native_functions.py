@@ -1,12 +1,11 @@
 import os
 import shutil
-import subprocess
-import sys
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import pytest
+from programs import run_python
 
 import treadle as wp
 
@@ -321,9 +320,7 @@ print(answer())
 
 def test_the_cache_serves_only_intact_libraries_of_the_same_snippet(tmp_path):
     def run(value, mode="cache", **changes):
-        environment = os.environ | {"TREADLE_CACHE_DIR": os.fspath(tmp_path)} | changes
-        line = [sys.executable, "-c", PROGRAM, value, mode]
-        done = subprocess.run(line, env=environment, capture_output=True, text=True)
+        done = run_python("-c", PROGRAM, value, mode, check=False, TREADLE_CACHE_DIR=tmp_path, **changes)
         return done.stdout.strip() or done.stderr
 
     assert run("1", "no cache") == "1" and not list(tmp_path.iterdir())

@@ -4,11 +4,10 @@ import functools
 import itertools
 import re
 import runpy
-import shutil
-import subprocess
 from collections import defaultdict
 
 import pytest
+from programs import assert_assembles
 from random_kernels import Generator
 
 import treadle as wp
@@ -21,16 +20,9 @@ from treadle.types.describe import as_type
 
 @pytest.fixture
 def assemble(tmp_path):
-    if not shutil.which("ptxas"):
-        pytest.skip("ptxas is not installed")
-
     def run(kernel, arch=75):
-        path = tmp_path / "kernel.ptx"
-        path.write_text(wp.dump(kernel, "ptx", arch=arch))
-        command = ["ptxas", "-O1", f"-arch=sm_{arch}", path, "-o", tmp_path / "kernel.cubin"]
-        done = subprocess.run(command, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        assert ".extern" not in path.read_text()  # Nothing is left for a linker, as the driver has none of libm.
+        assert_assembles(text := wp.dump(kernel, "ptx", arch=arch), arch, tmp_path)
+        assert ".extern" not in text  # Nothing is left for a linker, as the driver has none of libm.
 
     return run
 

@@ -2,11 +2,11 @@
 
 import re
 import shutil
-import subprocess
 import sys
 
 import numpy as np
 import pytest
+from programs import assert_assembles, run_ptxas
 
 import treadle as wp
 from treadle.backends import linking
@@ -31,18 +31,12 @@ def no_host_compiler(monkeypatch, tmp_path):
 
 @pytest.fixture
 def assembled(tmp_path):
-    if not shutil.which("ptxas"):
-        pytest.skip("ptxas is not installed")
-    release = re.search(r"release (\d+)\.(\d+)", subprocess.check_output(["ptxas", "--version"], text=True))
+    release = re.search(r"release (\d+)\.(\d+)", run_ptxas("--version").stdout)
     if tuple(map(int, release.groups())) < nvrtc._version(nvrtc._load()):
         pytest.skip("ptxas is older than NVRTC")
 
     def run(kernel, arch=75):
-        path = tmp_path / "kernel.ptx"
-        path.write_text(text := wp.dump(kernel, "ptx", arch=arch))
-        command = ["ptxas", "-O1", "--warning-as-error", f"-arch=sm_{arch}", path, "-o", tmp_path / "kernel.cubin"]
-        done = subprocess.run(command, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        assert_assembles(text := wp.dump(kernel, "ptx", arch=arch), arch, tmp_path, "--warning-as-error")
         assert set(re.findall(r"^\.extern .* (\w+)$", text, re.MULTILINE)) <= {"vprintf"}
         return text
 

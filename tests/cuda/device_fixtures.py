@@ -97,7 +97,6 @@ def double(request):
     """The driver's double, with an empty call log."""
     double = request.config.stash[_DOUBLE]
     gc.collect()  # or an earlier test's arrays would be freed in the middle of this one
-    gc.freeze()  # With the frameworks imported, each later collection would take half a second.
     wp.synchronize()
     double.calls()
     return double

@@ -1,6 +1,4 @@
 import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import mesh_oracles as oracle
@@ -11,6 +9,7 @@ from hypothesis import strategies as st
 from mesh_kernels import cast, cast_rays, closest, find_closest, find_signs, furthest, signs
 from mesh_oracles import cube, integers, make_mesh, soup, torus, vectors
 from numpy.testing import assert_allclose, assert_array_equal
+from programs import assert_assembles
 
 import treadle as wp
 
@@ -313,10 +312,8 @@ def test_the_cpu_tests_a_node_at_once_and_the_gpu_in_a_loop():
     assert "<8 x" not in wp.dump(find_closest, "llvm", arch=90)
 
 
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
 def test_the_searches_assemble(tmp_path):
-    (source := tmp_path / "kernel.ptx").write_text(wp.dump(cast_rays, "ptx", arch=80))
-    subprocess.run(["ptxas", "-O1", "-arch=sm_80", source, "-o", tmp_path / "kernel.cubin"], check=True)
+    assert_assembles(wp.dump(cast_rays, "ptx", arch=80), 80, tmp_path)
 
 
 def meshes_to_compare():

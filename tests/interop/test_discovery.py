@@ -1,11 +1,9 @@
 """Plugins are found through installed metadata, so each case runs in a process of its own."""
 
-import os
-import subprocess
-import sys
 import textwrap
 
 import pytest
+from programs import run_python
 
 import treadle as tr
 
@@ -74,14 +72,7 @@ def run(tmp_path):
         (metadata / "entry_points.txt").write_text(f"[treadle]\n{entries}")
         for name, source in plugins.items():
             (tmp_path / f"{name.replace('-', '_')}_plugin.py").write_text(textwrap.dedent(source))
-        done = subprocess.run(
-            [sys.executable, "-c", PRELUDE + textwrap.dedent(script)],
-            env=os.environ | {"PYTHONPATH": os.fspath(tmp_path)},
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
-        assert (done.returncode, done.stderr) == (0, "")
+        assert run_python("-c", PRELUDE + textwrap.dedent(script), PYTHONPATH=tmp_path).stderr == ""
 
     return run
 

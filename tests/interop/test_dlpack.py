@@ -2,9 +2,6 @@ import array as stdlib_array
 import ctypes
 import gc
 import importlib.util
-import shutil
-import subprocess
-import sys
 import threading
 import weakref
 from pathlib import Path
@@ -14,6 +11,7 @@ import numpy as np
 import pytest
 from foreign_dlpack import IS_COPIED, READ_ONLY, Legacy, Producer, Versioned, consume, delete, new_capsule, peek
 from numpy.testing import assert_array_equal
+from programs import run_cpp_compiler, run_python
 
 import treadle as tr
 
@@ -30,19 +28,9 @@ def export(a, kind, **request):
 
 
 def test_struct_layouts_match_the_header_that_torch_installs():
-    torch, compiler = importlib.util.find_spec("torch"), shutil.which("c++")
-    if not torch or not compiler:
-        pytest.skip("needs torch and a C++ compiler")
+    torch = importlib.util.find_spec("torch") or pytest.skip("needs torch")
     folders = [Path(torch.origin).parent / "include", HERE.parents[1] / "native/src"]
-    command = [
-        compiler,
-        "-std=c++17",
-        "-fsyntax-only",
-        *(f"-I{folder}" for folder in folders),
-        HERE / "dlpack_layout.cpp",
-    ]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_cpp_compiler("-fsyntax-only", *(f"-I{folder}" for folder in folders), HERE / "dlpack_layout.cpp")
 
 
 # ---- Import ----
@@ -331,5 +319,4 @@ def test_deleters_run_during_and_after_interpreter_exit():
         library = ctypes.byref(after)  # Any address will do. With null, ThreadSanitizer drops the argument.
         assert ctypes.CDLL(None)["__cxa_atexit"](after.deleter, ctypes.byref(after), library) == 0
     """
-    done = subprocess.run([sys.executable, "-c", script], cwd=HERE, capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert run_python("-c", script).stderr == ""

@@ -1,8 +1,6 @@
 """`Operator`, as an adapter sees it, and the recipes that replay it."""
 
 import itertools
-import shutil
-import subprocess
 import threading
 from pathlib import Path
 
@@ -23,6 +21,7 @@ from op_kernels import (
     scale,
     triangle_mesh,
 )
+from programs import run_cpp_compiler
 from stand_ins import Library, LikeTorch
 
 import treadle as tr
@@ -223,12 +222,8 @@ def test_threads_share_an_op():
 
 def test_our_xla_structs_match_jaxlibs_header():
     include = Path(pytest.importorskip("jaxlib").__file__).parent / "include"
-    if not (compiler := shutil.which("c++")):
-        pytest.skip("needs a C++ compiler")
     source, ours = Path(__file__).with_name("xla_layout.cpp"), Path(__file__).parents[2] / "native/src"
-    command = [compiler, "-std=c++17", "-fsyntax-only", "-I", ours, "-isystem", include, source]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_cpp_compiler("-fsyntax-only", "-I", ours, "-isystem", include, source)
 
 
 @pytest.mark.parametrize("mode", ["vjp", "jvp"])

@@ -1,13 +1,11 @@
 """Kernels work wherever Python keeps their source."""
 
-import os
 import runpy
-import subprocess
-import sys
 import textwrap
 
 import pytest
 from language_checks import defined, output_of
+from programs import run_python
 
 import treadle as wp
 
@@ -30,20 +28,16 @@ print(out.numpy().tolist())
 """
 
 
-def python(*arguments, **options):
-    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=120, **options)
-
-
 def test_python_dash_c_works_and_prints_nothing_else():
-    done = python("-c", SCRIPT.format(step=2))
-    assert (done.returncode, done.stdout, done.stderr) == (0, "[0, 2, 4]\n", "")
+    done = run_python("-c", SCRIPT.format(step=2))
+    assert (done.stdout, done.stderr) == ("[0, 2, 4]\n", "")
 
 
 def test_a_second_run_sees_a_changed_global(tmp_path):
     script, cache = tmp_path / "edited.py", tmp_path / "cache"
     for step in 4, 7:
         script.write_text(SCRIPT.format(step=step))
-        done = python(script, env=os.environ | {"TREADLE_CACHE_DIR": str(cache)})
+        done = run_python(script, TREADLE_CACHE_DIR=cache)
         assert done.stdout == f"{[0, step, 2 * step]}\n", done.stderr
         assert any(cache.iterdir())
 

@@ -3,12 +3,10 @@
 import os
 import re
 import shlex
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from programs import run, run_cpp_compiler, run_python
 
 SOURCE = Path(__file__).with_name("pool_checks.cpp")
 NATIVE = Path(__file__).parents[2] / "native"
@@ -17,18 +15,16 @@ CHECKS = re.findall(r'^    \{"(\w+)",', SOURCE.read_text(), re.MULTILINE)
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    compiler = shutil.which(os.environ.get("CXX", "c++")) or pytest.skip("needs a C++ compiler")
     path = tmp_path_factory.mktemp("pool") / "pool_checks"
-    flags = ["-std=c++17", "-pthread", f"-I{NATIVE / 'include'}", f"-I{NATIVE / 'src'}"]
+    flags = ["-pthread", f"-I{NATIVE / 'include'}", f"-I{NATIVE / 'src'}"]
     sources = [SOURCE, NATIVE / "src/core/handles.cpp", NATIVE / "src/core/state.cpp", NATIVE / "src/cpu/sums.cpp"]
-    subprocess.run([compiler, *flags, *shlex.split(os.environ.get("CXXFLAGS", "")), *sources, "-o", path], check=True)
+    run_cpp_compiler(*flags, *shlex.split(os.environ.get("CXXFLAGS", "")), *sources, "-o", path)
     return path
 
 
 @pytest.mark.parametrize("check", CHECKS)
 def test_pool(program, check):
-    result = subprocess.run([program, check], capture_output=True, text=True, timeout=120)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert run(program, check).stderr == ""
 
 
 @pytest.mark.parametrize(
@@ -49,7 +45,7 @@ def test_cgroup_quota(program, tmp_path, membership, files, cores):
     for name, text in (files | {"membership": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert float(subprocess.check_output([program, "quota", tmp_path / "membership", tmp_path])) == cores
+    assert float(run(program, "quota", tmp_path / "membership", tmp_path).stdout) == cores
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinity masks")
@@ -60,4 +56,4 @@ from treadle._native import lib
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 print(lib.tr_thread_count())
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
+    assert run_python("-c", script).stdout == "1\n"

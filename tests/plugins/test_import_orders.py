@@ -1,10 +1,9 @@
 """The frameworks and llvmlite each bring their own native libraries, LLVM among them, into one process."""
 
 import importlib.util
-import subprocess
-import sys
 
 import pytest
+from programs import run_python
 
 SCRIPT = """
 import {order}
@@ -28,5 +27,4 @@ print((out * 2).tolist())
 def test_the_order_of_imports_does_not_matter(order, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(SCRIPT.format(order=order))
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=300)
-    assert (done.returncode, done.stdout) == (0, "[6.0, 6.0]\n"), done.stderr
+    assert run_python(script).stdout == "[6.0, 6.0]\n"

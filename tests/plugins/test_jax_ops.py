@@ -1,11 +1,7 @@
 """Ops under JAX's transforms, against the same maths in plain JAX."""
 
 import gc
-import os
-import subprocess
-import sys
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,6 +26,7 @@ from op_kernels import (
     step_kernel,
     triangle_mesh,
 )
+from programs import run_python
 
 import treadle as tr
 
@@ -332,14 +329,9 @@ print(jax.device_count(), not any(event.endswith("cache_misses") for event in ev
 
 
 def test_shard_map_on_four_devices_and_the_persistent_cache(tmp_path):
-    environment = os.environ | {
-        "JAX_PLATFORMS": "cpu",
-        "JAX_NUM_CPU_DEVICES": "4",
-        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
-        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1] / "interop"), os.environ.get("PYTHONPATH", "")]),
-    }
+    variables = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4", "JAX_COMPILATION_CACHE_DIR": tmp_path}
     for is_cached in False, True:
-        done = subprocess.run([sys.executable, "-c", SHARDED], env=environment, capture_output=True, text=True)
+        done = run_python("-c", SHARDED, check=False, **variables)
         assert done.stdout.split() == ["4", str(is_cached)], done.stderr
         assert "`x` is on {CpuDevice(id=0)} and `w` on {CpuDevice(id=1)}" in done.stderr
 

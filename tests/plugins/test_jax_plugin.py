@@ -1,10 +1,7 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from programs import run_python
 
 import treadle as tr
 
@@ -129,6 +126,5 @@ def test_a_sharded_array_can_be_copied():
         x = jax.device_put(np.arange(4.0), jax.NamedSharding(mesh, jax.sharding.PartitionSpec("x")))
         print(len(x.devices()), tr.from_jax(x, copy=True).list(), tr.array(x, device="cpu").list())
     """
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
-    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | flags, text=True, timeout=300)
+    printed = run_python("-c", script, XLA_FLAGS="--xla_force_host_platform_device_count=2").stdout
     assert printed == "2 [0.0, 1.0, 2.0, 3.0] [0.0, 1.0, 2.0, 3.0]\n"

@@ -1,11 +1,7 @@
 """Ops under Paddle's autograd and `to_static`, against the same maths in plain Paddle."""
 
 import gc
-import os
-import subprocess
-import sys
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,6 +24,7 @@ from op_kernels import (
     square,
     triangle_mesh,
 )
+from programs import run_python
 
 import treadle as tr
 
@@ -160,10 +157,7 @@ assert x.grad.item() == 6
 
 
 def test_to_static_before_any_plugin_is_loaded():
-    paths = [str(Path(__file__).parents[1] / "interop"), os.environ.get("PYTHONPATH", "")]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
-    done = subprocess.run([sys.executable, "-c", FIRST_CALL], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_python("-c", FIRST_CALL)
 
 
 def test_a_function_with_a_scalar_tensor():

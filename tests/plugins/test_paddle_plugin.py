@@ -1,10 +1,9 @@
 import gc
-import subprocess
-import sys
 import weakref
 
 import numpy as np
 import pytest
+from programs import run_python
 
 import treadle as tr
 
@@ -136,8 +135,7 @@ def test_nested_imports_and_exit_neither_hang_nor_crash():
         pending = alive[1] + 1
         print("done")
     """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
-    assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
+    assert run_python("-c", script).stdout == "done\n"
 
 
 def test_the_route_for_cuda_memory_releases_repeated_imports():

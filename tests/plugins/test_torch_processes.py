@@ -1,12 +1,11 @@
 """Ops in fresh processes: under DistributedDataParallel, and compiled by Inductor before any plugin is loaded."""
 
-import os
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from programs import TIMEOUT, environment
 
 torch = pytest.importorskip("torch")
 
@@ -58,15 +57,11 @@ for count in 4, 5:
 
 
 def run_together(script, argument_lists, **variables):
-    paths = [str(Path(__file__).parents[1] / "interop"), os.environ.get("PYTHONPATH", "")]
-    environment = os.environ | variables | {"PYTHONPATH": os.pathsep.join(paths)}
-    processes = [
-        subprocess.Popen([sys.executable, "-c", MODEL + script, *each], env=environment, stderr=subprocess.PIPE)
-        for each in argument_lists
-    ]
+    options = {"env": environment(**variables), "stderr": subprocess.PIPE}
+    processes = [subprocess.Popen([sys.executable, "-c", MODEL + script, *each], **options) for each in argument_lists]
     try:
         for process in processes:
-            _, errors = process.communicate(timeout=600)
+            _, errors = process.communicate(timeout=TIMEOUT)
             assert process.returncode == 0, errors.decode()
     finally:
         for process in processes:

@@ -1,10 +1,9 @@
 import copy
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from programs import run_python
 
 import treadle as wp
 
@@ -39,7 +38,7 @@ def test_the_cpu_has_no_cuda_properties():
 def test_a_missing_driver_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("TREADLE_CUDA_DRIVER", str(tmp_path / "absent.so"))
     script = "import treadle as wp; assert wp.get_device() == 'cpu'; wp.get_device('cuda')"
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    result = run_python("-c", script, check=False)
     assert "'cuda' is not available: the CUDA driver could not be loaded" in result.stderr
     assert "absent.so" in result.stderr
 
@@ -84,7 +83,7 @@ def test_memory_usage_follows_an_array():
 
 def test_command_line_report(monkeypatch, tmp_path):
     monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
-    text = subprocess.check_output([sys.executable, "-m", "treadle"], text=True)
+    text = run_python("-m", "treadle").stdout
     rows = {label: value.strip() for label, value in (line.split("  ", 1) for line in text.splitlines())}
     assert rows["Treadle"] == wp.__version__ and rows["Devices"].split(", ") == wp.get_devices()
     assert int(rows["Threads"]) >= 1 and int(rows["SIMD width"].split()[0]) >= 1

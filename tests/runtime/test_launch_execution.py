@@ -3,13 +3,12 @@
 import contextlib
 import io
 import signal
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from programs import run_python
 
 import treadle as wp
 
@@ -201,6 +200,4 @@ time.sleep(0.1)
 )
 def test_process_ends_cleanly(tmp_path, ending):
     (tmp_path / "script.py").write_text(SCRIPT + ending)
-    command = [sys.executable, "-W", "ignore::DeprecationWarning", tmp_path / "script.py"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert run_python("-W", "ignore::DeprecationWarning", tmp_path / "script.py").stderr == ""

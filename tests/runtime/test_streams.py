@@ -3,14 +3,14 @@
 import copy
 import gc
 import signal
-import subprocess
-import sys
 import textwrap
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+from programs import run_python
 
 import treadle as wp
 
@@ -276,11 +276,8 @@ def test_ctrl_c_cancels_the_queued_work():
 
 
 def run_script(source):
-    prelude = f"import os, sys; sys.path.insert(0, {__file__.rpartition('/')[0]!r})\nfrom test_streams import *\n"
-    command = [sys.executable, "-c", prelude + "wp.set_device('cpu')\n" + textwrap.dedent(source)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert result.returncode == 0, result.stderr
-    return result
+    prelude = "import os, sys\nfrom test_streams import *\nwp.set_device('cpu')\n"
+    return run_python("-c", prelude + textwrap.dedent(source), PYTHONPATH=Path(__file__).parent)
 
 
 def test_exit_reports_what_nobody_waited_for_and_ends_endless_work():

@@ -36,14 +36,14 @@ def memory():
 def assert_flat(step, count):
     """A leak grows in every round, and a cache that is filling does not."""
     step()
-    gc.freeze()  # With the frameworks imported, each collection would take half a second.
+    gc.collect()
+    gc.freeze()  # With a framework imported, each collection would take half a second.
     readings, blocks = [], []
     for _ in range(ROUNDS + 1):
         for _ in range(count // ROUNDS):
             step()
         readings.append(memory())
         blocks.append(tr.get_memory_usage().current_blocks)
-    gc.unfreeze()
     heap, objects, _ = np.diff(readings, axis=0).min(axis=0) / (count // ROUNDS)
     total = np.subtract(readings[-1], readings[0])
     print(f"{count:,} calls: {total[0]:+,} bytes of heap, {total[1]:+,} objects, {total[2]:+,} resident bytes")

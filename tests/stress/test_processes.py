@@ -1,22 +1,16 @@
 """Whole programs: DataLoader workers, and exit while frameworks hold Treadle's memory."""
 
 import importlib.util
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from programs import run_python
 
 HERE = Path(__file__).parent
 
 
 def output_of(program, *arguments):
-    paths = [os.fspath(HERE.parent / "interop"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
-    command = [sys.executable, HERE / program, *arguments]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
+    done = run_python(HERE / program, *arguments)
     assert "Traceback" not in done.stderr, done.stderr
     assert "Exception ignored" not in done.stderr, done.stderr
     return done.stdout
