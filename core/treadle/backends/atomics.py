@@ -65,12 +65,16 @@ def _update(
             olds.append(gang.load(scalar_type(type_), 0, field))
             gang.store(combined(gang, kind, type_, olds[-1], own[0]), field)
         else:
-            olds.append(_modify(gang, kind, type_, field, own[0], kind == "exch" or (is_observed and kind != "take")))
+            olds.append(_modify(gang, kind, type_, field, own[0], _may_be_part_of_a_lock(gang, kind, is_observed)))
     return olds
 
 
+def _may_be_part_of_a_lock(gang: Gang, kind: str, is_observed: bool) -> bool:
+    """Such an atomic also orders other memory accesses. One that releases a waiting thread need not use its result."""
+    return kind == "exch" or (kind != "take" and (is_observed or gang.unit.has_waiting_threads))
+
+
 def _modify(gang: Gang, kind: str, type_: Type, pointer: Operand, operand: Operand, orders_memory: bool) -> Operand:
-    """An atomic whose result is used may be part of a lock, so it also orders other memory accesses."""
     prefix = "f" if type_.is_float else "u" * (kind in ("min", "max") and not type_.is_signed)
     instruction = f"atomicrmw {'xchg' if kind in ('exch', 'take') else prefix + kind} {pointer}, {operand}"
     return gang.unit.atomically(

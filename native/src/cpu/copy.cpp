@@ -1,5 +1,6 @@
 // Strided copy and fill. A fill is a copy from a source whose strides are all zero.
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 
@@ -198,6 +199,8 @@ tr_status copy_through_temporary(const tr_array& target, const tr_array& source,
 
 tr_status tr_copy(const tr_array* target, const tr_array* source, int32_t rank, size_t element_size) {
     if (is_empty(*target, rank, element_size)) return TR_OK;
+    // A copy gives a handle its new record while launches may be running, and Arm would let it pass earlier stores.
+    std::atomic_thread_fence(std::memory_order_release);
     const Transfer transfer = simplify(*target, *source, rank, element_size);
     const Axis& row = transfer.axes[0];
     if (!sides_may_overlap(transfer)) {

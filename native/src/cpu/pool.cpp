@@ -96,7 +96,8 @@ private:
     void announce(State state) {
         state_ = state;
         if (sleepers_ == 0) return;
-        std::lock_guard{mutex_};  // a sleeper that missed the new state is in `wait_until` once we get this
+        mutex_.lock();  // a sleeper that missed the new state is in `wait_until` once we get this
+        mutex_.unlock();
         changed_.notify_all();
     }
 
