@@ -195,6 +195,8 @@ CHANGES = {
     "a view": lambda t: t[1:].scale_(2.0),
     "zero_": lambda t: t.zero_(),
     "Treadle": lambda t: tr.from_paddle(t.detach()).fill_(7.0),
+    "set_value": lambda t: t.set_value(X),
+    "copy_": lambda t: t.copy_(paddle.to_tensor(X), True),
 }
 
 
@@ -213,6 +215,30 @@ def test_a_second_backward_raises_where_paddle_would_crash():
     y.sum().backward(retain_graph=True)
     with raises_in_backward("already been through"):
         total.backward()
+
+
+@pytest.mark.parametrize("size", [4, 100_000])
+def test_an_optimisers_step_before_backward_raises(size):
+    w = paddle.create_parameter([size], "float32")
+    early, late = square(w).sum(), square(w.reshape([-1])).sum()
+    early.backward()
+    paddle.optimizer.SGD(0.1, parameters=[w]).step()
+    with raises_in_backward("`x` of op `square_kernel` was modified"):
+        late.backward()
+
+
+@pytest.mark.parametrize("retain_graph", [False, True])
+def test_grad_after_backward_raises_where_paddle_would_crash(retain_graph):
+    x, w = leaf(X), leaf(W)
+    y, total = coupled(x, w, 1.0)
+    later = (y * w).sum()
+    del y
+    assert_close(paddle.grad(total, w, retain_graph=True), [X * X])
+    total.backward(retain_graph=retain_graph)
+    for loss in total, later, later * 2:
+        with pytest.raises(tr.GradientError, match="already been through this call of op `coupled_kernel`"):
+            paddle.grad(loss, w)
+    assert_close(paddle.grad(coupled(x, w, 1.0)[1] + total.detach(), w), [X * X])
 
 
 def test_an_order_that_cannot_be_given_raises():
