@@ -1,6 +1,8 @@
 """`op` on NumPy's and Treadle's arrays: declarations, calls and mistakes."""
 
+import copy
 import inspect
+import pickle
 from typing import Any
 
 import numpy as np
@@ -225,3 +227,24 @@ def test_mistakes_name_their_cause(call, error, message):
 def test_mixing_devices_names_the_arguments(cuda):
     with pytest.raises(RuntimeError, match="`x` is on cuda:0 and `w` on cpu"):
         coupled(tr.array(X), tr.array(W, device="cpu"), 1.0)
+
+
+def declared():
+    return tr.op(scale_kernel, outputs={"y": "x"})
+
+
+from_a_factory = declared()
+
+
+class Layer:
+    op = declared()
+
+
+def test_an_op_is_copied_and_pickled_as_a_function_is():
+    for op in scale, rollout, from_a_factory, Layer.op:
+        assert pickle.loads(pickle.dumps(op)) is op
+    assert pickle.dumps(scale, 0) == b"cop_kernels\nscale\np0\n."  # which names nothing of Treadle's
+    local = declared()
+    assert copy.copy(local) is copy.deepcopy(local) is local
+    with pytest.raises(pickle.PicklingError, match=r"op `scale_kernel` is pickled by its name.*at the top level"):
+        pickle.dumps(local)

@@ -2,7 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,8 +26,9 @@ class Op:
     """A kernel or function as a function on tensors. `op` makes one."""
 
     def __init__(self, declaration: Declaration) -> None:
-        functools.update_wrapper(self, declaration.body, ("__module__", "__name__", "__qualname__", "__doc__"), ())
+        functools.update_wrapper(self, declaration.body, ("__name__", "__qualname__", "__doc__"), ())
         del self.__wrapped__  # type: ignore[attr-defined]
+        self.__module__ = _running_module() or declaration.body.__module__
         self._declaration = declaration
         self._names = declaration.inputs
         self._defaults = {
@@ -107,11 +110,42 @@ class Op:
             self._routes[key] = untranslated(self._route_of_operands, meshes, operands)
         return self._routes[key](*operands)
 
+    # As with a function, a copy is the op itself, and a pickle is its module and its name there.
+
+    def __copy__(self) -> "Op":
+        return self
+
     def __deepcopy__(self, memo: Any) -> "Op":
-        return self  # as for a function, so that a model that holds one can be copied
+        return self
+
+    def __reduce__(self) -> str:
+        for name, value in _named_in(self.__module__):
+            if value is self:
+                return name
+        raise pickle.PicklingError(
+            f"op `{self._declaration.name}` is pickled by its name, as a function is, but has none in module "
+            f"`{self.__module__}`; declare it at the top level of a module, or in the body of a class there"
+        )
 
     def __repr__(self) -> str:
         return f"<treadle op {self._declaration.name}{self.__signature__} -> {', '.join(self._declaration.results)}>"
+
+
+def _running_module() -> str | None:
+    """The module whose top-level code is running, perhaps through functions that it calls."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame and frame.f_globals.get("__name__")
+
+
+def _named_in(module: str) -> Iterator[tuple[str, Any]]:
+    """A module's globals, then the attributes of its classes."""
+    members = [*getattr(sys.modules.get(module), "__dict__", {}).items()]
+    yield from members
+    for name, value in members:
+        if isinstance(value, type):
+            yield from ((f"{name}.{attribute}", each) for attribute, each in vars(value).items())
 
 
 def _call_stamped(route: _Route, *operands: Any) -> Sequence[Any]:
