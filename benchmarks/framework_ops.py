@@ -6,6 +6,8 @@ python benchmarks/framework_ops.py [torch] [paddle]
 import sys
 import time
 
+import numpy as np
+
 import treadle as tr
 
 SIZE = 16
@@ -18,17 +20,23 @@ def scale_kernel(x: tr.array[float], a: float, y: tr.array[float]):
     y[i] = a * x[i]
 
 
-scale = tr.op(scale_kernel, outputs={"y": "x"})
+@tr.kernel
+def lift_kernel(x: tr.array[float], mesh: tr.handle, y: tr.array[float]):
+    i = tr.tid()
+    y[i] = tr.mesh_get_point(mesh, 0)[2] * x[i]
 
 
-def bare_layer(base, empty_like):
+MESH = tr.Mesh(tr.array(np.eye(3), dtype=tr.vec3), np.int32([0, 1, 2]))
+
+
+def bare_layer(kernel, base, empty_like):
     """The least that works: no higher orders, no transforms and no checks."""
 
     class Bare(base):
         @staticmethod
         def forward(ctx, x, a):
             y = empty_like(x)
-            tr.launch(scale_kernel, SIZE, [x, a, y])
+            tr.launch(kernel, SIZE, [x, a, y])
             ctx.save_for_backward(x)
             ctx.a = a
             return y
@@ -36,7 +44,7 @@ def bare_layer(base, empty_like):
         @staticmethod
         def backward(ctx, dy):
             dx = empty_like(dy)
-            tr.launch(scale_kernel, SIZE, [dy, ctx.a, dx])
+            tr.launch(kernel, SIZE, [dy, ctx.a, dx])
             return (dx, None) if hasattr(ctx, "needs_input_grad") else dx
 
     return Bare.apply
@@ -45,7 +53,7 @@ def bare_layer(base, empty_like):
 def with_torch():
     import torch
 
-    return bare_layer(torch.autograd.Function, torch.empty_like), torch.ones(SIZE), torch.ones(SIZE, requires_grad=True)
+    return (torch.autograd.Function, torch.empty_like), torch.ones(SIZE), torch.ones(SIZE, requires_grad=True)
 
 
 def with_paddle():
@@ -53,7 +61,7 @@ def with_paddle():
 
     leaf = paddle.ones([SIZE])
     leaf.stop_gradient = False
-    return bare_layer(paddle.autograd.PyLayer, paddle.empty_like), paddle.ones([SIZE]), leaf
+    return (paddle.autograd.PyLayer, paddle.empty_like), paddle.ones([SIZE]), leaf
 
 
 def microseconds(step, calls):
@@ -69,14 +77,16 @@ def microseconds(step, calls):
 
 
 def report(name):
-    bare, x, leaf = {"torch": with_torch, "paddle": with_paddle}[name]()
-    steps = {
-        "no gradient": lambda call: call(x, 2.0),
-        "recording a gradient": lambda call: call(leaf, 2.0),
-        "forward and backward": lambda call: call(leaf, 2.0).backward(x),
+    parts, x, leaf = {"torch": with_torch, "paddle": with_paddle}[name]()
+    rows = {
+        "no gradient": (scale_kernel, lambda call: call(x, 2.0)),
+        "recording a gradient": (scale_kernel, lambda call: call(leaf, 2.0)),
+        "forward and backward": (scale_kernel, lambda call: call(leaf, 2.0).backward(x)),
+        "with a mesh, recording a gradient": (lift_kernel, lambda call: call(leaf, MESH)),
+        "with a mesh, forward and backward": (lift_kernel, lambda call: call(leaf, MESH).backward(x)),
     }
-    for kind, step in steps.items():
-        theirs, ours = microseconds(step, [bare, scale])
+    for kind, (kernel, step) in rows.items():
+        theirs, ours = microseconds(step, [bare_layer(kernel, *parts), tr.op(kernel, outputs={"y": "x"})])
         print(f"| {name}, {kind} | {theirs:.2f} | {ours:.2f} | {ours / theirs:.2f} |")
 
 

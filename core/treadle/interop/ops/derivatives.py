@@ -7,11 +7,13 @@ follows in the same way from the symmetry of second derivatives.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from treadle.interop.ops.objects import arrays_of, warn_of_lost_gradient
+from treadle.interop.ops.objects import version_of
+from treadle.interop.ops.observing import check_repeated
 from treadle.interop.ops.operator import Operator, Positions
 from treadle.interop.ops.specs import TensorSpec, bytes_of, flat_zeros, viewed_like
 from treadle.runtime.array import array
 from treadle.runtime.device import Device
+from treadle.tape import Forward, ShadowTape
 from treadle.types import scalars
 from treadle.types.describe import type_name
 
@@ -31,8 +33,6 @@ class _Dual(Operator):
         return [*self.inner._results(specs[: self.inner.operand_count])] * 2
 
     def _execute(self, specs: Sequence[Any], operands: Sequence[Any], results: Sequence[array], device: Device) -> None:
-        from treadle.tape import Forward
-
         n, m = self.inner.operand_count, self.inner.result_count
         pairs = zip([*(operands[k] for k in self.wrt), *results[:m]], [*operands[n:], *results[m:]], strict=True)
         with Forward() as forward:
@@ -53,9 +53,6 @@ class _Reverse(Operator):
         return [*self.inner._results(specs[: self.inner.operand_count]), *(specs[k] for k in self.wrt)]
 
     def _execute(self, specs: Sequence[Any], operands: Sequence[Any], results: Sequence[array], device: Device) -> None:
-        from treadle.interop.ops.watching import check_repeated
-        from treadle.tape import ShadowTape
-
         n, m = self.inner.operand_count, self.inner.result_count
         tape = ShadowTape()
         for k, gradient in zip(self.wrt, results[m:], strict=True):
@@ -177,7 +174,7 @@ class Derivative(Operator):
     def _execute(self, specs: Sequence[Any], operands: Sequence[Any], results: Sequence[array], device: Device) -> None:
         for k, name in enumerate(self._primal.declaration.inputs):
             if not isinstance(specs[k], TensorSpec) and k not in self._primal.with_points:
-                warn_of_lost_gradient(arrays_of(operands[k]), f"`{name}` of op `{self._primal.name}`")
+                version_of(operands[k]).warn_of_lost_gradient(f"`{name}` of op `{self._primal.name}`")
         core, sources, picks = self.wiring
         targets = {pick: result for pick, result in zip(picks, results, strict=True) if pick is not None}
         if targets:

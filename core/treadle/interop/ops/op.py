@@ -96,7 +96,8 @@ class Op:
         if (framework, meshes) not in self._wrapped:
             self._wrapped[framework, meshes] = framework.adapter.wrap(operator)
         route = self._wrapped[framework, meshes]
-        return functools.partial(_call_stamped, route) if any(isinstance(each, Handle) for each in operands) else route
+        may_rebuild = not self._declaration.is_kernel and any(isinstance(each, Handle) for each in operands)
+        return functools.partial(_call_stamped, route) if may_rebuild else route
 
     def _call_with_lists(self, positions: list[int], *args: Any) -> Sequence[Any]:
         args = tuple(each.tolist() if k in positions else each for k, each in enumerate(args))
@@ -149,6 +150,7 @@ def _named_in(module: str) -> Iterator[tuple[str, Any]]:
 
 
 def _call_stamped(route: _Route, *operands: Any) -> Sequence[Any]:
+    """The adapter keeps these snapshots in place of its own, so they can allow for what the function rebuilds."""
     stamped = [Stamped(each) if isinstance(each, Handle) else each for each in operands]
     results = route(*stamped)
     settle(stamped)

@@ -73,11 +73,7 @@ class Operator:
         It warns of gradients that cannot reach what the call reads besides its tensors, such as a mesh behind an ID.
         Its derivatives raise `GradientError` if that has changed since it ran.
         """
-        if self._primal.reads_only_tensors:
-            return self
-        from treadle.interop.ops.watching import Watch, Watched
-
-        return Watched(self, Watch(self._primal))
+        return self if self._primal.reads_only_tensors else self._primal.watch(self)
 
     def run_by(self, runner: Callable[..., Any], *operands: Any) -> Any:
         """Return `runner(operator, *operands)`, which stands for `run`, with an operator that is not `watched`."""

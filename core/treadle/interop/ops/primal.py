@@ -8,8 +8,10 @@ from treadle.frontend.kernel import Kernel
 from treadle.interop.ops import dtypes
 from treadle.interop.ops.declaration import Declaration, Resolution
 from treadle.interop.ops.objects import unstamped
+from treadle.interop.ops.observing import FunctionWatch, observing
 from treadle.interop.ops.operator import Operator
 from treadle.interop.ops.specs import TensorSpec, read_only, size_of, viewed
+from treadle.interop.ops.watching import Watch, Watched
 from treadle.runtime import handle_ids
 from treadle.runtime.array import array
 from treadle.runtime.copying import copy
@@ -32,6 +34,14 @@ class Primal(Operator):
         self.reads_only_tensors = False  # as far as is known
         self.captured_ids: set[int] = set()
         super().__init__(declaration.name, len(declaration.inputs) + len(with_points), len(declaration.results), self)
+        self.indirect_inputs = [  # those that may lead to objects or arrays
+            (k, type_, f"`{name}` of op `{self.name}`")
+            for k, name in enumerate(declaration.inputs)
+            if not _is_only_numbers(type_ := declaration.parameters[name].type)
+        ]
+
+    def watch(self, operator: Operator) -> Operator:
+        return Watched(operator, Watch(self) if self.declaration.is_kernel else FunctionWatch(self))
 
     def kernel_for(self, resolution: Resolution) -> Kernel:
         declaration = self.declaration
@@ -81,8 +91,6 @@ class Primal(Operator):
             arguments = [values[name] for name in declaration.parameters]
             launch(self.kernel_for(resolution), resolution.dim, arguments, device=device)
             return
-        from treadle.interop.ops.watching import observing
-
         with observing([*operands, *results, *values.values()]):
             if declaration.body(**values) is not None:
                 raise TypeError(f"the function of op `{self.name}` must write to its outputs, and return nothing")
@@ -112,6 +120,12 @@ class Primal(Operator):
             not declaration.is_kernel and type_ in scalars.SCALARS and is_generic(declaration.parameters[name].type)
         )
         return type_(operand) if follows and type_ is not scalars.OF_PYTHON.get(type(operand)) else operand
+
+
+def _is_only_numbers(type_: Any) -> bool:
+    if isinstance(type_, ArrayType):
+        return getattr(type_.dtype, "_scalar_", None) not in dtypes.IDS
+    return getattr(type_, "_scalar_", None) in scalars.FLOATS
 
 
 def _needs_widening(spec: TensorSpec, elements: TensorSpec) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle import config
 from treadle._native import core
-from treadle.interop.ops import scheduling, watching
+from treadle.interop.ops import observing, scheduling
 from treadle.interop.ops.batching import Batched, Loop
 from treadle.interop.ops.specs import TensorSpec, bytes_of, size_of
 from treadle.interop.ops.tracing import Buffer, Step, Trace
@@ -38,7 +38,7 @@ class Recipe(core.Recipe):
             specs, counts = operator.items(specs)
             loops, summed, operator = operator.loops(counts), sorted(operator.summed), operator.item
         trace = Trace(device)
-        with watching.tracing(operator, specs) as self._watch:
+        with observing.tracing(operator, specs) as self._watch:
             buffers, steps = _traced(trace, operator, specs, summed)
         used = {pointer.buffer for step in steps for pointer in step.pointers}
         self.reads = tuple(k for k in range(len(specs)) if k in buffers and buffers[k] in used)
