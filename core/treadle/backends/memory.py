@@ -252,11 +252,14 @@ class _Access:
 
     def _each_pointer(self, address: Address, start: int) -> list[Operand]:
         gang = self.gang
-        if not gang.mask and not address.base.count and len(address.terms) <= 1 and address.scale == 1:
+        is_plain = not address.base.count and len(address.terms) <= 1 and address.scale == 1
+        if is_plain and (not gang.mask or self._can_repeat_a_lane(address)):
             # Scalar addressing modes do the arithmetic for free.
             pointers = [gang.advance(address.base, start + lane * address.stride) for lane in range(gang.width)]
             for index, stride in address.terms:
                 whole = {value: gang.whole(value) for value in (index, stride)}
+                if gang.mask:
+                    whole[index] = gang.select(gang.mask, whole[index], _valid_index(gang, index))
                 for lane in range(gang.width):
                     picked = {value: gang.extract(operand, lane) for value, operand in whole.items()}
                     pointers[lane] = gang.advance(pointers[lane], gang.distance(index, stride, picked.__getitem__))
@@ -265,6 +268,20 @@ class _Access:
         if gang.mask:  # Inactive lanes use a scrap of stack, which is cheaper than a branch for each.
             vector = gang.select(gang.mask, vector, gang.splat(gang.scrap(max(self.offsets) - start + 8), gang.width))
         return [gang.extract(vector, lane) for lane in range(gang.width)]
+
+    def _can_repeat_a_lane(self, address: Address) -> bool:
+        """Whether inactive lanes may simply read an element that is known to exist."""
+        is_indexed = len(address.terms) == 1 and self.gang.is_uniform(address.terms[0][1])
+        return is_indexed and not address.stride and not self.values
+
+
+def _valid_index(gang: Gang, index: Value) -> Operand:
+    """In every lane. No memory op runs unless some lane is active."""
+    lanes = gang.vector(index)
+    if index.op and index.op.name == "index":
+        return lanes.filled(0)
+    first_active = gang.intrinsic("cttz", gang.bits(gang.active()), constant(BOOL, True))
+    return gang.splat(gang.extract(lanes, first_active), gang.width)
 
 
 def _load_run(gang: Gang, element: str, count: int, base: Operand, size: int, mask: Operand | None) -> Operand:
