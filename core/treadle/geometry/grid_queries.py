@@ -19,12 +19,12 @@ from treadle.stdlib.toolkit import (
     ref,
     scalar_type,
 )
+from treadle.stdlib.traversals import data_of, peek
 from treadle.types import scalars
 from treadle.types.aliases import vec3ui
-from treadle.types.numbers import float64, int64, uint32, uint64
+from treadle.types.numbers import float64, uint32, uint64
 from treadle.types.structs import Struct, struct
 
-_FARTHEST_CELL = 2.0**61  # Those beyond count as this one, so that differences fit in an int64.
 _LAST_GROUP = 2**31 - 1
 _WRONG_PRECISION = "the HashGrid holds float%d points, but the query is in float%d"
 _NO_SUCH_POINT = "hash_grid_point_id() got the index %d, but the grid has %d points"
@@ -35,7 +35,7 @@ class HashGridRecord(Struct):
     """Cells are numbered with x fastest, so the points of a row of cells are one run of `order`."""
 
     order: array[int]  # the indices of the points, sorted by cell, then by group, then by index
-    starts: array[uint32]  # where each cell begins in `order`, and then where the points with a NaN do
+    starts: array[int]  # where each cell begins in `order`, and then where the points with a NaN do
     groups: array[int]  # that of each point in `order`, or None
     dim: vec3ui
     count: int
@@ -66,18 +66,24 @@ def working_type(scalar: Any) -> Any:
     return scalars.float64 if scalar is scalars.float64 else scalars.float32
 
 
+def _cell_numbers(real: Any) -> tuple[Any, float]:
+    """Their type, and the farthest cell. Those beyond count as that one, so that differences fit."""
+    return (scalars.int64, 2.0**61) if real is scalars.float64 else (scalars.int32, 2.0**30 - 64)
+
+
 @helper
-def cell_along(x: Any, inverse_width: Any) -> int64:
+def cell_along(x: Any, inverse_width: Any) -> Any:
     """It never decreases as `x` grows, however that rounds, so the cells between two bounds hold all between them."""
-    cell = floor(x * type(x)(inverse_width))
-    return int64(max(min(cell, _FARTHEST_CELL), -_FARTHEST_CELL))
+    whole, farthest = known(_cell_numbers, x)
+    return whole(max(min(floor(x * type(x)(inverse_width)), farthest), -farthest))
 
 
 @helper
-def wrapped(cell: int64, dim: uint32) -> uint32:
-    if abs(cell) >= int64(dim):  # Dividing is slow, and seldom needed.
-        cell %= int64(dim)
-    return uint32(where(cell < 0, cell + int64(dim), cell))
+def wrapped(cell: Any, dim: uint32) -> uint32:
+    size = type(cell)(dim)
+    if abs(cell) >= size:  # Dividing is slow, and seldom needed.
+        cell %= size
+    return uint32(where(cell < 0, cell + size, cell))
 
 
 @builtin
@@ -99,11 +105,18 @@ def hash_grid_query(id: uint64, point: FloatVector3, max_dist: Float, group: int
         has_candidates = has_candidates and low <= high
         first, last = cell_along(low, grid.inverse_width), cell_along(high, grid.inverse_width)
         query._first[axis] = wrapped(first, grid.dim[axis])
-        query._span[axis] = uint32(min(last - first + 1, int64(grid.dim[axis])))  # Once around visits no cell twice.
+        once_around = type(last)(grid.dim[axis])  # More would visit a cell twice.
+        query._span[axis] = uint32(min(last - first + 1, once_around))
     query._span[2] = where(has_candidates, query._span[2], 0)
     if group is not None:
         query._group, query._is_grouped = group, len(grid.groups) > 0
     return query
+
+
+@helper
+def _start_of(grid: HashGridRecord, cell: uint32) -> uint32:
+    """A clamp is cheaper than a check, and as safe if a stored query was written over."""
+    return peek(data_of(grid.starts), min(cell, grid.dim[0] * grid.dim[1] * grid.dim[2]), uint32)
 
 
 @helper
@@ -122,7 +135,7 @@ def _start_run(query: ref[HashGridQuery]) -> None:
     x, y, z = [min(unwrapped[axis], unwrapped[axis] - grid.dim[axis]) for axis in range(3)]
     length = where(query._is_grouped, 1, min(query._span[0] - query._done[0], grid.dim[0] - x))
     cell = (z * grid.dim[1] + y) * grid.dim[0] + x
-    begin, end = grid.starts[cell], grid.starts[cell + length]
+    begin, end = _start_of(grid, cell), _start_of(grid, cell + length)
     if query._is_grouped:
         begin, end = _run_of_group(grid.groups, int(begin), int(end), query._group)
     query._position, query._end = begin, end

@@ -8,13 +8,17 @@ from treadle.geometry.grid_queries import cell_along, working_type, wrapped
 from treadle.runtime.array import array
 from treadle.runtime.launch import launch
 from treadle.stdlib.language import tid, where
+from treadle.stdlib.scalar import clamp
 from treadle.stdlib.search import first_at_least
 from treadle.stdlib.toolkit import helper, known, scalar_type
+from treadle.stdlib.traversals import advance, data_of, peek, poke, sweep
 from treadle.types.aliases import vec3ui
-from treadle.types.numbers import float64, uint32
+from treadle.types.numbers import float64, int32, uint32
 
-_BLOCK = 64  # cells, the most whose starts one thread writes
-_FEW_POINTS, _FEW_CELLS = 1 << 19, 1 << 22  # Up to these, one pass on one core beats the passes of a parallel sort.
+_BLOCK_ON_CPU, _BLOCK_ON_GPU = 4096, 64  # cells
+_VECTOR = 16  # cells that are written at once
+# Up to these, and a few more cells for each point, one pass on one core beats the passes of a parallel sort.
+_FEW_POINTS, _FEW_CELLS = 1 << 19, 1 << 18
 
 
 def sort_into_cells(
@@ -33,13 +37,13 @@ def sort_into_cells(
         launch(_key_by_group, count, [groups, keys, order])
         sort_pairs(keys, order, count, 0, 32)
     launch(_key_by_cell, count, [points, dim, inverse_width, groups is not None, keys, order])
-    if points.device.is_cpu and groups is None and count <= _FEW_POINTS and cells <= _FEW_CELLS:
+    if points.device.is_cpu and groups is None and count <= _FEW_POINTS and cells <= _FEW_CELLS + 8 * count:
         starts.zero_()
         launch(_count_into_cells, 1, [keys, count, order, starts])
         return
     sort_pairs(keys, order, count, 0, cells.bit_length())
-    launch(_mark_starts_up_to_points, count, [keys, starts])
-    launch(_mark_starts_after_points, cells // _BLOCK + 1, [keys, count, starts])
+    block = _BLOCK_ON_CPU if points.device.is_cpu else _BLOCK_ON_GPU
+    launch(_mark_starts, cells // block + 1, [keys, count, block, starts])
     if groups is not None:
         launch(_gather_groups, count, [groups, order, sorted_groups])
 
@@ -70,10 +74,10 @@ def _key_by_cell(
 
 
 @kernel
-def _count_into_cells(keys: array[int], count: int, order: array[int], starts: array[uint32]) -> None:
+def _count_into_cells(keys: array[int], count: int, order: array[int], starts: array[int]) -> None:
     for i in range(count):
         starts[keys[i]] = starts[keys[i]] + 1  # `+=` would be an atomic
-    total = uint32(0)
+    total = int32(0)
     for cell in range(len(starts)):
         total += starts[cell]
         starts[cell] = total
@@ -83,24 +87,39 @@ def _count_into_cells(keys: array[int], count: int, order: array[int], starts: a
         starts[key], order[place] = place, i
 
 
-# Between them, these two write each start once, and no thread crosses a long stretch of empty cells.
-
-
 @kernel
-def _mark_starts_up_to_points(keys: array[int], starts: array[uint32]) -> None:
-    i = tid()
-    previous = keys[i - 1] if i > 0 else -1
-    for cell in range(max(previous + 1, keys[i] & -_BLOCK), keys[i] + 1):
-        starts[cell] = uint32(i)
+def _mark_starts(keys: array[int], count: int, block: int, starts: array[int]) -> None:
+    """A cell starts at the number of keys that are below its own. Each thread takes `block` cells."""
+    first = tid() * block
+    end = first + min(block, len(starts) - first)
+    low, high = first_at_least(keys, 0, count, first), first_at_least(keys, 0, count, end - 1)
+    _mark_block(data_of(keys), low, high, data_of(starts), first, end)
 
 
-@kernel
-def _mark_starts_after_points(keys: array[int], count: int, starts: array[uint32]) -> None:
-    first = tid() * _BLOCK
-    later = first_at_least(keys, 0, count, first + _BLOCK)
-    previous = keys[later - 1] if later > 0 else -1
-    for cell in range(max(previous + 1, first), min(first + _BLOCK, len(starts))):
-        starts[cell] = uint32(later)
+@helper
+def _mark_block(keys: Any, low: int, high: int, starts: Any, cell: int, end: int) -> None:
+    for i in range(low, high):
+        stop = clamp(peek(keys, i, int32) + 1, cell, end)  # Builds that race can leave any keys.
+        _fill(starts, cell, stop, end, i)
+        cell = stop
+    _fill(starts, cell, end, end, high)
+
+
+@helper
+def _fill(starts: Any, cell: int, stop: int, end: int, start: int) -> None:
+    """Sets the cells up to `stop`, and perhaps a few more below `end`, since whole vectors are quicker."""
+    is_wanted = True
+    while is_wanted & (end - cell >= _VECTOR):
+        sweep(_VECTOR, "", _set, advance(starts, cell, 4), start)
+        cell += _VECTOR
+        is_wanted = cell < stop
+    for rest in range(cell, stop):
+        poke(starts, rest, start)
+
+
+@helper
+def _set(k: Any, starts: Any, start: int) -> None:
+    poke(starts, k, start)
 
 
 @kernel

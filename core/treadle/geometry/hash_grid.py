@@ -18,7 +18,7 @@ from treadle.types.aliases import vec3ui
 from treadle.types.arrays import ArrayType
 from treadle.types.composites import vector
 from treadle.types.describe import as_type, type_name
-from treadle.types.numbers import float64, uint32
+from treadle.types.numbers import float64
 
 _PRECISIONS = (scalars.float16, scalars.float32, scalars.float64)
 _MAX_CELLS = 2**31 - 128
@@ -44,7 +44,7 @@ class HashGrid(Handle):
         if self.dtype not in _PRECISIONS:
             raise TypeError(f"`dtype` of a HashGrid must be float16, float32 or float64, not {type_name(self.dtype)}")
         self.device = get_device(device)
-        self._starts = empty(math.prod(self._dim) + 1, uint32, self.device)
+        self._starts = empty(math.prod(self._dim) + 1, int, self.device)
         self._keys = self._order = self._groups = empty(0, int, self.device)
         self._layout: tuple[Any, ...] | None = None
         self._describe(0, 1.0, is_grouped=False)
