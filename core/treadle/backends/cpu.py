@@ -49,11 +49,17 @@ class CpuUnit(Unit):
                 cell = body.binary("add", body.binary("mul", k, i64(self.width)), lane)
                 body.store(body.load("i64", 0, body.word(table, cell)), body.word(row, k))
             report = body.load("ptr", 0, body.advance(self.worker, _REPORT))
-            args = [self.worker, kind, site, body.binary("add", thread, lane), row, body.convert("trunc", count, "i32")]
+            number = self._thread_in(body, thread, lane)
+            args = [self.worker, kind, site, number, row, body.convert("trunc", count, "i32")]
             body.do(f"call void {report.name}({', '.join(map(str, args))})")
         body.do("ret void")
         params = ", ".join(map(str, [self.worker, kind, site, thread, lanes, table, count]))
         return body.text(f"internal void @report({params}) cold noinline optsize nounwind")
+
+    def _thread_in(self, body: Body, thread: Operand, lane: Operand) -> Operand:
+        if any(op.name == "renumber" for op in self.specialised.kernel.body.ops):
+            return body.load("i64", 0, body.word(body.convert("inttoptr", thread, "ptr"), lane))
+        return body.binary("add", thread, lane)
 
     def should_stop(self, gang: Gang) -> Operand:
         return gang.value("i1", 0, f"call preserve_mostcc i1 {self.once('poll_worker', self._poller)}({self.worker})")

@@ -156,6 +156,14 @@ def _least(gang: Gang, op: Op) -> list[Operand]:
     return [gang.call(Operand(values.element, 0, "0"), f"llvm.vector.reduce.umin.{values.suffix}", values)]
 
 
+def _renumber(gang: Gang, op: Op) -> list[Operand]:
+    numbers = gang.vector(op.args[0])
+    table = gang.variable(numbers.filled(0))
+    gang.store(numbers, table)
+    gang.thread = gang.convert("ptrtoint", table, "i64")
+    return []
+
+
 def _is_short(loop: Op) -> bool:
     trips = ops.BRIEF_TRIPS if loop.attr is ops.BRIEF else loop.args[0].const if loop.name == "for" else None
     return trips is not None and trips <= _SHORT_LOOP and not any(op.name in ops.LOOPS for op in loop.regions[0].walk())
@@ -228,6 +236,7 @@ _EMITTERS: dict[str, Callable[[Gang, Op], list[Operand]]] = {
     "handles": lambda gang, op: [gang.unit.handle_table(gang)],
     **dict.fromkeys(ops.HINTS, lambda gang, op: [gang.operand(op.args[0])]),
     "least": _least,
+    "renumber": _renumber,
     "local": stack.emit_local,
     "heap": stack.emit_heap,
     "load": memory.emit_load,

@@ -18,6 +18,7 @@ from treadle.ir import evaluate
 from treadle.ir.nodes import Function
 from treadle.ir.scalars import Number
 from treadle.ir.verifier import verify
+from treadle.passes.cell_order import follow_cell_order
 from treadle.passes.convoys import form_convoys
 from treadle.passes.escapes import refuse_escapes
 from treadle.passes.facts import Facts
@@ -93,6 +94,8 @@ class Program:
         sums = () if target.is_gpu else summed_arrays(kernel, arrays, facts)
         if self.uses_handles:
             kernel = hoist_lookups(kernel)
+        if self.uses_handles and is_tuned:
+            kernel = follow_cell_order(kernel, arrays, facts)
         for_gangs = form_convoys(kernel) if self.uses_handles and target.lanes > 1 else kernel
         width = choose_width(for_gangs, facts, target.lanes, config.simd_width)
         if width == 1 and is_tuned:

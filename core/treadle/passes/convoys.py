@@ -13,6 +13,8 @@ from treadle.ir.nodes import TRUE, Function, Op, Value, const
 from treadle.ir.rewrite import Rewriter, rewrite_with_callees
 from treadle.passes.prune import prune
 
+_GAP = 32  # So many idle trips cost about as much as another convoy.
+
 
 def form_convoys(kernel: Function) -> Function:
     """Convoys of one lane are slower than plain loops, so only kernels whose threads are `ordered` get any."""
@@ -42,15 +44,15 @@ class _Convoyer(Rewriter):
         return super().copy_op(op, args) if marked is None else self._convoys(op, marked, args[0], args[1:])
 
     def _convoys(self, loop: Op, marked: int, count: Value, initial: list[Value]) -> list[Value]:
-        """Each convoy serves the lanes whose ranges join up with the lowest. At worst, that is one lane."""
+        """Each convoy serves the lanes whose ranges begin near the lowest. At worst, that is one lane."""
         builder, pure, begin = self.builder, self.builder.pure, initial[marked]
         end = pure("add", begin, count)
         with builder.region([value.type for value in (end, *initial)]) as convoy:
             own_end, *values = convoy.params
             position = values[marked]
-            first, first_end = self._least(position), self._least(own_end)
-            joined_end = pure("select", pure("le", position, first_end), own_end, first_end)
-            stop = pure("not", self._least(pure("not", joined_end)))
+            first = self._least(position)
+            is_near = pure("le", pure("sub", position, first), const(end.type, _GAP))
+            stop = pure("not", self._least(pure("not", pure("select", is_near, own_end, first))))
             own_end, *values = self._convoy(loop, marked, begin, first, stop, convoy.params)
             values[marked] = builder.maximum(position, builder.minimum(stop, own_end))
             convoy.yields = [pure("lt", values[marked], own_end), own_end, *values]

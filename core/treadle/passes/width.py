@@ -33,6 +33,9 @@ def choose_width(kernel: Function, facts: Facts, native: int, wanted: int | None
 def _fastest(kernel: Function, facts: Facts, native: int) -> int:
     if any(op.name in ("load", "store", "stream") and len(op.attr) > _MAX_FIELDS for op in kernel.reachable_ops()):
         return 1
+    names = {op.name for op in kernel.reachable_ops()}
+    if "overlapping" in names:  # Lanes help a neighbour search only in convoys, which get longer with each lane.
+        return native if "least" in names and _has_rows_of(facts, native) else 1
     lanes = Lanes(kernel, [UNIFORM] * len(kernel.body.params), native, facts.rank - 1)
     alone, together = _Costs(lanes, {}).of(kernel.body, is_masked=False)
     # Lanes cannot help a kernel that mostly gathers, or whose rows leave most of them empty.
