@@ -68,7 +68,7 @@ def working_type(scalar: Any) -> Any:
 
 def _cell_numbers(real: Any) -> tuple[Any, float]:
     """Their type, and the farthest cell. Those beyond count as that one, so that differences fit."""
-    return (scalars.int64, 2.0**61) if real is scalars.float64 else (scalars.int32, 2.0**30 - 64)
+    return (scalars.int64, 2.0**61) if real is scalars.float64 else (scalars.int32, 2.0**29)
 
 
 @helper
