@@ -34,15 +34,18 @@ def apply_multilinear(
     `works_in_place`, the same. `adjoints[k](grad, out_grad, *operands, *constants)` adds to the gradient of operand
     `k`, whose own values it must not read.
     """
-    tape = current_tape() if has_floats(out) else None
-    if not works_in_place or (tape and is_differentiated(out)):
+    tape = current_tape()
+    if not works_in_place or is_differentiated(out):
         operands = [duplicate(each) if overlap(each, out) else each for each in operands]
-    if tape and keep not in (0, 1):
+    if tape is None:
+        forward(out, keep, *operands, *constants)
+        return
+    if keep not in (0, 1):
         scale(out, keep)
         keep = 1
     with paused():
         forward(out, keep, *operands, *constants)
-    if not tape:
+    if not has_floats(out):
         return
     is_active = [*map(is_differentiated, operands)]
     saved = [k for k in range(len(operands)) if any(is_active[:k] + is_active[k + 1 :])]
@@ -79,7 +82,7 @@ def has_floats(a: array) -> bool:
 
 def is_differentiated(a: array) -> bool:
     """Whether a tape or forward mode is following the derivatives of an array."""
-    return has_floats(a) and (tape := current_tape()) is not None and tape._follows(a)
+    return (tape := current_tape()) is not None and has_floats(a) and tape._follows(a)
 
 
 def result_of(shape: int | tuple[int, ...], dtype: Any, *sources: array) -> array:
@@ -102,12 +105,15 @@ def line_of(a: array) -> array:
     return duplicate(a).flatten() if line is None else line
 
 
-@contextlib.contextmanager
-def written_as_line(target: array, is_read: bool = False) -> Iterator[array]:
+def written_as_line(target: array, is_read: bool = False) -> contextlib.AbstractContextManager[array]:
     """Like `line_of`, for an output. A copy is written back afterwards."""
-    if (line := as_line(target)) is not None:
-        yield line
-        return
+    line = as_line(target)
+    return written_by_copy(target, is_read) if line is None else contextlib.nullcontext(line)
+
+
+@contextlib.contextmanager
+def written_by_copy(target: array, is_read: bool) -> Iterator[array]:
+    """A contiguous 1-D array that is copied to `target` afterwards."""
     dense = duplicate(target) if is_read else result_of(target.shape, target.dtype, target)
     yield dense.flatten()
     copy(target, dense)

@@ -19,7 +19,7 @@ from treadle.types.arrays import ArrayType, IndirectArray
 from treadle.types.composites import vector
 from treadle.types.describe import type_name
 
-NUMBERS = (*scalars.INTEGERS, *scalars.FLOATS)
+NUMBERS = frozenset([*scalars.INTEGERS, *scalars.FLOATS])
 
 Axis = tuple[int, int]  # size and stride
 
@@ -29,7 +29,8 @@ class Operands:
 
     def __init__(self, function: str, limit: int = MAX_EXTENT) -> None:
         self.function, self._limit = function, limit
-        self._first: tuple[str, Device] | None = None
+        self._device: Device | None = None
+        self._first = ""  # the argument that chose it
 
     def what(self, name: str) -> str:
         return f"`{name}` of {self.function}"
@@ -37,18 +38,17 @@ class Operands:
     def array(self, name: str, value: Any, dtype: Any = Any, ndim: Any = Any, written: bool = False) -> array:
         """`value`, which may be any framework's tensor, without a copy."""
         is_ready = type(value) is array and dtype in (Any, value.dtype) and ndim in (Any, value.ndim)
-        if is_ready and (value.writable or not written):
-            result = value
-        elif isinstance(value, IndirectArray):
-            raise TypeError(f"{self.what(name)} cannot be {value!r}; pass its `contiguous()` copy")
-        else:
-            result = followed(value, ArrayType(dtype, ndim), written, self.what(name))
-        self.place(name, result.device)
-        if written and not result.is_contiguous:
-            layout.check_distinct(result.shape, result.strides, result.dtype._size_, self.what(name))
-        if result.size > self._limit:
-            raise ValueError(f"{self.what(name)} has {result.size} elements, and the limit is {self._limit}")
-        return result
+        if not is_ready or (written and not value.writable):
+            if isinstance(value, IndirectArray):
+                raise TypeError(f"{self.what(name)} cannot be {value!r}; pass its `contiguous()` copy")
+            value = followed(value, ArrayType(dtype, ndim), written, self.what(name))
+        if value.device is not self._device:
+            self.place(name, value.device)
+        if written and not value.is_contiguous:
+            layout.check_distinct(value.shape, value.strides, value.dtype._size_, self.what(name))
+        if value.size > self._limit:
+            raise ValueError(f"{self.what(name)} has {value.size} elements, and the limit is {self._limit}")
+        return value
 
     def numbers(self, name: str, value: Any) -> Any:
         """An array of numbers, or of vectors or matrices of them."""
@@ -64,9 +64,10 @@ class Operands:
         return result
 
     def place(self, name: str, device: Device) -> None:
-        first, home = self._first = self._first or (name, device)
-        if device is not home:
-            raise RuntimeError(f"{self.what(name)} is on {device}, but `{first}` is on {home}")
+        if self._device is None:
+            self._first, self._device = name, device
+        elif device is not self._device:
+            raise RuntimeError(f"{self.what(name)} is on {device}, but `{self._first}` is on {self._device}")
 
     def check_dtype(self, name: str, value: Any, allowed: Collection[Any]) -> None:
         if value.dtype not in allowed:
@@ -124,9 +125,12 @@ def merged(shape: Sequence[int], strides: Sequence[int]) -> Axis | None:
 def strided(a: array, *axes: Axis, offset: int = 0, dtype: Any = None) -> array:
     """A view with any axes, `offset` bytes on."""
     dtype = dtype or a.dtype
-    # The stride of a lone element is arbitrary, and a kernel is compiled again for one that looks like a gap.
-    strides = tuple([dtype._size_ if size <= 1 else stride for size, stride in axes])
-    return a._view(dtype, tuple([size for size, _ in axes]), strides, offset)
+    shape, strides = [], []
+    for size, stride in axes:
+        shape.append(size)
+        # The stride of a lone element is arbitrary, and a kernel is compiled again for one that looks like a gap.
+        strides.append(stride if size > 1 else dtype._size_)
+    return a._view(dtype, tuple(shape), tuple(strides), offset)
 
 
 def as_line(a: array) -> array | None:
@@ -137,11 +141,15 @@ def as_line(a: array) -> array | None:
     return strided(a, axis) if axis else None
 
 
-def in_groups(line: array, size: int, dtype: Any = None) -> tuple[array, array]:
+def as_dtype(a: array, dtype: Any) -> array:
+    """A view of the same elements as another type of their size."""
+    return a if a.dtype is dtype else a._view(dtype, a.shape, a.strides)
+
+
+def in_groups(line: array, size: int) -> tuple[array, array]:
     """Views of a 1-D array: its whole groups of `size` elements as rows, and the elements after them."""
     (groups, rest), step = divmod(len(line), size), line.strides[0]
-    whole = strided(line, (groups, size * step), (size, step), dtype=dtype)
-    return whole, strided(line, (rest, step), offset=groups * size * step, dtype=dtype)
+    return strided(line, (groups, size * step), (size, step)), strided(line, (rest, step), offset=groups * size * step)
 
 
 @functools.cache
@@ -174,5 +182,10 @@ def launch_over(kernel: Kernel, views: Sequence[array]) -> None:
 
 def raise_faults(device: Device) -> None:
     """Raise what a checking kernel has found. In a graph that happens later, so what follows must guard its writes."""
-    if not (stream := get_stream(device)).is_capturing:
+    if (device.is_cuda or core.streams_in_use()) and not (stream := get_stream(device)).is_capturing:
         synchronize_stream(stream)
+
+
+def read_integer(line: array, index: int = 0) -> int:
+    """Wait for one element of a 1-D array."""
+    return int(line[index:][:1]._values()[0] if line.device.is_cuda else line._values()[index])

@@ -1,8 +1,8 @@
 """Sums and inner products.
 
-An input is seen as (before, summed, after). Each pass cuts the summed axis into a few long pieces and adds them element
-by element, which suits SIMD lanes and GPU warps alike. The order of additions depends only on that axis's length, and
-rounding errors grow with its logarithm.
+An input is seen as (before, after, summed). Each pass cuts the summed axis into a few long pieces and adds them element
+by element, which suits SIMD lanes and GPU warps alike. Where that axis runs along memory, the CPU needs only one pass
+(`line_sums.py`). Either way the order of additions is fixed, and rounding errors grow with the logarithm of the length.
 """
 
 import functools
@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from treadle.algorithms.line_sums import BLOCK, MOST_COMPONENTS, block_kernel, term
 from treadle.algorithms.linear import (
     apply_multilinear,
     duplicate,
@@ -25,14 +26,13 @@ from treadle.runtime.array import array
 from treadle.runtime.creation import array3d, array4d
 from treadle.runtime.launch import launch
 from treadle.stdlib.language import static, tid
-from treadle.stdlib.linalg import total
-from treadle.stdlib.operators import mul
-from treadle.stdlib.toolkit import Static, components, elementwise, helper, known
+from treadle.stdlib.toolkit import Static, helper, known
 
 _PIECES = 8
 _LIMIT = _PIECES * MAX_EXTENT  # The first pass has a thread for each element of a piece.
 _SHORT = 256  # One thread finishes a sum of fewer terms.
 _BLOCK = 16  # It adds them in blocks of this many.
+_LEAST_LINE = 128  # Shorter lines take a lane each.
 _LINE = 16  # elements that fill a cache line, at least
 
 
@@ -84,11 +84,13 @@ def _reduce(
 
     if count and target.size:
         views = [_around(factor, axis, count) for factor in factors]
-        before, _, after = views[0].shape
+        if views[0].dtype._shape_ and not dtype._shape_:
+            views = _as_scalars(views)
+        before, after, _ = views[0].shape
         adjoints = [_spread] if len(views) == 1 else [_spread_times_second, _spread_times_first]
         with written_as_line(target) as line:
             step = line.strides[0]
-            sums = strided(line, (before, after * step), (1, 0), (after, step), dtype=plain(dtype))
+            sums = strided(line, (before, after * step), (after, step), (1, 0), dtype=plain(dtype))
             apply_multilinear(operands.function, _add_up, adjoints, sums, views)
     else:
         target.zero_()
@@ -96,14 +98,24 @@ def _reduce(
 
 
 def _around(a: array, axis: int | None, count: int) -> array:
-    """`a` as (before, summed, after)."""
+    """`a` as (before, after, summed)."""
     if axis is None:
         line = line_of(a)
-        return strided(line, (1, 0), (count, line.strides[0]), (1, 0), dtype=plain(a.dtype))
+        return strided(line, (1, 0), (1, 0), (count, line.strides[0]), dtype=plain(a.dtype))
     before, after = (merged(a.shape[part], a.strides[part]) for part in (slice(axis), slice(axis + 1, None)))
     if not (before and after):
         return _around(duplicate(a), axis, count)
-    return strided(a, before, (count, a.strides[axis]), after, dtype=plain(a.dtype))
+    return strided(a, before, after, (count, a.strides[axis]), dtype=plain(a.dtype))
+
+
+def _as_scalars(factors: list[array]) -> list[array]:
+    """The factors of an inner product with their components along the summed axis, if that leaves no gaps."""
+    dtype = factors[0].dtype
+    if any(each.strides[2] != dtype._size_ for each in factors) or factors[0].size * dtype._length_ > _LIMIT:
+        return factors
+    scalar, (before, after, length) = dtype._scalar_, factors[0].shape
+    shape = before, after, length * dtype._length_
+    return [each._view(scalar, shape, (*each.strides[:2], scalar._size_)) for each in factors]
 
 
 def _launch_order(a: array) -> list[int]:
@@ -116,34 +128,48 @@ def _permuted(a: array, order: Sequence[int]) -> array:
 
 
 def _add_up(sums: array, keep: float, *factors: array) -> None:
-    while (length := factors[0].shape[1]) >= _SHORT:
+    if _runs_along_lines(factors[0], sums):
+        _add_lines(sums, bool(keep), factors)
+        return
+    while (length := factors[0].shape[2]) >= _SHORT:
         piece = length // _PIECES
         if piece > _PIECES * 4 * _LINE:  # An odd number of lines, or all pieces would compete for one set of the cache.
             piece -= (piece - _LINE) % (2 * _LINE)
         factors = (_add_pieces(factors, piece, wide(sums.dtype)),)
-    before, _, after = sums.shape
-    launch(_kernels(len(factors) == 2)[1], (before, after), [factors[0], factors[-1], sums, bool(keep)])
+    views = [
+        _permuted(each, (0, 2, 1)) for each in (factors[0], factors[-1], sums)
+    ]  # Only a last stride is specialised.
+    launch(_kernels(len(factors) == 2)[1], sums.shape[:2], [*views, bool(keep)])
+
+
+def _runs_along_lines(a: array, sums: array) -> bool:
+    is_line = sums.size == 1 or (a.strides[2] == a.dtype._size_ and a.shape[2] >= _LEAST_LINE)
+    return is_line and a.device.is_cpu and a.dtype._size_ <= MOST_COMPONENTS * a.dtype._scalar_._size_
+
+
+def _add_lines(sums: array, accumulate: bool, factors: Sequence[array]) -> None:
+    """Along the last axis."""
+    first, is_inner = factors[0], len(factors) == 2
+    before, after, length = first.shape
+    is_last = length <= BLOCK
+    partial = sums if is_last else scratch((before, after, -(-length // BLOCK)), wide(sums.dtype), sums.device)
+    add_blocks = block_kernel(first.dtype, partial.dtype, is_inner)
+    launch(add_blocks, partial.shape, [first, factors[-1], partial, length, accumulate and is_last])
+    if not is_last:
+        _add_lines(sums, accumulate, [partial])
 
 
 def _add_pieces(factors: Sequence[array], piece: int, dtype: Any) -> array:
-    before, length, after = factors[0].shape
+    before, after, length = factors[0].shape
     order, arguments = _launch_order(factors[0]), []
     for factor in factors:
-        axes, step = [*zip((before, piece, after), factor.strides, strict=True)], factor.strides[1]
+        axes, step = [*zip((before, after, piece), factor.strides, strict=True)], factor.strides[2]
         pieces = strided(factor, (_PIECES, piece * step), *[axes[k] for k in order])
-        axes[1] = (length - _PIECES * piece, step)
+        axes[2] = (length - _PIECES * piece, step)
         arguments += [pieces, strided(factor, *[axes[k] for k in order], offset=_PIECES * piece * step)]
     partial = scratch(arguments[0].shape[1:], dtype, factors[0].device)
     launch(_kernels(len(factors) == 2)[0], partial.shape, [*arguments[:2], *arguments[-2:], partial])
     return _permuted(partial, [order.index(k) for k in range(3)])
-
-
-@helper
-def _term(a: Any, b: Any, is_inner: Static[bool]) -> Any:
-    wider = known(wide, a)
-    if is_inner:
-        return total(components(elementwise(mul, wider(a), wider(b))))
-    return wider(a)
 
 
 @helper
@@ -155,7 +181,7 @@ def _pairwise(terms: Any) -> Any:
 
 @helper
 def _across_pieces(a: Any, b: Any, i: int, j: int, k: int, is_inner: Static[bool]) -> Any:
-    return _pairwise([_term(a[piece, i, j, k], b[piece, i, j, k], is_inner) for piece in range(_PIECES)])
+    return _pairwise([term(a[piece, i, j, k], b[piece, i, j, k], is_inner) for piece in range(_PIECES)])
 
 
 @functools.cache
@@ -169,16 +195,16 @@ def _kernels(is_inner: bool) -> tuple[Kernel, Kernel]:
         i, j, k = tid()
         result = _across_pieces(a, b, i, j, k, static(is_inner))
         if i < a_rest.shape[0] and j < a_rest.shape[1] and k < a_rest.shape[2]:
-            result += _term(a_rest[i, j, k], b_rest[i, j, k], static(is_inner))
+            result += term(a_rest[i, j, k], b_rest[i, j, k], static(is_inner))
         partial[i, j, k] = result
 
     @kernel
     def add_short(a: array3d[Any], b: array3d[Any], sums: array3d[Any], accumulate: bool) -> None:
         i, k = tid()
-        zero = type(_term(a.dtype(), a.dtype(), static(is_inner)))()
+        zero = type(term(a.dtype(), a.dtype(), static(is_inner)))()
         result, block = zero, zero
         for j in range(a.shape[1]):
-            block += _term(a[i, j, k], b[i, j, k], static(is_inner))
+            block += term(a[i, j, k], b[i, j, k], static(is_inner))
             if j % _BLOCK == _BLOCK - 1:
                 result, block = result + block, zero
         if accumulate:
@@ -201,7 +227,7 @@ def _spread_times_first(grad: array, out_grad: array, first: array, _: array) ->
 
 
 def _launch_over(adjoint: Kernel, grad: array, out_grad: array, *others: array) -> None:
-    repeated = out_grad._view(out_grad.dtype, grad.shape, (out_grad.strides[0], 0, out_grad.strides[2]))
+    repeated = out_grad._view(out_grad.dtype, grad.shape, (*out_grad.strides[:2], 0))
     views = [_permuted(a, _launch_order(grad)) for a in (grad, repeated, *others)]
     launch_over(adjoint, views)
 

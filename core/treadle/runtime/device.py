@@ -76,7 +76,7 @@ class Device:
     @property
     def is_capturing(self) -> bool:
         """Whether the current stream is being captured."""
-        return (self.is_cpu or self.has_context) and self.stream.is_capturing
+        return (core.streams_in_use() if self.is_cpu else self.has_context) and self.stream.is_capturing
 
     def __eq__(self, other: object) -> bool:
         return self.alias == str(other) if isinstance(other, Device | str) else NotImplemented
