@@ -11,6 +11,7 @@ import pytest
 from programs import run_python
 
 import treadle as wp
+from treadle.algorithms.unchecked import load, store
 
 
 @wp.kernel
@@ -131,6 +132,17 @@ def test_ctrl_c_ends_an_endless_launch(flag, dim):
     with pytest.raises(KeyboardInterrupt), handler_during(lambda: signal.raise_signal(signal.SIGINT)):
         wp.launch(wait_for_flag, dim, [flag])
     check_triangle(100_000)
+
+
+def test_ctrl_c_ends_endless_walks_along_an_array(flag):
+    @wp.kernel
+    def walk(flag: wp.array[int], a: wp.array[float], first: wp.int64, end: wp.int64):
+        while wp.atomic_add(flag, 0, 0) == 0:
+            for i in range(first, end):
+                store(a, i, load(a, i) + 1.0)
+
+    with pytest.raises(KeyboardInterrupt), handler_during(lambda: signal.raise_signal(signal.SIGINT)):
+        wp.launch(walk, 1, [flag, wp.zeros(1 << 20), 0, 1 << 20])
 
 
 def test_signal_handler_can_launch_and_change_settings(flag):

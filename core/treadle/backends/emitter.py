@@ -111,6 +111,8 @@ def _loop(gang: Gang, op: Op) -> list[Operand]:
             tests += [gang.any(mask)] if mask and len(tests) < len(conditions) else []
         return gang.conjunction(tests), [mask or gang.active()] if diverges else []
 
+    if is_prepaid := not diverges and services.walks_memory(op):
+        services.burn_fuel_ahead(gang, control, len(body.ops) + 4)
     zero = Operand(control.element, 0, "0")
     enters, mask = next_mask(outer, [below_count(zero) if is_counted else control])
     initial = [gang.like(arg, param) for arg, param in zip(op.args[1:], params, strict=True)]
@@ -125,7 +127,7 @@ def _loop(gang: Gang, op: Op) -> list[Operand]:
         gang.held[body.params[0]] = current[-1]
     if diverges:
         gang.mask = current[len(params) + len(kept)]
-    if not _is_short(op):
+    if not (is_prepaid or _is_short(op)):
         services.burn_fuel(gang, len(body.ops) + 4)
     emit_region(gang, body)
     following = [gang.like(value, param) for value, param in zip(body.yields[1:], params, strict=True)]

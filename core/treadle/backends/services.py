@@ -6,10 +6,14 @@ from treadle.backends import arithmetic, memory
 from treadle.backends.gang import STOP, Gang
 from treadle.backends.text import Operand, i32, i64
 from treadle.backends.unit import FAULT, PRINT
-from treadle.ir.nodes import Op
-from treadle.ir.scalars import F64, I64, Type
+from treadle.ir import ops
+from treadle.ir.nodes import Op, Value
+from treadle.ir.scalars import F64, I64, U64, Type
+from treadle.passes.provenance import offset_chain
 
 FULL_TANK = 1 << 22  # ops between polls: a millisecond or so
+_MOST_UNPOLLED_OPS = 64
+_UNPOLLED = ops.PURE | ops.CHECKS | {"load", "store", "if"}
 
 
 def emit_require(gang: Gang, op: Op) -> list[Operand]:
@@ -88,9 +92,39 @@ def emit_extern(gang: Gang, op: Op) -> list[Operand]:
     return [memory.from_stored(gang, value, result.type) for value, result in zip(results, op.results, strict=True)]
 
 
+def walks_memory(loop: Op) -> bool:
+    """Whether each trip of a small loop goes on to the next element of an array, so that it ends as a copy would."""
+    body = loop.regions[0]
+    if loop.name != "for" or loop.args[0].type is not U64:  # A narrower index could wrap.
+        return False
+    inside = [*body.walk()]
+    if len(inside) > _MOST_UNPOLLED_OPS or any(op.name not in _UNPOLLED for op in inside):
+        return False
+    changing = {*body.params, *(value for op in inside for value in op.results)}
+
+    def counts_up(index: Value) -> bool:
+        if index.op and index.op.name in ("add", "cast") and index.type.size == 8:
+            moving = [arg for arg in index.op.args if arg in changing]
+            return len(moving) == 1 and counts_up(moving[0])
+        return index is body.params[0]
+
+    terms = [term for op in body.ops if op.name in ("load", "store") for term in offset_chain(op.args[0])[1]]
+    return any(stride.const and counts_up(index) for index, stride in terms)
+
+
+def burn_fuel_ahead(gang: Gang, trips: Operand, amount: int) -> None:
+    """For all the trips of a loop at once."""
+    counted = gang.convert("trunc", gang.intrinsic("umin", trips, i64(FULL_TANK)), "i32")
+    _burn(gang, gang.binary("shl", counted, i32(min(amount, _MOST_UNPOLLED_OPS).bit_length() - 1)))
+
+
 def burn_fuel(gang: Gang, amount: int) -> None:
     """Count work done, and now and then ask the worker whether to stop."""
-    left = gang.binary("sub", gang.load("i32", 0, gang.fuel), i32(min(amount, FULL_TANK)))
+    _burn(gang, i32(min(amount, FULL_TANK)))
+
+
+def _burn(gang: Gang, amount: Operand) -> None:
+    left = gang.binary("sub", gang.load("i32", 0, gang.fuel), amount)
     gang.store(left, gang.fuel)
     with gang.when(gang.compare("slt", left, i32(0)), rare=True):
         gang.store(i32(FULL_TANK), gang.fuel)
