@@ -10,7 +10,7 @@ import treadle as wp
 from treadle.utils import array_cast, array_inner, array_scan, array_sum
 
 # Around each length at which the algorithms add a pass.
-lengths = st.sampled_from([0, 1, 2, 17, 255, 256, 263, 1024, 1025, 2047, 4104, 16_400, 20_011])
+lengths = st.sampled_from([0, 1, 2, 17, 255, 256, 263, 512, 1025, 2047, 4104, 16_384, 16_400, 40_011])
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -71,7 +71,7 @@ def test_rounding_errors_stay_small_and_do_not_depend_on_threads():
     assert_allclose(results[0], [exact.sum(), exact @ exact, *exact.cumsum()[::1001]], rtol=4e-7)
 
 
-@given(lengths | st.just(100_003), seeds, st.booleans(), st.sampled_from(["apart", "same", "shifted", "reversed"]))
+@given(lengths | st.just(300_003), seeds, st.booleans(), st.sampled_from(["apart", "same", "shifted", "reversed"]))
 def test_scans_wrap_and_may_overlap(n, seed, inclusive, place):
     wp.config.cpu_threads = 1 + seed % 4
     memory = np.random.default_rng(seed).integers(-(2**31), 2**31, n + 1, np.int32)

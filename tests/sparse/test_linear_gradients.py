@@ -57,6 +57,11 @@ def masked_product(v, x):
     return sparse.bsr_mm(A, A, A, alpha=2, beta=-1, topology="masked") @ x
 
 
+def sum_of_one_pattern(v, x):
+    A, B = matrix(v), matrix(v * v)
+    return (sparse.bsr_axpy(A, B, 2, 3) - A) @ x
+
+
 def block_product(v, x):
     A = matrix(v)
     return sparse.bsr_copy(A @ A.transpose(), block_shape=(1, 1)) @ x
@@ -74,6 +79,7 @@ CASES = {
         lambda v, x: (2 * dense(v) @ dense(v) - dense(v)) * (dense(torch.ones(8)) > 0) @ x,
         [8, 4],
     ),
+    "one pattern": (sum_of_one_pattern, lambda v, x: dense(v + 3 * v * v) @ x, [8, 4]),
     "blocks": (block_product, lambda v, x: dense(v) @ dense(v).T @ x, [(8, 2, 3), 8]),
 }
 

@@ -259,10 +259,8 @@ def set_from(A, rows, columns, values=None, **keywords):
     sparse.bsr_set_from_triplets(A, np.asarray(rows, np.int64), np.asarray(columns, np.int64), values, **keywords)
 
 
-def unsorted():
-    return sparse.BsrMatrix(
-        3, 3, wp.array([0, 2, 2, 2], dtype=int), wp.array([2, 0], dtype=int), wp.ones(2, wp.float64)
-    )
+def by_hand(offsets, columns):
+    return sparse.BsrMatrix(3, 3, wp.array(offsets, int), wp.array(columns, int), wp.ones(len(columns), wp.float64))
 
 
 def eye(n, dtype=wp.float64):
@@ -293,7 +291,7 @@ def eye(n, dtype=wp.float64):
         (lambda A: sparse.bsr_scale(A, "2"), TypeError, "`alpha` of bsr_scale must be a number"),
         (lambda A: A * A, TypeError, "not by BsrMatrix; `@` is the product"),
         (lambda A: A * np.ones(3), TypeError, "not by ndarray; `@` is the product"),
-        (lambda A: bsr_axpy(unsorted(), A), ValueError, "column 0 is out of order in row 0"),
+        (lambda A: bsr_axpy(by_hand([0, 2, 2, 2], [2, 0]), A), ValueError, "column 0 is out of order in row 0"),
         (lambda A: bsr_mv(A, A.values[A.columns], A.values), TypeError, "`x` of bsr_mv .* its `contiguous"),
         (lambda A: eye(3, int) / 2, ValueError, "a matrix of int32 cannot be scaled by"),
         (lambda A: sparse.bsr_assign(eye(1, wp.mat22d), A), ValueError, r"cannot divide a matrix of shape \(3, 3\)"),
@@ -354,3 +352,57 @@ def test_a_square_batch_warns_that_it_is_taken_by_rows():
     with pytest.warns(RuntimeWarning, match="each row"):
         assert_array_equal((A @ x).numpy(), x @ a.T)
     assert_array_equal(bsr_mv(A, x.transpose()).transpose().numpy(), a @ x)
+
+
+def scattered(rng, nrow, ncol, count):
+    rows, columns, values = triplets(rng, nrow, ncol, count=count)
+    return scipy.sparse.csr_array((values + 4, (rows * rows // nrow, columns)), (nrow, ncol))  # Early rows are long.
+
+
+def check_sparse(matrix, expected):
+    expected.sort_indices()
+    converted = bsr_to_scipy(matrix)
+    for part in "indptr", "indices", "data":
+        assert_array_equal(getattr(converted, part), getattr(expected, part))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_large_sums_transposes_and_wide_products(threads):
+    wp.config.cpu_threads, rng = threads, np.random.default_rng(0)
+    x, y = (scattered(rng, 3000, 2000, 60_000) for _ in range(2))
+    wide = scattered(rng, 2000, 900_000, 8000)
+    X, Y, Wide = (bsr_from_scipy(each, copy=True) for each in (x, y, wide))
+    check_sparse(X.transpose(), x.T.tocsr())
+    check_sparse(X + Y, x + y)
+    Wide.notify_nnz_changed(nnz_capacity=400_000)  # which lets threads have tables of so many columns
+    check_sparse(X @ Wide, x @ wide)
+
+
+def test_matrices_of_one_pattern_are_added_in_place_unless_scipy_shares_it():
+    x = scattered(np.random.default_rng(0), 9, 7, 30)
+    X, Y = bsr_from_scipy(x), bsr_from_scipy(3 * x, copy=True)
+    values = Y.values
+    check(bsr_axpy(X, Y, 2, -1), -x.toarray())
+    assert Y.values is values
+    check(bsr_axpy(Y, X, beta=4), 3 * x.toarray())
+    check(Y - bsr_from_scipy(x), -2 * x.toarray())
+
+
+def test_a_transpose_adds_up_duplicates():
+    check(by_hand([0, 3, 3, 3], [2, 0, 2]).transpose(), np.array([[1, 0, 0], [0, 0, 0], [2, 0, 0]]))
+
+
+@pytest.mark.parametrize(
+    ("offsets", "columns", "error", "message"),
+    [
+        ([0, 1, 2, 3], [0, -1, 2], IndexError, "block 1 of a sparse matrix has column -1, but there are 3"),
+        ([0, 1, 2, 3], [0, 1, 3], IndexError, "block 2 of a sparse matrix has column 3"),
+        ([0, 2, 1, 3], [0, 1, 2], ValueError, "row 1 of a sparse matrix has the offsets 2 and 1"),
+        ([0, 1, 2, 4], [0, 1, 2], ValueError, "row 2 .* offsets 2 and 4, but they must rise from 0 to at most 3"),
+    ],
+)
+def test_a_broken_pattern_is_named(offsets, columns, error, message):
+    A, x = by_hand(offsets, columns), np.ones(3)
+    for use in lambda: A @ x, lambda: x @ A, lambda: A @ eye(3), lambda: eye(3) @ A, A.transpose:
+        with pytest.raises(error, match=message):
+            use()

@@ -5,11 +5,12 @@ operation needs none of that: its tangent is itself, and its adjoint is its tran
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from treadle.algorithms.operands import as_line, overlap, scratch
-from treadle.frontend.kernel import kernel
+from treadle.algorithms.operands import as_line, overlap, scratch, strided
+from treadle.frontend.kernel import Kernel, kernel
 from treadle.runtime.array import array
 from treadle.runtime.copying import copy
 from treadle.runtime.launch import launch
@@ -108,14 +109,14 @@ def line_of(a: array) -> array:
 def written_as_line(target: array, is_read: bool = False) -> contextlib.AbstractContextManager[array]:
     """Like `line_of`, for an output. A copy is written back afterwards."""
     line = as_line(target)
-    return written_by_copy(target, is_read) if line is None else contextlib.nullcontext(line)
+    return written_by_copy(target, is_read, target.dtype) if line is None else contextlib.nullcontext(line)
 
 
 @contextlib.contextmanager
-def written_by_copy(target: array, is_read: bool) -> Iterator[array]:
-    """A contiguous 1-D array that is copied to `target` afterwards."""
+def written_by_copy(target: array, is_read: bool, dtype: Any) -> Iterator[array]:
+    """A contiguous 1-D array of `dtype`, whose bytes are copied to `target` afterwards."""
     dense = duplicate(target) if is_read else result_of(target.shape, target.dtype, target)
-    yield dense.flatten()
+    yield strided(dense, (dense.size * dense.dtype._size_ // dtype._size_, dtype._size_), dtype=dtype)
     copy(target, dense)
 
 
@@ -124,7 +125,7 @@ def scale(line: array, factor: float) -> None:
     if factor == 0:
         line.zero_()
     elif factor != 1:
-        launch(_scale, len(line), [line, line.dtype._scalar_(factor)])
+        launch(_scale_kernel(line.dtype), len(line), [line, factor])
 
 
 def gather(target: array, source: array, order: array) -> None:
@@ -132,9 +133,15 @@ def gather(target: array, source: array, order: array) -> None:
     launch(_gather, len(target), [target, duplicate(source) if overlap(source, target) else source, order])
 
 
-@kernel
-def _scale(line: array[Any], factor: Any) -> None:
-    line[tid()] = line[tid()] * factor
+@functools.cache
+def _scale_kernel(dtype: Any) -> Kernel:
+    scalar = dtype._scalar_
+
+    @kernel
+    def scale_line(line: array[dtype], factor: scalar) -> None:
+        line[tid()] = line[tid()] * factor
+
+    return scale_line
 
 
 @kernel

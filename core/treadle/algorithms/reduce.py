@@ -136,9 +136,7 @@ def _add_up(sums: array, keep: float, *factors: array) -> None:
         if piece > _PIECES * 4 * _LINE:  # An odd number of lines, or all pieces would compete for one set of the cache.
             piece -= (piece - _LINE) % (2 * _LINE)
         factors = (_add_pieces(factors, piece, wide(sums.dtype)),)
-    views = [
-        _permuted(each, (0, 2, 1)) for each in (factors[0], factors[-1], sums)
-    ]  # Only a last stride is specialised.
+    views = [_permuted(each, (0, 2, 1)) for each in (factors[0], factors[-1], sums)]  # The lanes' axis goes last.
     launch(_kernels(len(factors) == 2)[1], sums.shape[:2], [*views, bool(keep)])
 
 

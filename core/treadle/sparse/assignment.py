@@ -3,17 +3,18 @@
 from typing import Any
 
 from treadle.algorithms.cast import convert
-from treadle.algorithms.linear import has_floats, result_of
-from treadle.algorithms.operands import scratch
+from treadle.algorithms.linear import has_floats, is_differentiated, result_of
+from treadle.algorithms.operands import as_dtype, scratch
 from treadle.frontend.kernel import kernel
 from treadle.runtime import layout
 from treadle.runtime.array import array
-from treadle.runtime.creation import array3d, clone, zeros
+from treadle.runtime.creation import array3d, zeros
 from treadle.runtime.launch import launch
 from treadle.sparse.checks import SparseOperands
 from treadle.sparse.matrix import BsrMatrix
 from treadle.sparse.rows import bsr_row_index, find_blocks, find_rows
-from treadle.sparse.sums import assign_masked
+from treadle.sparse.sums import assign_masked, with_values
+from treadle.sparse.transposition import transposed_by_counting
 from treadle.sparse.triplets import assemble
 from treadle.stdlib.language import tid
 from treadle.stdlib.linalg import transpose
@@ -97,13 +98,16 @@ def _coordinates(A: BsrMatrix) -> tuple[array, array, array]:
 
 
 def _transposed(A: BsrMatrix, dtype: Any) -> BsrMatrix:
+    is_plain = A.device.is_cpu and not (A.device.is_capturing or is_differentiated(A.values))
+    if is_plain and (result := transposed_by_counting(A, dtype)) is not None:
+        return result
     rows, columns, count = _coordinates(A)
     blocks = A.values[: len(rows)]
     if min(A.block_shape) > 1:
         blocks = result_of(len(rows), dtype, A.values)
         launch(_transpose_blocks, len(rows), [A.values, blocks])
-    result = assemble(A.ncol, A.nrow, columns, rows, blocks._view(dtype, blocks.shape, blocks.strides), dtype, count)
-    result.nnz = A.nnz
+    result = assemble(A.ncol, A.nrow, columns, rows, as_dtype(blocks, dtype), dtype, count)
+    result.nnz = min(result.nnz, A.nnz)
     return result
 
 
@@ -116,9 +120,7 @@ def _converted(operands: SparseOperands, A: BsrMatrix, dtype: Any, structure_onl
     else:
         values = result_of(count, dtype, A.values)
         convert(values, A.values[:count])
-    result: BsrMatrix = BsrMatrix(A.nrow, A.ncol, clone(A._pattern[0]), clone(A.columns[:count]), values)
-    result.nnz = A.nnz
-    return result
+    return with_values(A, values)
 
 
 def _reblocked(operands: SparseOperands, A: BsrMatrix, dtype: Any, structure_only: bool) -> BsrMatrix:

@@ -5,22 +5,21 @@ from typing import Any
 import numpy as np
 
 from treadle.algorithms.linear import duplicate, result_of
-from treadle.algorithms.operands import overlap, scratch
+from treadle.algorithms.operands import overlap
 from treadle.algorithms.sort import counting
 from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
-from treadle.runtime.creation import clone, full, zeros
-from treadle.runtime.device import Device, DeviceLike, get_device
+from treadle.runtime.creation import clone, full
+from treadle.runtime.device import DeviceLike, get_device
 from treadle.runtime.host_values import fill_type
 from treadle.runtime.launch import launch
 from treadle.runtime.tensor_rules import is_tensor
 from treadle.sparse.checks import SparseOperands
-from treadle.sparse.matrix import BsrMatrix
-from treadle.sparse.rows import find_blocks
+from treadle.sparse.matrix import BsrMatrix, empty_matrix
+from treadle.sparse.rows import bsr_block_index
 from treadle.sparse.triplets import blocks_of
 from treadle.stdlib.language import tid
 from treadle.types.composites import Composite
-from treadle.types.scalars import int32
 
 
 def bsr_zeros(
@@ -38,7 +37,7 @@ def bsr_zeros(
     operands.is_masked(topology if row_capacity is None else "padded")
     size, dtype = operands.size(rows_of_blocks, cols_of_blocks), operands.block_type("block_type", block_type)
     room = 0 if nnz_capacity is None else operands.count("nnz_capacity", nnz_capacity)
-    return _empty(*size, dtype, get_device(device), room)
+    return empty_matrix(*size, dtype, get_device(device), room)
 
 
 def bsr_set_zero(
@@ -62,16 +61,8 @@ def bsr_set_zero(
         bsr.values.zero_()
         return
     room = 0 if nnz_capacity is None else operands.count("nnz_capacity", nnz_capacity)
-    bsr._take(_empty(*size, bsr.dtype, bsr.device))
+    bsr._take(empty_matrix(*size, bsr.dtype, bsr.device))
     bsr.notify_nnz_changed(0, room)
-
-
-def _empty(nrow: int, ncol: int, dtype: Any, device: Device, room: int = 0) -> BsrMatrix:
-    result: BsrMatrix = BsrMatrix(
-        nrow, ncol, zeros(nrow + 1, int32, device), zeros(room, int32, device), zeros(room, dtype, device)
-    )
-    result.nnz = 0
-    return result
 
 
 def bsr_diag(
@@ -158,14 +149,11 @@ def bsr_get_diag(A: BsrMatrix, out: Any = None) -> Any:
     else:
         target = operands.array("out", out, A.dtype, 1, written=True)
         operands.check_room("out", target, count, "one for each block of the diagonal")
-    places = counting(count, A.device)
-    found = scratch(count, int32, A.device)
-    launch(find_blocks, count, [*A._pattern, places, places, found])
-    launch(_pick, count, [duplicate(A.values) if overlap(A.values, target) else A.values, found, target])
+    launch(_pick_diagonal, count, [*A._pattern, duplicate(A.values) if overlap(A.values, target) else A.values, target])
     return out
 
 
 @kernel
-def _pick(values: array[Any], found: array[int], picked: array[Any]) -> None:
-    i = tid()
-    picked[i] = values[found[i]] if found[i] >= 0 else values.dtype()
+def _pick_diagonal(offsets: array[int], columns: array[int], values: array[Any], picked: array[Any]) -> None:
+    block = bsr_block_index(tid(), tid(), offsets, columns)
+    picked[tid()] = values[block] if block >= 0 else values.dtype()

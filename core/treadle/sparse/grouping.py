@@ -83,17 +83,28 @@ def _select(
 # ---- On the CPU: one pass of a radix sort whose digit is the row, after which each row is sorted in the cache. ----
 
 
+def dealing_threads(total: int, places: int) -> int:
+    """The threads that deal out `total` items. Each needs a cursor for each of the `places` that they go to."""
+    return max(min(lib.tr_thread_count(), total // max(places, _LEAST_CHUNK)), 1)
+
+
+def counts_to_cursors(table: array) -> array:
+    """Turn each thread's row of counts into where its items go, and give where those of each place start."""
+    starts = scratch(table.shape[1], int32, table.device)
+    launch(_add_counts, len(starts), [table, starts])
+    scan(starts, starts, inclusive=False)
+    launch(_write_cursors, len(starts), [table, starts])
+    return starts
+
+
 def _sort_each_row(ncol: int, rows: array, columns: array, items: array, counts: array) -> Groups:
     total, nrow, device = len(rows), len(counts) - 1, rows.device
-    threads = max(min(lib.tr_thread_count(), total // max(nrow, _LEAST_CHUNK)), 1)  # Each needs a cursor for each row.
-    chunk = -(-total // (threads * GROUP))
-    cursors, starts = zeros((threads, nrow + 1), int32, device), scratch(nrow + 1, int32, device)
-    groups = Groups(starts, counts, sortable(total, int32, device), sortable(total, items.dtype, device))
+    threads = dealing_threads(total, nrow)
+    chunk, cursors = -(-total // (threads * GROUP)), zeros((threads, nrow + 1), int32, device)
     triplets = [view for each in (rows, columns, items) for view in in_groups(each, GROUP)]
     launch(_count_rows, threads, [*triplets[:2], chunk, cursors])
-    launch(_add_counts, nrow + 1, [cursors, starts])
-    scan(starts, starts, inclusive=False)
-    launch(_counts_to_cursors, nrow + 1, [cursors, starts])
+    starts = counts_to_cursors(cursors)
+    groups = Groups(starts, counts, sortable(total, int32, device), sortable(total, items.dtype, device))
     launch(_deal, threads, [*triplets, chunk, cursors, groups.columns, groups.items])
     launch(_sort_row, nrow, [*groups])
     return groups
@@ -119,7 +130,7 @@ def _add_counts(table: array2d[int], totals: array[int]) -> None:
 
 
 @kernel
-def _counts_to_cursors(table: array2d[int], starts: array[int]) -> None:
+def _write_cursors(table: array2d[int], starts: array[int]) -> None:
     cursor = starts[tid()]
     for thread in range(len(table)):
         table[thread, tid()], cursor = cursor, cursor + table[thread, tid()]

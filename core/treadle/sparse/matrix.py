@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, Generic, Self, TypeVar
 
 from treadle.algorithms.linear import result_of
-from treadle.algorithms.operands import Operands, scratch, strided
+from treadle.algorithms.operands import Operands, as_dtype, read_integer, scratch, strided
 from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
 from treadle.runtime.creation import zeros
@@ -91,7 +91,7 @@ class BsrMatrix(Generic[_Block]):
         """Wait for the exact number of blocks, and store it in `nnz`."""
         if self.device.is_capturing:
             raise RuntimeError("the number of blocks cannot be read while a graph is captured; `nnz` is a bound on it")
-        self.nnz = int(self.offsets[self.nrow :][:1].numpy()[0])
+        self.nnz = read_integer(self.offsets, self.nrow)
         return self.nnz
 
     def notify_nnz_changed(self, nnz: int | None = None, nnz_capacity: int | None = None) -> None:
@@ -145,8 +145,7 @@ class BsrMatrix(Generic[_Block]):
     @property
     def _matrices(self) -> array:
         """`values` as matrices, even if they are scalars."""
-        values = self.values
-        return values if values.dtype._shape_ else values._view(_one_by_one(values.dtype), values.shape, values.strides)
+        return self.values if self.dtype._shape_ else as_dtype(self.values, _one_by_one(self.dtype))
 
     def _given_values(self) -> Any:
         """The tensor behind `values`, until a tape has found its gradient; otherwise `values`."""
@@ -263,6 +262,14 @@ class BsrMatrix(Generic[_Block]):
             return product
         self._take(product)
         return self
+
+
+def empty_matrix(nrow: int, ncol: int, dtype: Any, device: Device, room: int = 0) -> BsrMatrix:
+    result: BsrMatrix = BsrMatrix(
+        nrow, ncol, zeros(nrow + 1, int32, device), zeros(room, int32, device), zeros(room, dtype, device)
+    )
+    result.nnz = 0
+    return result
 
 
 def _functions() -> ModuleType:

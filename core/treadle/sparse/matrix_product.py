@@ -3,8 +3,9 @@
 import functools
 from typing import Any
 
-from treadle.algorithms.linear import apply_multilinear, scale
-from treadle.algorithms.operands import raise_faults
+from treadle.algorithms.linear import apply_multilinear, is_differentiated, scale
+from treadle.algorithms.operands import as_dtype, raise_faults
+from treadle.algorithms.unchecked import load, store
 from treadle.frontend.kernel import Kernel, kernel
 from treadle.runtime.array import array
 from treadle.runtime.creation import array2d, clone, zeros
@@ -12,7 +13,9 @@ from treadle.runtime.launch import launch
 from treadle.runtime.recording import paused
 from treadle.sparse.checks import SparseOperands
 from treadle.sparse.matrix import BsrMatrix
-from treadle.sparse.product_pattern import product_pattern, threads_with_tables
+from treadle.sparse.product_pattern import product_pattern, span_of, threads_with_tables
+from treadle.sparse.product_tables import stretch, stretches
+from treadle.sparse.rows import column_at, row_range
 from treadle.sparse.sums import union
 from treadle.sparse.vector_product import scattering_threads
 from treadle.stdlib.language import static, tid
@@ -20,7 +23,7 @@ from treadle.stdlib.linalg import transpose
 from treadle.stdlib.search import first_at_least
 from treadle.stdlib.toolkit import fault_unless
 from treadle.types.composites import matrix
-from treadle.types.numbers import int32, uint32
+from treadle.types.numbers import int32, int64
 
 _NEW_BLOCK = "`reuse_topology` of bsr_mm needs the same patterns as before, but the product has a new block at %d, %d"
 
@@ -75,14 +78,22 @@ def bsr_mm(
         raise RuntimeError("bsr_mm in a graph needs `max_new_nnz`, `reuse_topology` or the 'masked' topology")
     if z is not None and room is not None:
         z._prepare(room + z.nnz * bool(beta))
+    dtype = z.dtype if z is not None else scalar if shape == (1, 1) else matrix(shape, scalar)
+    is_plain = alpha and not (is_differentiated(x.values) or is_differentiated(y.values))
     with paused():
         failed = zeros(1, int32, x.device)
-        offsets, columns = map(clone, known) if known else product_pattern(x, y, room, failed)
+        if known:
+            offsets, columns, values = clone(known[0]), clone(known[1]), None
+        else:
+            offsets, columns, values = product_pattern(x, y, room, failed, alpha if is_plain else None)
         if work_arrays is not None and not known:
             work_arrays._pattern, work_arrays._key = (clone(offsets), clone(columns)), _key(x, y)
-    dtype = z.dtype if z is not None else scalar if shape == (1, 1) else matrix(shape, scalar)
-    product: BsrMatrix = BsrMatrix(x.nrow, y.ncol, offsets, columns, zeros(len(columns), dtype, x.device))
-    _add_product(product, x, y, alpha, 1, failed if known else None)
+    blocks = zeros(len(columns), dtype, x.device) if values is None else as_dtype(values, dtype)
+    product: BsrMatrix = BsrMatrix(x.nrow, y.ncol, offsets, columns, blocks)
+    if values is None:
+        _add_product(product, x, y, alpha, 1, failed if known else None)
+    else:
+        blocks.requires_grad = x.requires_grad or y.requires_grad
     if known:
         raise_faults(x.device)
     if z is None:
@@ -116,7 +127,8 @@ def _add_product(
         threads = scattering_threads(nrow, device)[0] if updated == "y" else tables or nrow
         if nrow:
             places = zeros((threads, ncol), int32, device) if tables else None
-            launch(_terms_kernel(updated), threads, [*arrays, factor, -(-nrow // threads), places, failed])
+            arguments = [*arrays, factor, span_of(nrow, threads), threads, places, failed]
+            launch(_terms_kernel(updated, bool(tables)), threads, arguments)
 
     def forward(sums: array, keep: float, left: array, right: array, *patterns: array) -> None:
         scale(sums, keep)
@@ -134,7 +146,7 @@ def _add_product(
 
 
 @functools.cache
-def _terms_kernel(updated: str) -> Kernel:
+def _terms_kernel(updated: str, has_tables: bool) -> Kernel:
     """Visits each three blocks that a term of the product joins, and adds to one of them from the other two."""
 
     @kernel
@@ -150,32 +162,45 @@ def _terms_kernel(updated: str) -> Kernel:
         z: array[Any],
         alpha: Any,
         span: int,
-        places: array2d[int],
+        threads: int,
+        all_places: array2d[int],
         failed: array[int],
     ) -> None:
-        for row in range(tid() * span, min((tid() + 1) * span, len(z_offsets) - 1)):
-            first, end = z_offsets[row], z_offsets[row + 1]
-            if places:  # It counts from 1, and what earlier rows left there lies before this one.
-                for k in range(first, end):
-                    places[tid(), uint32(z_columns[k])] = k + 1
-            for i in range(x_offsets[row], x_offsets[row + 1]):
-                inner, scaled, k = uint32(x_columns[i]), alpha * x[i], first
-                for j in range(y_offsets[inner], y_offsets[inner + 1]):
-                    if places:
-                        k = places[tid(), uint32(y_columns[j])] - 1
-                        is_stored = k >= first
-                    else:
-                        k = first_at_least(z_columns, k, end, y_columns[j])
-                        is_stored = k < end and z_columns[k] == y_columns[j]
-                    if is_stored:
-                        if static(updated == "z"):
-                            z[uint32(k)] = z[uint32(k)] + scaled @ y[j]
-                        elif static(updated == "x"):
-                            x[i] = x[i] + (alpha * z[k]) @ transpose(y[j])
+        nrow, x_room, y_room = len(z_offsets) - 1, min(len(x_columns), len(x)), min(len(y_columns), len(y))
+        for turn in range(stretches(tid(), nrow, span, threads)):
+            first_row, end_row = stretch(tid(), turn, nrow, span, threads)
+            for row in range(first_row, end_row):
+                first, end = row_range(z_offsets, row, min(len(z_columns), len(z)))
+                if static(has_tables):  # A place counts from 1, and what earlier rows left there lies before this one.
+                    places = all_places[tid()]
+                    for k in range(first, end):
+                        store(places, column_at(z_columns, k, len(places)), int(k) + 1)
+                x_first, x_end = row_range(x_offsets, row, x_room)
+                for i in range(x_first, x_end):
+                    scaled, k = alpha * load(x, i), first
+                    y_first, y_end = row_range(y_offsets, column_at(x_columns, i, len(y_offsets) - 1), y_room)
+                    if static(updated == "x"):
+                        gradient = load(x, i)
+                    for j in range(y_first, y_end):
+                        if static(has_tables):
+                            k = int64(load(places, column_at(y_columns, j, len(places)))) - 1
+                            is_stored = k >= first
                         else:
-                            y[j] += transpose(scaled) @ z[k]
-                    elif failed:
-                        failed[0] = 1
-                        fault_unless(False, ValueError, _NEW_BLOCK, row, y_columns[j])
+                            k = int64(first_at_least(z_columns, int(k), int(end), load(y_columns, j)))
+                            is_stored = k < end and load(z_columns, k) == load(y_columns, j)
+                        if is_stored:
+                            if static(updated == "z"):
+                                store(z, k, load(z, k) + scaled @ load(y, j))
+                            elif static(updated == "x"):
+                                gradient += (alpha * load(z, k)) @ transpose(load(y, j))
+                            elif static(has_tables):  # which means the CPU, and so one thread
+                                store(y, j, load(y, j) + transpose(scaled) @ load(z, k))
+                            else:
+                                y[j] += transpose(scaled) @ load(z, k)
+                        elif failed:
+                            failed[0] = 1
+                            fault_unless(False, ValueError, _NEW_BLOCK, row, load(y_columns, j))
+                    if static(updated == "x"):
+                        store(x, i, gradient)
 
     return add_terms

@@ -30,7 +30,7 @@ def sortable(count: int, dtype: Any, device: Device) -> array:
 
 @helper
 def sort_row(columns: Any, items: Any, first: int, end: int) -> int:
-    """Gives the number of distinct columns. The range is not checked. `items` has at most 8 bytes each, or is None."""
+    """Gives the number of distinct columns. The range is not checked. `items` has at most 8 bytes each."""
     count, is_sorted = _survey(columns, first, end)
     if is_sorted:
         return count
@@ -98,15 +98,13 @@ def _sort_by_rank(columns: Any, items: Any, first: int, end: int, bound: Static[
     for start in range(0, bound if bound else size, _LANES):
         for others in range(0, bound if bound else size, _LANES):
             sweep(_LANES, "", _collect, ranks, padded, ranked_columns, int32, start, others)
-            if items is not None:
-                source = advance(data_of(items), first, known(_size_of, items.dtype()))
-                sweep(_LANES, "", _collect, ranks, source, ranked_items, items.dtype, start, others)
+            source = advance(data_of(items), first, known(_size_of, items.dtype()))
+            sweep(_LANES, "", _collect, ranks, source, ranked_items, items.dtype, start, others)
     count, previous = 0, -1
     for k in range(size):
         column = peek(ranked_columns, k, int32)
         count, previous, columns[first + k] = count + int(column != previous), column, column
-        if items is not None:
-            items[first + k] = peek(ranked_items, k, items.dtype)
+        items[first + k] = peek(ranked_items, k, items.dtype)
     return count
 
 
@@ -122,7 +120,6 @@ def _shell_sort(columns: Any, items: Any, first: int, end: int) -> None:
             column, place = columns[i], i
             while place - gap >= first and columns[place - gap] > column:
                 columns[place] = columns[place - gap]
-                if items is not None:
-                    items[place], items[place - gap] = items[place - gap], items[place]
+                items[place], items[place - gap] = items[place - gap], items[place]
                 place -= gap
             columns[place] = column

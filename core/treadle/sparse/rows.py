@@ -1,7 +1,12 @@
-"""What kernels do with compressed rows: searching them, and keeping a stretch of an array as a heap."""
+"""What kernels do with compressed rows: walking and searching them.
+
+Users can write any numbers into a pattern. So a kernel checks each row's range and each column as it reads them, and
+then needs no checks for the elements that they select.
+"""
 
 from typing import Any
 
+from treadle.algorithms.unchecked import load
 from treadle.frontend.function import func
 from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
@@ -9,9 +14,29 @@ from treadle.runtime.launch import launch
 from treadle.stdlib.language import tid, where
 from treadle.stdlib.search import first_at_least
 from treadle.stdlib.toolkit import fault_unless, helper
-from treadle.types.numbers import int64
+from treadle.types.numbers import int64, uint32
 
 _NO_ROOM = "the sparse result has %d blocks, but there is room for only %d"
+_BAD_OFFSETS = "row %d of a sparse matrix has the offsets %d and %d, but they must rise from 0 to at most %d"
+_BAD_COLUMN = "block %d of a sparse matrix has column %d, but there are %d"
+
+
+@helper
+def row_range(offsets: Any, row: int64, capacity: int) -> Any:
+    """The first block of a row that exists and the one after its last, as int64."""
+    first, end = int64(uint32(load(offsets, row))), int64(uint32(load(offsets, row + 1)))
+    if first > end or end > int64(capacity):
+        fault_unless(False, ValueError, _BAD_OFFSETS, row, int(first), int(end), capacity)
+    return first, end
+
+
+@helper
+def column_at(columns: Any, block: int64, ncol: int) -> int64:
+    """The column of a block from `row_range`."""
+    column = int64(uint32(load(columns, block)))
+    if column >= int64(ncol):
+        fault_unless(False, IndexError, _BAD_COLUMN, block, int(column), ncol)
+    return column
 
 
 @func
@@ -56,40 +81,3 @@ def check_room(blocks: array[Any], room: int, failed: array[int]) -> None:
     if blocks[0] > room:
         failed[0] = 1
         fault_unless(False, ValueError, _NO_ROOM, blocks[0], room)
-
-
-# An entry is a column and an index in one integer, so that it sorts by both.
-
-
-@helper
-def entry_of(column: int, index: int) -> Any:
-    return (int64(column) << 32) | int64(index)
-
-
-@helper
-def column_of(entry: Any) -> int:
-    return int(entry >> 32)
-
-
-@helper
-def index_of(entry: Any) -> int:
-    return int(entry)
-
-
-@helper
-def sift_down(items: Any, first: int, size: int, node: int, item: Any) -> None:
-    """Put `item` at `node` of the heap `items[first : first + size]`, and let it sink until the largest is on top."""
-    while node < size >> 1:
-        child = 2 * node + 1
-        child += int(items[first + min(child + 1, size - 1)] > items[first + child])
-        if items[first + child] <= item:
-            break
-        items[first + node] = items[first + child]
-        node = child
-    items[first + node] = item
-
-
-@helper
-def make_heap(items: Any, first: int, size: int) -> None:
-    for node in reversed(range(size >> 1)):
-        sift_down(items, first, size, node, items[first + node])

@@ -1,23 +1,22 @@
 """Scaling and adding matrices."""
 
+import functools
 from typing import Any
 
 from treadle.algorithms.linear import apply_multilinear, is_differentiated, result_of, scale
-from treadle.algorithms.operands import scratch
-from treadle.algorithms.scan import scan
-from treadle.frontend.kernel import kernel
-from treadle.runtime.arguments import MAX_EXTENT
+from treadle.algorithms.operands import as_dtype, overlap
+from treadle.algorithms.unchecked import load, store
+from treadle.frontend.kernel import Kernel, kernel
 from treadle.runtime.array import array
 from treadle.runtime.creation import clone, zeros
 from treadle.runtime.launch import launch
 from treadle.runtime.recording import paused
 from treadle.sparse.checks import SparseOperands
-from treadle.sparse.matrix import BsrMatrix
+from treadle.sparse.matrix import BsrMatrix, empty_matrix
+from treadle.sparse.merging import have_one_pattern, merged
+from treadle.sparse.rows import row_range
 from treadle.stdlib.language import tid
-from treadle.stdlib.toolkit import fault_unless, helper
-from treadle.types.numbers import int32, uint32
-
-_UNSORTED = "column %d is out of order in row %d of a sparse matrix; `bsr_compress` sorts the rows"
+from treadle.types.numbers import int64
 
 
 class bsr_axpy_work_arrays:
@@ -55,9 +54,14 @@ def bsr_axpy(
     _check_alike(operands, x, operands.matrix("y", y, values_written=is_masked or x is y))
     if is_masked or x is y:
         add_masked(y, x, alpha, beta)
-    else:
+    elif not (alpha and beta and have_one_pattern(x, y)):
         y._prepare(x.nnz * bool(alpha) + y.nnz * bool(beta))
-        y._take(union(x, y, alpha, beta))
+        y._take(_union_of_rows(x, y, alpha, beta))
+    elif y._fits(y.nrow, y.nnz) and not overlap(x.values, y.values):
+        y.values.requires_grad |= x.requires_grad
+        launch(_adding_kernels(y.dtype)[0], y.nnz, [as_dtype(x.values, y.dtype), y.values, alpha, beta])
+    else:
+        y._take(_sum_of_blocks(x, y, alpha, beta))
     return y
 
 
@@ -82,35 +86,45 @@ def new_blocks(count: int, dtype: Any, *sources: array) -> array:
 
 
 def copy_of(x: BsrMatrix) -> BsrMatrix:
-    count = x._bound()
-    result: BsrMatrix = BsrMatrix(
-        x.nrow, x.ncol, clone(x._pattern[0]), clone(x.columns[:count]), clone(x.values[:count])
-    )
+    return with_values(x, clone(x.values[: x._bound()]))
+
+
+def with_values(x: BsrMatrix, values: array) -> BsrMatrix:
+    """A matrix with a copy of the pattern of `x`."""
+    result: BsrMatrix = BsrMatrix(x.nrow, x.ncol, clone(x._pattern[0]), clone(x.columns[: len(values)]), values)
     result.nnz = x.nnz
     return result
 
 
 def union(x: BsrMatrix, y: BsrMatrix, alpha: float, beta: float) -> BsrMatrix:
     """`alpha * x + beta * y` as a new matrix, with the block type of `y`."""
+    is_alike = alpha and beta and have_one_pattern(x, y)
+    return (_sum_of_blocks if is_alike else _union_of_rows)(x, y, alpha, beta)
+
+
+def _sum_of_blocks(x: BsrMatrix, y: BsrMatrix, alpha: float, beta: float) -> BsrMatrix:
+    """For two matrices with one pattern."""
+    values = result_of(y.nnz, y.dtype, x.values, y.values)
+    launch(_adding_kernels(y.dtype)[1], y.nnz, [as_dtype(x.values, y.dtype), y.values, alpha, beta, values])
+    return with_values(y, values)
+
+
+def _union_of_rows(x: BsrMatrix, y: BsrMatrix, alpha: float, beta: float) -> BsrMatrix:
     device, terms = x.device, [(each, factor) for each, factor in ((x, alpha), (y, beta)) if factor]
+    if not terms:
+        return empty_matrix(x.nrow, x.ncol, y.dtype, device)
     # Without derivatives, the pass that writes the columns can add the blocks too.
     is_fused = len(terms) == 2 and not any(is_differentiated(each.values) for each, _ in terms)
     with paused():
-        offsets, count = zeros(x.nrow + 1, int32, device), 0
-        if terms:
-            patterns = [*terms[0][0]._pattern, *terms[-1][0]._pattern, offsets]
-            launch(_count_merged, x.nrow, patterns)
-            scan(offsets, offsets, inclusive=False)
-            count = sum(each._capacity for each, _ in terms) if device.is_capturing else offsets[-1:].numpy().item()
-        columns = (zeros if device.is_capturing else scratch)(count, int32, device)
-        values = new_blocks(count, y.dtype, x.values, y.values) if is_fused else zeros(count, y.dtype, device)
-        result: BsrMatrix = BsrMatrix(x.nrow, x.ncol, offsets, columns, values)
-        if count:
-            blocks = [x._matrices, y._matrices, x.scalar_type(alpha), x.scalar_type(beta), result._matrices]
-            launch(_merge_rows, x.nrow, [*patterns, columns, *blocks, is_fused])
-    result.nnz = min(count, sum(each.nnz for each, _ in terms)) if device.is_capturing else count
-    for each, factor in [] if is_fused else terms:
-        add_masked(result, each, factor)
+        offsets, columns, values = merged(terms[0][0], terms[-1][0], (alpha, beta) if is_fused else None)
+    blocks = zeros(len(columns), y.dtype, device) if values is None else values
+    result: BsrMatrix = BsrMatrix(x.nrow, x.ncol, offsets, columns, blocks)
+    if device.is_capturing:
+        result.nnz = min(result.nnz, sum(each.nnz for each, _ in terms))
+    for each, factor in terms:
+        blocks.requires_grad |= each.requires_grad
+        if not is_fused:
+            add_masked(result, each, factor)
     return result
 
 
@@ -143,56 +157,19 @@ def assign_masked(dest: BsrMatrix, source: BsrMatrix, failed: array | None = Non
         dest._take_values(result.values, failed)
 
 
-@helper
-def _next_column(columns: Any, index: int, end: int) -> int:
-    return columns[uint32(index)] if index < end else MAX_EXTENT
+@functools.cache
+def _adding_kernels(block: Any) -> tuple[Kernel, Kernel]:
+    scalar = block._scalar_
 
+    @kernel
+    def update_blocks(x: array[block], y: array[block], alpha: scalar, beta: scalar) -> None:
+        y[tid()] = alpha * x[tid()] + beta * y[tid()]
 
-@kernel
-def _count_merged(
-    x_offsets: array[int], x_columns: array[int], y_offsets: array[int], y_columns: array[int], counts: array[int]
-) -> None:
-    row = tid()
-    i, x_end, j, y_end = x_offsets[row], x_offsets[row + 1], y_offsets[row], y_offsets[row + 1]
-    count, previous = 0, -1
-    while i < x_end or j < y_end:
-        in_x, in_y = _next_column(x_columns, i, x_end), _next_column(y_columns, j, y_end)
-        column = min(in_x, in_y)
-        fault_unless(previous < column < MAX_EXTENT, ValueError, _UNSORTED, column, row)
-        if in_x == column:
-            i += 1
-        if in_y == column:
-            j += 1
-        count, previous = count + 1, column
-    counts[row] = count
+    @kernel
+    def add_blocks(x: array[block], y: array[block], alpha: scalar, beta: scalar, sums: array[block]) -> None:
+        sums[tid()] = alpha * x[tid()] + beta * y[tid()]
 
-
-@kernel
-def _merge_rows(
-    x_offsets: array[int],
-    x_columns: array[int],
-    y_offsets: array[int],
-    y_columns: array[int],
-    offsets: array[int],
-    columns: array[int],
-    x: array[Any],
-    y: array[Any],
-    alpha: Any,
-    beta: Any,
-    sums: array[Any],
-    adds_blocks: bool,
-) -> None:
-    row = tid()
-    i, x_end, j, y_end = x_offsets[row], x_offsets[row + 1], y_offsets[row], y_offsets[row + 1]
-    for k in range(offsets[row], offsets[row + 1]):
-        in_x, in_y, total = _next_column(x_columns, i, x_end), _next_column(y_columns, j, y_end), sums.dtype()
-        columns[k] = min(in_x, in_y)
-        if in_x <= in_y:
-            total, i = total + alpha * x[uint32(i)] if adds_blocks else total, i + 1
-        if in_y <= in_x:
-            total, j = total + beta * y[uint32(j)] if adds_blocks else total, j + 1
-        if adds_blocks:
-            sums[k] = total
+    return update_blocks, add_blocks
 
 
 @kernel
@@ -206,9 +183,10 @@ def _add_matching(
     factor: Any,
 ) -> None:
     row = tid()
-    i, end, j, term_end = offsets[row], offsets[row + 1], term_offsets[row], term_offsets[row + 1]
-    while i < end and j < term_end:
-        column, term_column = columns[i], term_columns[j]
+    i, end = row_range(offsets, int64(row), min(len(columns), len(sums)))
+    j, term_end = row_range(term_offsets, int64(row), min(len(term_columns), len(terms)))
+    while (i < end) & (j < term_end):
+        column, term_column = load(columns, i), load(term_columns, j)
         if column == term_column:
-            sums[i] = sums[i] + factor * terms[j]
-        i, j = i + int(column <= term_column), j + int(term_column <= column)
+            store(sums, i, load(sums, i) + factor * load(terms, j))
+        i, j = i + int64(column <= term_column), j + int64(term_column <= column)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from treadle.algorithms.linear import apply_multilinear, duplicate, has_floats, is_differentiated
-from treadle.algorithms.operands import scratch
+from treadle.algorithms.operands import as_dtype, read_integer, scratch
 from treadle.algorithms.sort import counting
 from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
@@ -81,7 +81,7 @@ def blocks_of(operands: SparseOperands, name: str, values: Any, dtype: Any) -> a
         return blocks
     if (found._scalar_, found._shape_ or (1, 1)) != (dtype._scalar_, dtype._shape_ or (1, 1)):
         raise TypeError(f"{operands.what(name)} must hold blocks of {type_name(dtype)}, not of {type_name(found)}")
-    return blocks._view(dtype, blocks.shape, blocks.strides)
+    return as_dtype(blocks, dtype)
 
 
 def _indices(operands: SparseOperands, rows: Any, columns: Any, blocks: array | None) -> tuple[array, array]:
@@ -116,7 +116,7 @@ def assemble(
         rows = select_rows(nrow, ncol, rows, columns, nonzero, count, failed)
         items = blocks if blocks is not None and moves_blocks else counting(total, device)
         groups = group_triplets(nrow, ncol, rows, columns, items)
-        nnz = total if device.is_capturing else groups.offsets[-1:].numpy().item()
+        nnz = total if device.is_capturing else read_integer(groups.offsets, nrow)
         is_distinct = nnz == total and not device.is_capturing
         block_columns = (
             groups.columns if is_distinct else (zeros if device.is_capturing else scratch)(nnz, int32, device)

@@ -2,24 +2,24 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any
 
-from treadle.algorithms.linear import apply_multilinear, duplicate, result_of, scale
-from treadle.algorithms.operands import as_line, overlap, strided
-from treadle.frontend.kernel import kernel
+from treadle.algorithms.linear import apply_multilinear, duplicate, result_of, scale, written_by_copy
+from treadle.algorithms.operands import as_dtype, as_line, overlap, strided
+from treadle.algorithms.unchecked import load, store
+from treadle.frontend.kernel import Kernel, kernel
 from treadle.runtime.array import array
-from treadle.runtime.copying import copy
 from treadle.runtime.device import Device
 from treadle.runtime.launch import launch
 from treadle.sparse.checks import SparseOperands
 from treadle.sparse.matrix import BsrMatrix
-from treadle.stdlib.language import tid
+from treadle.sparse.rows import column_at, row_range
+from treadle.stdlib.language import static, tid
 from treadle.stdlib.linalg import outer
 from treadle.stdlib.precision import wide
 from treadle.types.composites import vector
 from treadle.types.describe import type_name
-from treadle.types.numbers import uint32
+from treadle.types.numbers import int64
 
 _ALGORITHMS = ("auto", "loop", "rows", "columns")
 _vector = functools.cache(vector)
@@ -46,28 +46,28 @@ def bsr_mv(
     alpha, beta = operands.factor("alpha", alpha, scalar), operands.factor("beta", beta, scalar)
     if algorithm not in _ALGORITHMS:
         raise ValueError(f"{operands.what('algorithm')} must be one of {_ALGORITHMS}, not {algorithm!r}")
-    y_length, x_length = A.shape[::-1] if transpose else A.shape
-    y_side, x_side = A.block_shape[::-1] if transpose else A.block_shape
+    height, width = A.block_shape
+    sizes = (A.nrow, height), (A.ncol, width)
+    (y_blocks, y_side), (x_blocks, x_side) = sizes[::-1] if transpose else sizes
 
     source = operands.array("x", x)
-    is_batch = source.ndim == 2 and (_scalars_in(source) != x_length or algorithm != "auto")
+    is_batch = source.ndim == 2 and (_scalars_in(source) != x_blocks * x_side or algorithm != "auto")
     batch = source.shape[:1] if is_batch else ()
-    _check_vector(operands, "x", source, scalar, batch, x_length)
+    _check_vector(operands, "x", source, scalar, batch, x_blocks * x_side)
     if y is None:
-        dtype = _vector(y_side, scalar) if y_side > 1 else scalar
-        target = y = result_of((*batch, y_length // y_side), dtype, A.values, source)
+        target = y = result_of((*batch, y_blocks), _vector(y_side, scalar) if y_side > 1 else scalar, A.values, source)
         beta = 0
     else:
         target = operands.array("y", y, written=True)
-        _check_vector(operands, "y", target, scalar, batch, y_length)
+        _check_vector(operands, "y", target, scalar, batch, y_blocks * y_side)
 
-    if overlap(source, target):
+    if batch and overlap(source, target):
         source = duplicate(source)
-    pairs = [(source[k], target[k]) for k in range(*batch)] if batch else [(source, target)]
-    for each_source, each_target in pairs:
-        with _written_as_vectors(each_target, y_side, is_read=bool(beta)) as results:
+    y_type, x_type = _part_types(A.dtype)[::-1] if transpose else _part_types(A.dtype)
+    for each_source, each_target in [(source[k], target[k]) for k in range(*batch)] if batch else [(source, target)]:
+        with _written_as(each_target, y_type, is_read=bool(beta)) as results:
             if alpha and A._capacity:
-                _multiply(A, _vectors_of(each_source, x_side), results, scalar(alpha), beta, transpose)
+                _multiply(A, _line_of(each_source, x_type), results, alpha, beta, transpose)
             else:
                 scale(results, beta)
     return y
@@ -89,27 +89,30 @@ def _check_vector(
         raise ValueError(f"{operands.what(name)} must have {length} scalars{' in each row' * len(batch)}, not {found}")
 
 
-def _as_vectors(a: array, side: int) -> array | None:
-    """A view with one vector for each block, if the strides allow it."""
-    dtype, line = _vector(side, a.dtype._scalar_), as_line(a)
-    if line is not None and a.dtype._size_ == dtype._size_:
-        return line._view(dtype, line.shape, line.strides)
-    return strided(a, (_scalars_in(a) // side, dtype._size_), dtype=dtype) if a.is_contiguous else None
+@functools.cache
+def _part_types(block: Any) -> tuple[Any, Any]:
+    """The types of the parts of vectors that go with a block's rows, and with its columns."""
+    height, width = [vector(side, block._scalar_) for side in block._shape_] or [block, block]
+    return height, width
 
 
-def _vectors_of(a: array, side: int) -> array:
-    view = _as_vectors(a, side)
-    return _vectors_of(duplicate(a), side) if view is None else view
+def _as_line(a: array, dtype: Any) -> array | None:
+    """A 1-D view of the scalars as elements of `dtype`, if the strides allow it."""
+    if a.dtype._size_ == dtype._size_:
+        line = as_line(a)
+        return None if line is None else as_dtype(line, dtype)
+    count = a.size * a.dtype._size_ // dtype._size_
+    return strided(a, (count, dtype._size_), dtype=dtype) if a.is_contiguous else None
 
 
-@contextlib.contextmanager
-def _written_as_vectors(a: array, side: int, is_read: bool) -> Iterator[array]:
-    if (view := _as_vectors(a, side)) is not None:
-        yield view
-        return
-    dense = duplicate(a) if is_read else result_of(a.shape, a.dtype, a)
-    yield _vectors_of(dense, side)
-    copy(a, dense)
+def _line_of(a: array, dtype: Any) -> array:
+    view = _as_line(a, dtype)
+    return _line_of(duplicate(a), dtype) if view is None else view
+
+
+def _written_as(a: array, dtype: Any, is_read: bool) -> contextlib.AbstractContextManager[array]:
+    view = _as_line(a, dtype)
+    return written_by_copy(a, is_read, dtype) if view is None else contextlib.nullcontext(view)
 
 
 def scattering_threads(nrow: int, device: Device) -> tuple[int, int]:
@@ -120,58 +123,86 @@ def scattering_threads(nrow: int, device: Device) -> tuple[int, int]:
     return (nrow, 1) if device.is_cuda else (1, nrow)
 
 
-def _multiply(A: BsrMatrix, x: array, y: array, alpha: Any, beta: float, transpose: bool) -> None:
-    nrow, (threads, span) = A.nrow, scattering_threads(A.nrow, A.device)
+def _multiply(A: BsrMatrix, x: array, y: array, alpha: float, beta: float, transpose: bool) -> None:
+    nrow, device = A.nrow, y.device
+    dot_rows, scatter_rows, add_outer_products = _kernels(y.device.is_cuda, A.dtype)
 
     def product(is_transposed: bool, out: array, keep: float, values: array, v: array, *pattern: array) -> None:
         if is_transposed:
+            threads, span = scattering_threads(nrow, device)
             scale(out, keep)
-            launch(_scatter_rows, threads, [*pattern, values, v, out, alpha, span])
+            launch(scatter_rows, threads, [*pattern, values, v, out, alpha, span])
         else:
-            launch(_dot_rows, nrow, [*pattern, values, v, out, alpha, type(alpha)(keep)])
-
-    def forward(*arguments: Any) -> None:
-        product(transpose, *arguments)
+            launch(dot_rows, nrow, [*pattern, values, v, out, alpha, keep])
 
     def to_values(grad: array, y_grad: array, _: array, v: array, *pattern: array) -> None:
         by_row, by_column = (v, y_grad) if transpose else (y_grad, v)
-        launch(_add_outer_products, nrow, [*pattern, by_row, by_column, grad, alpha])
+        launch(add_outer_products, nrow, [*pattern, by_row, by_column, grad, alpha])
 
     def to_x(grad: array, y_grad: array, values: array, _: array, *pattern: array) -> None:
         product(not transpose, grad, 1, values, y_grad, *pattern)
 
-    apply_multilinear("bsr_mv", forward, [to_values, to_x], y, [A._matrices, x], A._pattern, beta)
+    forward = functools.partial(product, transpose)
+    apply_multilinear("bsr_mv", forward, [to_values, to_x], y, [A.values, x], A._pattern, beta)
 
 
-@kernel
-def _dot_rows(
-    offsets: array[int], columns: array[int], values: array[Any], x: array[Any], y: array[Any], alpha: Any, beta: Any
-) -> None:
-    row = tid()
-    total = wide(y.dtype())
-    for k in range(offsets[row], offsets[row + 1]):
-        total += wide(values[k]) * wide(x[uint32(columns[k])])  # An unsigned index is cheaper to check.
-    total *= wide(alpha)
-    if beta != 0:
-        total += wide(beta) * wide(y[row])
-    y[row] = y.dtype(total)
+@functools.cache
+def _kernels(is_shared: bool, block: Any) -> tuple[Kernel, Kernel, Kernel]:
+    """`is_shared` says that many threads scatter to one vector."""
+    scalar, (by_row, by_column) = block._scalar_, _part_types(block)
 
+    @kernel
+    def dot_rows(
+        offsets: array[int],
+        columns: array[int],
+        values: array[block],
+        x: array[by_column],
+        y: array[by_row],
+        alpha: scalar,
+        beta: scalar,
+    ) -> None:
+        row, total = tid(), wide(by_row())
+        first, end = row_range(offsets, int64(row), min(len(columns), len(values)))
+        for k in range(first, end):
+            total += wide(load(values, k)) * wide(load(x, column_at(columns, k, len(x))))
+        total *= wide(alpha)
+        if beta != 0:
+            total += wide(beta) * wide(y[row])
+        y[row] = by_row(total)
 
-@kernel
-def _scatter_rows(
-    offsets: array[int], columns: array[int], values: array[Any], x: array[Any], y: array[Any], alpha: Any, span: int
-) -> None:
-    for row in range(tid() * span, (tid() + 1) * span):
-        scaled = alpha * x[row]
-        for k in range(offsets[row], offsets[row + 1]):
-            y[columns[k]] += scaled * values[k]
+    @kernel
+    def scatter_rows(
+        offsets: array[int],
+        columns: array[int],
+        values: array[block],
+        x: array[by_row],
+        y: array[by_column],
+        alpha: scalar,
+        span: int,
+    ) -> None:
+        for row in range(int64(tid() * span), int64((tid() + 1) * span)):
+            scaled = alpha * load(x, row)
+            first, end = row_range(offsets, row, min(len(columns), len(values)))
+            for k in range(first, end):
+                column, term = column_at(columns, k, len(y)), scaled * load(values, k)
+                if static(is_shared):
+                    y[column] += term
+                else:
+                    store(y, column, load(y, column) + term)
 
+    @kernel
+    def add_outer_products(
+        offsets: array[int],
+        columns: array[int],
+        left: array[by_row],
+        right: array[by_column],
+        sums: array[block],
+        alpha: scalar,
+    ) -> None:
+        scaled = alpha * left[tid()]
+        first, end = row_range(offsets, int64(tid()), min(len(columns), len(sums)))
+        for k in range(first, end):
+            other = load(right, column_at(columns, k, len(right)))
+            store(sums, k, load(sums, k) + (outer(scaled, other) if static(bool(block._shape_)) else scaled * other))
 
-@kernel
-def _add_outer_products(
-    offsets: array[int], columns: array[int], by_row: array[Any], by_column: array[Any], sums: array[Any], alpha: Any
-) -> None:
-    row = tid()
-    scaled = alpha * by_row[row]
-    for k in range(offsets[row], offsets[row + 1]):
-        sums[k] = sums[k] + outer(scaled, by_column[columns[k]])
+    return dot_rows, scatter_rows, add_outer_products
