@@ -176,3 +176,8 @@ def test_a_sentinel_is_equal_in_either_spelling():
 )
 def test_habits_from_elsewhere_get_advice(body, advice):
     assert advice in refusal(body, np=np)
+
+
+def test_a_literal_beyond_int64_is_compared_exactly():
+    body = "top = wp.int64(n[0]) + 0x7FFFFFFFFFFFFFFF\nout[0] = float(top < 2**63)\nout[1] = float(2**63 <= top)"
+    assert run_body(body)[:2] == [1.0, 0.0]

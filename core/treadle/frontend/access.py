@@ -9,7 +9,7 @@ from treadle.frontend.arrays import Array, Shape, checked_index
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
 from treadle.frontend.library import adjoint, explain_missing
-from treadle.frontend.literals import unify
+from treadle.frontend.literals import as_loose_as, unify
 from treadle.frontend.places import Memory, Place, Size, Temporary, value_of
 from treadle.frontend.values import Range, ThreadIndex, Typed, adopt, constant_int, constant_of, describe, is_literal
 from treadle.ir.nodes import Site, Value, const, verbatim
@@ -76,7 +76,7 @@ def _tuple_item(ctx: Context, items: tuple[Any, ...], key: Any, name: str) -> An
     for k, item in enumerate(unified[1:], 1):
         here = ctx.builder.pure("eq", chosen, const(I32, k))
         leaves = tuple(ctx.builder.pure("select", here, *pair) for pair in zip(item.leaves, leaves, strict=True))
-    return Typed(unified[0].type, leaves, unified[0].origins)
+    return as_loose_as(Typed(unified[0].type, leaves), unified[0])
 
 
 def _component(ctx: Context, base: Place, keys: Sequence[Any], name: str) -> Place:

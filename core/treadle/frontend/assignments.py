@@ -90,10 +90,10 @@ def augmented(ctx: Context, node: ast.AugAssign) -> None:
     symbol, target = SYMBOLS[type(node.op)], node.target
     if isinstance(target, ast.Name):
         old = ctx.evaluate(target)
-        combine = operators.binary if ctx.is_library else operators.variable_arithmetic
-        return assign_variable(ctx, target.id, combine(ctx, symbol, old, operand_of(ctx, node, old)))
+        operand = operand_of(node.value, ctx.evaluate(node.value), symbol, old)
+        return assign_variable(ctx, target.id, operators.variable_arithmetic(ctx, symbol, old, operand))
     place = _place(ctx, target)
-    operand = operand_of(ctx, node, zero(place.type))
+    operand = operand_of(node.value, ctx.evaluate(node.value), symbol, zero(place.type))
     if symbol in _ATOMIC_KINDS:
         operand = _fitted(ctx, place, target, operand)
     if isinstance(place, Memory) and symbol in _ATOMIC_KINDS and place.type._scalar_:

@@ -9,6 +9,7 @@ from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import Function, Overload
 from treadle.frontend.library import BUILTINS, builtin_for
+from treadle.frontend.literals import as_loose_as
 from treadle.frontend.overloads import is_variadic, resolve, typed_arguments
 from treadle.frontend.places import Place
 from treadle.frontend.values import describe, is_scalar, leaves_of, with_leaves
@@ -41,14 +42,14 @@ def call(
     targets = references.targets_of(binding, places)
     # A later argument may have changed them, as in `randf(state, 0.0, randf(state))`.
     binding.arguments |= {name: place.read(ctx) for name, place in targets.items()}
-    arguments, origins = typed_arguments(ctx, binding)
+    arguments, loose = typed_arguments(ctx, binding)
     if not overload.is_library:
         arguments |= references.addresses(ctx, targets, arguments)
     result, changed = invoke(ctx, overload, arguments)
     for name in filter(targets.__contains__, changed):
         targets[name].write(ctx, changed[name])
-    if origins and is_scalar(result) and result.type in [getattr(each, "type", None) for each in arguments.values()]:
-        result.origins = origins
+    if loose and is_scalar(result) and result.type is loose.type:
+        return as_loose_as(result, loose)
     return result
 
 

@@ -4,11 +4,10 @@ from typing import Any
 
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
-from treadle.frontend.literals import can_become, cast, coerce
-from treadle.frontend.values import Typed, adopt, describe, is_composite_value, is_literal, is_scalar, zero
-from treadle.ir.nodes import Value
+from treadle.frontend.literals import cast, coerce, common_type, component
+from treadle.frontend.values import Typed, adopt, describe, is_composite_value, is_scalar, zero
 from treadle.types import scalars
-from treadle.types.composites import arrange, composite, constructor_arguments
+from treadle.types.composites import Quaternion, Transformation, arrange, composite, constructor_arguments
 from treadle.types.describe import is_array_type, is_composite, is_generic
 from treadle.types.structs import field_arguments, is_struct_type
 
@@ -39,14 +38,8 @@ def _composite(ctx: Context, type_: Any, args: tuple[Any, ...], keywords: dict[s
         components = arrange(type_, parts)
     scalar = type_._scalar_
     if len(args) == 1 and is_composite_value(args[0]):
-        return Typed(type_, [cast(ctx, component, scalar).leaf for component in components])
-    return Typed(type_, [_component(ctx, each, type_) for each in components])
-
-
-def _component(ctx: Context, value: Any, type_: Any) -> Value:
-    if is_literal(value) and not can_become(value, type_._scalar_):  # as in `vec3i(0.0)`
-        return cast(ctx, value, type_._scalar_).leaf
-    return coerce(ctx, value, type_._scalar_, f"a component of {type_.__name__}").leaf
+        return Typed(type_, [cast(ctx, each, scalar).leaf for each in components])
+    return Typed(type_, [component(ctx, each, scalar, f"a component of {type_.__name__}").leaf for each in components])
 
 
 def _flatten(value: Any, type_: Any) -> tuple[tuple[int, ...], list[Any]]:
@@ -57,14 +50,14 @@ def _flatten(value: Any, type_: Any) -> tuple[tuple[int, ...], list[Any]]:
     if type(value) is tuple and value:
         items = [_flatten(item, type_) for item in value]
         if len({shape for shape, _ in items}) == 1:
-            return (len(items), *items[0][0]), [component for _, each in items for component in each]
+            return (len(items), *items[0][0]), [scalar for _, each in items for scalar in each]
     raise Problem(f"{type_._kind_.__name__.lower()} components must be scalars, not {describe(value)}")
 
 
 def _infer(pattern: Any, parts: list[tuple[tuple[int, ...], list[Any]]]) -> Any:
     """The size and scalar type that `pattern` leaves open, from the arguments."""
     kind, shape, scalar = pattern._kind_, pattern._shape_, pattern._scalar_
-    name, components = kind.__name__.lower(), [component for _, each in parts for component in each]
+    name, components = kind.__name__.lower(), [value for _, each in parts for value in each]
     if Any in shape:
         if len(parts) == 1 and len(parts[0][0]) == len(shape):
             shape = parts[0][0]
@@ -73,15 +66,8 @@ def _infer(pattern: Any, parts: list[tuple[tuple[int, ...], list[Any]]]) -> Any:
         else:
             raise Problem(f"{name}() needs `{'length' if len(shape) == 1 else 'shape'}=` with these arguments")
     if scalar in scalars.GENERIC:
-        typed = sorted((each for each in components if isinstance(each, Typed)), key=lambda each: bool(each.origins))
-        literals = {type(each) for each in components}
-        if typed:
-            scalar = typed[0].type
-        elif shape in ((4,), (7,)) and name in ("quaternion", "transformation"):
-            scalar = float
-        elif literals:
-            scalar = next(python_type for python_type in (float, int, bool) if python_type in literals)
-        else:
+        scalar = common_type(components, needs_float=kind in (Quaternion, Transformation))
+        if scalar is None:
             raise Problem(f"{name}() needs `dtype=` when it has no components")
     with as_problem():
         return composite(kind, shape, scalar)

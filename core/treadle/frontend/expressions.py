@@ -9,13 +9,12 @@ from treadle.frontend.arrays import Shape
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.library import BUILTINS
-from treadle.frontend.literals import boolean, settle, truth
+from treadle.frontend.literals import boolean, hash_constant, settle, truth
 from treadle.frontend.operators import SYMBOLS
 from treadle.frontend.places import Place, Size, Variable, value_of
+from treadle.frontend.source import free_names
 from treadle.frontend.values import Typed, describe, is_literal
 from treadle.types import scalars
-
-_WRAPPING = (ast.Add, ast.Sub, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor)
 
 
 def text_of(node: ast.expr) -> str:
@@ -69,24 +68,17 @@ def _starred(ctx: Context, node: ast.Starred) -> tuple[Any, ...]:
     return access.items_of(ctx, ctx.evaluate(node.value))
 
 
-def _as_bits(op: ast.operator, node: ast.expr, value: Any, other: Any) -> Any:
-    """Hashes write `x * 2654435761` and `x & 0xFFFFFFFF` for an int32. The result wraps, so the literal can too."""
-    is_unsigned = isinstance(node, ast.Constant) and type(value) is int and 2**31 <= value < 2**32
-    meets_int32 = isinstance(other, Typed) and other.type is scalars.int32 and not other.origins
-    return value - 2**32 if is_unsigned and meets_int32 and isinstance(op, _WRAPPING) else value
-
-
-def operand_of(ctx: Context, node: ast.AugAssign, old: Any) -> Any:
-    return _as_bits(node.op, node.value, ctx.evaluate(node.value), old)
+def operand_of(node: ast.expr, value: Any, symbol: str, other: Any) -> Any:
+    """The `value` of `node`, beside `other`. Only a constant that is written out may wrap; a named one must fit."""
+    return hash_constant(value, symbol, other) if isinstance(node, ast.Constant) else value
 
 
 def _binary(ctx: Context, node: ast.BinOp) -> Any:
-    a, b = ctx.evaluate(node.left), ctx.evaluate(node.right)
-    a, b = _as_bits(node.op, node.left, a, b), _as_bits(node.op, node.right, b, a)
-    names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
-    if type(a) is type(b) is int and not ctx.is_library and any(name in ctx.variables for name in names):
-        return operators.variable_arithmetic(ctx, SYMBOLS[type(node.op)], a, b)
-    return operators.binary(ctx, SYMBOLS[type(node.op)], a, b)
+    symbol, a, b = SYMBOLS[type(node.op)], ctx.evaluate(node.left), ctx.evaluate(node.right)
+    a, b = operand_of(node.left, a, symbol, b), operand_of(node.right, b, symbol, a)
+    if type(a) is type(b) is int and not free_names(node).isdisjoint(ctx.variables):
+        return operators.variable_arithmetic(ctx, symbol, a, b)
+    return operators.binary(ctx, symbol, a, b)
 
 
 def _unary(ctx: Context, node: ast.UnaryOp) -> Any:

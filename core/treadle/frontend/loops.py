@@ -12,7 +12,7 @@ from treadle.frontend.control import block, flag, in_sequence
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.expressions import choose
 from treadle.frontend.iterators import Iteration, Runs, as_for_loop, call_on, iteration_of, mentions
-from treadle.frontend.literals import boolean, provisional, settle, truth, unify
+from treadle.frontend.literals import boolean, provisional, refreshed, settle, truth, unify
 from treadle.frontend.source import free_names, is_static_call
 from treadle.frontend.values import Range, Typed, constant_of, describe, is_array, leaves_of, with_leaves
 from treadle.frontend.variables import LIVE, LOOPING, RESULT, RETURNED, Conflict, Partial, unwrap, zero_like
@@ -238,7 +238,7 @@ def _run_time_loop(
     loop = ctx.origin()
     learned = ctx.lessons.carried.get(loop, {})
     for name, sample in learned.items():
-        binding = ctx.variables.get(name, Partial(zero_like(_refreshed(ctx, sample)), outer_loops))
+        binding = ctx.variables.get(name, Partial(zero_like(refreshed(ctx, sample)), outer_loops))
         ctx.variables[name] = binding
     before = dict(ctx.variables)
     names = _stored_names([*node.body, getattr(node, "target", node)]) | {*learned, *also_carried}
@@ -282,16 +282,6 @@ def _run_time_loop(
             ctx.variables[name] = Partial(
                 result, after[name].loops if isinstance(after[name], Partial) else outer_loops
             )
-
-
-def _refreshed(ctx: Context, sample: Any) -> Any:
-    """A sample from an earlier attempt, at the type that its literals have met since."""
-    if type(sample) is tuple:
-        return tuple(_refreshed(ctx, item) for item in sample)
-    for origin in getattr(sample, "origins", ()):
-        if origin in ctx.lessons.literal_types:
-            return Typed(ctx.lessons.literal_types[origin], sample.leaves)
-    return sample
 
 
 def _like(binding: Any, value: Any) -> Any:

@@ -1,15 +1,14 @@
 """Arithmetic and comparisons, by their symbols."""
 
 import ast
-import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
+from treadle.frontend import literals
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import is_user_function
-from treadle.frontend.literals import boolean, can_become, provisional, settle, truth, try_coerce, unify
+from treadle.frontend.literals import as_loose_as, boolean, provisional, settle, truth, try_coerce, unify
 from treadle.frontend.overloads import has_overload
 from treadle.frontend.values import (
     Typed,
@@ -20,11 +19,9 @@ from treadle.frontend.values import (
     is_literal,
     is_scalar,
 )
-from treadle.ir import evaluate
 from treadle.ir.builder import Builder
 from treadle.ir.nodes import Site, Value, const
 from treadle.ir.scalars import BOOL, F32, F64, I32, I64, U32, U64
-from treadle.types import scalars
 from treadle.types.describe import as_type
 
 SYMBOLS: dict[type, str] = {
@@ -43,15 +40,8 @@ _FUNCTION_NAMES = {
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 _BITWISE = {"&": "and", "|": "or", "^": "xor"}
 _SHIFTS = {"<<": "shl", ">>": "shr"}
-_ON_LITERALS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": evaluate.divide, "//": operator.floordiv,
-    "%": lambda a, b: evaluate.remainder(a, b) if type(a) is type(b) is int else math.fmod(a, b),
-    "**": lambda a, b: a**b if type(a) is type(b) is int and b >= 0 else math.pow(a, b),
-    "&": operator.and_, "|": operator.or_, "^": operator.xor, "<<": operator.lshift, ">>": operator.rshift,
-    "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
-}  # fmt: skip
+_COMPARISONS = {"==": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _DIVISION_BY_ZERO = Site("integer division or modulo by zero", ZeroDivisionError)
-_MAX_LITERAL_BITS = 4096
 
 
 def primitive(builder: Builder, name: str, *leaves: Value) -> Value:
@@ -73,11 +63,11 @@ def binary(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
 
 
 def _built_in_binary(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
-    if is_literal(a) and is_literal(b) and (folded := _fold(symbol, a, b)) is not None:
+    if is_literal(a) and is_literal(b) and (folded := literals.fold(symbol, a, b)) is not None:
         return folded
     if is_scalar(a) and is_scalar(b):
         if (pair := unify(ctx, (a, b))) and (leaf := _on_scalars(ctx, symbol, *pair)):
-            return Typed(pair[0].type, (leaf,), pair[0].origins)
+            return as_loose_as(Typed(pair[0].type, (leaf,)), pair[0])
     elif result := _on_composites(ctx, symbol, a, b):
         return result
     elif symbol == "+" and type(a) is type(b) and type(a) in (tuple, str):
@@ -88,25 +78,9 @@ def _built_in_binary(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
 def variable_arithmetic(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
     """Like `binary` where an operand is a variable: one that holds an integer literal wraps, as an int32 does."""
     result = binary(ctx, symbol, a, b)
-    if type(result) is int and not -(2**31) <= result < 2**31 and max(abs(a), abs(b)) <= 2**31:
+    if literals.leaves_int32(result, a, b) and not ctx.is_library:
         return binary(ctx, symbol, provisional(ctx, a, ctx.origin()), b)
     return result
-
-
-def _fold(symbol: str, a: Any, b: Any) -> Any:
-    """Literal arithmetic at full precision. None leaves the odd cases to typed arithmetic."""
-    if symbol == "@" or (symbol in ("/", "//", "%") and b == 0 and type(a) is type(b) is int):
-        return None
-    if symbol == "/" and type(a) is type(b) is int and a % b:  # `x * (1 / 2)` must not become `x * 0.0` in silence.
-        return None
-    if type(a) is type(b) is int and symbol in ("<<", "**", "*"):
-        bits = {"<<": b, "**": b * (abs(a) > 1), "*": a.bit_length() + b.bit_length()}[symbol]
-        if bits > _MAX_LITERAL_BITS:
-            raise Problem(f"this integer constant has more than {_MAX_LITERAL_BITS} bits")
-    try:
-        return _ON_LITERALS[symbol](a, b)
-    except (TypeError, ValueError, ArithmeticError):
-        return None
 
 
 def _hint(symbol: str, a: Any, b: Any) -> str:
@@ -192,7 +166,7 @@ def unary(ctx: Context, symbol: str, value: Any) -> Any:
             return value
         if (symbol == "-" and kind is not BOOL) or (symbol == "~" and not kind.is_float):
             name = "neg" if symbol == "-" else "not"
-            return Typed(value.type, [primitive(ctx.builder, name, leaf) for leaf in value.leaves], value.origins)
+            return as_loose_as(Typed(value.type, [primitive(ctx.builder, name, leaf) for leaf in value.leaves]), value)
     if function := _user_operator(ctx, {"-": "neg", "+": "pos", "~": "invert"}[symbol], value):
         return ctx.call(function, value)
     raise Problem(f"`{symbol}` cannot be applied to {describe(value)}")
@@ -210,10 +184,10 @@ def compare(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
     if symbol in ("is", "==") and (a is None or b is None):
         other = b if a is None else a
         return unary(ctx, "not", other) if is_array(other) or is_indirect_array(other) else other is None
-    if is_literal(a) and is_literal(b) and symbol in _ON_LITERALS:
-        return _ON_LITERALS[symbol](a, b)
-    if is_scalar(a) and is_scalar(b) and symbol in _ON_LITERALS:
-        x, y = _comparable(ctx, a, b, is_equality=symbol == "==")
+    if is_literal(a) and is_literal(b) and symbol in _COMPARISONS:
+        return _COMPARISONS[symbol](a, b)
+    if is_scalar(a) and is_scalar(b) and symbol in _COMPARISONS:
+        x, y = _at_one_type(builder, *literals.compared(ctx, a, b, is_equality=symbol == "=="))
         if symbol in (">", ">="):
             x, y = y, x
         return boolean(primitive(builder, "eq" if symbol == "==" else "le" if "=" in symbol else "lt", x, y))
@@ -236,22 +210,10 @@ def _as_type_if_any(value: Any) -> Any:
         return value
 
 
-def _comparable(ctx: Context, a: Any, b: Any, is_equality: bool) -> tuple[Value, Value]:
+def _at_one_type(builder: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     """Scalars of different types are compared by value, in a type that holds both."""
-    for literal, other in ((a, b), (b, a)):
-        if is_literal(literal) and can_become(literal, other.type):
-            kind = other.leaf.type
-            # As in C, -1 and 0xFFFFFFFF are one sentinel.
-            is_pattern = is_equality and kind.size >= 4 and -(1 << kind.bits - 1) <= literal < 1 << kind.bits
-            if not kind.is_int or kind.lowest <= literal <= kind.highest or is_pattern:
-                number = const(kind, literal)
-                return (number, other.leaf) if literal is a else (other.leaf, number)
-    if (getattr(a, "origins", None) or getattr(b, "origins", None)) and (pair := unify(ctx, (a, b))):
-        return pair[0].leaf, pair[1].leaf
-    x, y = (_exact(value) for value in (a, b))
     if x.type is y.type:
         return x, y
-    builder = ctx.builder
     if x.type.is_float or y.type.is_float:
         return builder.cast(x, F64), builder.cast(y, F64)
     if U64 not in (x.type, y.type):
@@ -261,10 +223,3 @@ def _comparable(ctx: Context, a: Any, b: Any, is_equality: bool) -> tuple[Value,
     negative = builder.pure("lt", other, const(I64, 0))
     x, y = (builder.pure("select", negative, const(U64, v.type is U64), builder.cast(v, U64)) for v in (x, y))
     return x, y
-
-
-def _exact(value: Any) -> Value:
-    if isinstance(value, Typed):
-        return value.leaf
-    fits = type(value) is not float and scalars.int64._ir_.lowest <= value <= scalars.int64._ir_.highest
-    return const(I64 if fits else F64, value)

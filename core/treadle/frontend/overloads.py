@@ -8,7 +8,7 @@ from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import Function, Overload
 from treadle.frontend.library import BUILTINS
-from treadle.frontend.literals import can_become, coerce, provisional, settle
+from treadle.frontend.literals import can_become, coerce, is_firm, is_provisional, settle, stand_in
 from treadle.frontend.patterns import CompileTime, OneOf, matches, pattern_name
 from treadle.frontend.values import Typed, adopt, describe, is_literal, python_value, zero
 from treadle.types import scalars
@@ -116,7 +116,7 @@ def conform(ctx: Context, pattern: Any, value: Any, what: str, preferred: Any = 
         return tuple(conform(ctx, *pair, what, preferred) for pair in zip(pattern, value, strict=True))
     if value is None and is_array_type(pattern):
         return zero(pattern)
-    if is_literal(value) or (isinstance(value, Typed) and value.origins):
+    if is_literal(value) or is_provisional(value):
         options = [scalar for scalar in _options(pattern) if can_become(value, scalar)]
         if preferred in options or not matches(pattern, value):
             return coerce(ctx, value, preferred if preferred in options else options[0], what)
@@ -125,19 +125,21 @@ def conform(ctx: Context, pattern: Any, value: Any, what: str, preferred: Any = 
     return value
 
 
-def typed_arguments(ctx: Context, binding: Binding) -> tuple[dict[str, Any], frozenset[Any]]:
-    """The arguments with no literals left; and, if a built-in got literals alone, the origins of its result."""
+def typed_arguments(ctx: Context, binding: Binding) -> tuple[dict[str, Any], Typed | None]:
+    """The arguments, made firm; and, if a built-in got literals alone, a sample of their provisional type."""
     overload, arguments = binding.overload, dict(binding.arguments)
     generic = [each for each in overload.parameters if _is_numeric_generic(each.type)]
-    origins: frozenset[Any] = frozenset()
+    loose = None
     preferred: dict[str, Any] = {}
     # A built-in works at one scalar type. In a user's function, only parameters with one annotation go together.
     for key in {None if overload.is_library else each.type for each in generic}:
         group = [each for each in generic if overload.is_library or (each.type == key and key is not Any)]
         values = [arguments[each.name] for each in group]
         scalar = _shared_scalar(overload, group, values)
-        if scalar is None and overload.is_library and (loose := _loose_scalar(ctx, group, values)):
-            scalar, origins = loose
+        if scalar is None and overload.is_library:
+            integers = [each for each in group if type(arguments[each.name]) is int]
+            loose = stand_in(ctx, values, needs_float=not all(matches(each.type, 0) for each in integers))
+            scalar = loose and loose.type
         preferred |= {each.name: scalar for each in group}
     for each in overload.parameters:
         value = arguments[each.name]
@@ -146,7 +148,7 @@ def typed_arguments(ctx: Context, binding: Binding) -> tuple[dict[str, Any], fro
         if type(each.type) is ArrayType:
             value = local_arrays.as_view(value)
         arguments[each.name] = value if each.type is CompileTime else settle(value)
-    return arguments, origins
+    return arguments, loose
 
 
 def is_variadic(overload: Overload, name: str) -> bool:
@@ -166,7 +168,7 @@ def _shared_scalar(overload: Overload, group: list[Any], values: list[Any]) -> A
     found: dict[Any, str] = {}
     first = None
     for parameter, value in zip(group, values, strict=True):
-        if isinstance(value, Typed) and not value.origins:
+        if is_firm(value):
             scalar = (value.type.dtype if is_array_type(value.type) else value.type)._scalar_
             first = first or scalar
             if parameter.type is not Any:
@@ -174,15 +176,3 @@ def _shared_scalar(overload: Overload, group: list[Any], values: list[Any]) -> A
     if overload.is_library and len(found) > 1:
         raise Problem(f"{overload.name}() needs one scalar type, but {' and '.join(found.values())}")
     return first
-
-
-def _loose_scalar(ctx: Context, group: list[Any], values: list[Any]) -> tuple[Any, frozenset[Any]] | None:
-    """The provisional type for a built-in's arguments where all came from literals."""
-    loose = [value for value in values if isinstance(value, Typed) and value.origins]
-    if not loose:
-        numbers = [(each, value) for each, value in zip(group, values, strict=True) if type(value) in (int, float)]
-        if not numbers:
-            return None
-        needs_float = any(type(value) is float or not matches(each.type, value) for each, value in numbers)
-        loose = [provisional(ctx, 0.0 if needs_float else 0, ctx.origin())]
-    return loose[0].type, frozenset().union(*(value.origins for value in loose))

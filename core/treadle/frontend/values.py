@@ -22,8 +22,7 @@ NO_ORIGINS: frozenset[Hashable] = frozenset()
 class Typed:
     """A scalar, composite, struct or array, as one IR value for each of its type's leaves.
 
-    A scalar that came from literals alone has `origins`, the places where they were given a default type. If it
-    meets another type, those places get that type and the function is lowered again.
+    Only a scalar that came from literals alone has `origins`; `literals.py` explains them.
     """
 
     __slots__ = ("leaves", "origins", "type")

@@ -7,7 +7,7 @@ from typing import Any
 from treadle.frontend import limits
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
-from treadle.frontend.literals import can_become, provisional, try_coerce, unify
+from treadle.frontend.literals import as_loose_as, provisional, reassigned, unify
 from treadle.frontend.values import Range, Typed, describe, is_literal, leaves_of, with_leaves, zero
 from treadle.ir.nodes import Value
 
@@ -65,36 +65,25 @@ def carry(ctx: Context, loop: Hashable, name: str, sample: Any) -> None:
 
 def assign(ctx: Context, name: str, value: Any) -> None:
     old = unwrap(ctx.variables.get(name))
-    if isinstance(value, Typed):
-        value = Typed(value.type, value.leaves, value.origins)
+    if isinstance(value, Typed):  # A variable forgets what subclasses know, such as that this was `tid()`.
+        value = with_leaves(value, iter(value.leaves))
     if (isinstance(old, Typed) or is_literal(old)) and not (ctx.is_library and is_literal(old)):
         value = _keeping_type(ctx, name, old, value)
     ctx.variables[name] = value
 
 
 def _keeping_type(ctx: Context, name: str, old: Any, new: Any) -> Any:
-    if is_literal(old) and is_literal(new):
-        if type(old) is type(new) or (type(old), type(new)) == (float, int):
-            return type(old)(new)
-    elif is_literal(old):
-        if isinstance(new, Typed) and can_become(old, new.type) and new.leaf.type.is_float == (type(old) is float):
-            return new
-    elif old.origins:
-        if pair := unify(ctx, (old, new)):
-            return pair[1]
-    elif kept := try_coerce(ctx, new, old.type):
+    if (kept := reassigned(ctx, old, new)) is not None:
         return kept
-    if is_literal(old):
-        held, hint = f"an {type(old).__name__}".replace("an f", "a f").replace("an b", "a b"), ""
-        if type(old) is int:
-            hint = f" (write {old}.0 to make it a float)"
-        raise Problem(f"`{name}` is {held}{hint}, so it cannot be assigned {describe(new)}; a variable keeps its type")
-    raise Problem(f"`{name}` is {describe(old)}, so it cannot be assigned {describe(new)}; a variable keeps its type")
+    held = {bool: "a bool", float: "a float", int: f"an int (write {old}.0 to make it a float)"}.get(type(old))
+    raise Problem(
+        f"`{name}` is {held or describe(old)}, so it cannot be assigned {describe(new)}; a variable keeps its type"
+    )
 
 
 def zero_like(value: Any) -> Any:
     if isinstance(value, Typed):
-        return Typed(value.type, zero(value.type).leaves, value.origins)
+        return as_loose_as(zero(value.type), value)
     if type(value) is tuple:
         return tuple(map(zero_like, value))
     return type(value)(0) if is_literal(value) else value

@@ -7,18 +7,17 @@ from treadle.frontend import access, indirect, operators
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import intrinsic, register
-from treadle.frontend.literals import settle, truth, try_coerce, unify
+from treadle.frontend.literals import exact, truth, try_coerce, unify
 from treadle.frontend.values import (
     Typed,
     describe,
     is_array,
     is_composite_value,
     is_indirect_array,
-    is_literal,
     is_scalar,
 )
-from treadle.ir.nodes import Site, Value, const, verbatim
-from treadle.ir.scalars import BOOL, F64, I64, U32, U64, UNSIGNED
+from treadle.ir.nodes import Site, Value, verbatim
+from treadle.ir.scalars import BOOL, F64, U32, U64, UNSIGNED
 from treadle.types.composites import Transformation
 from treadle.types.structs import is_struct_type
 
@@ -30,16 +29,10 @@ def _tuple(items: list[str]) -> str:
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
 
 
-def _leaf(value: Any) -> Value:
-    if is_literal(value) and not isinstance(value, bool):
-        return const(F64 if isinstance(value, float) else I64 if value < 2**63 else U64, value)
-    return settle(value).leaf
-
-
 def _layout(ctx: Context, value: Any, leaves: list[Value], digits: str = "") -> str:
     """The template that shows `value`, whose run-time parts are added to `leaves`."""
     if is_scalar(value):
-        leaves.append(_leaf(value))
+        leaves.append(exact(value))
         return "%s" if leaves[-1].type is BOOL else f"%{digits}g" if leaves[-1].type.is_float else "%d"
     if is_array(value):
         leaves += value.leaves[2 : 2 + value.type.ndim]
@@ -97,9 +90,9 @@ def printf(ctx: Context, fmt: str, *args: Any) -> None:
             return verbatim(f"%{flags}s" % value)
         if not code or code not in "diuxXocpfFeEgGs":
             raise Problem(f"printf() does not support the conversion `{match[0]}`")
-        if code == "s" or not is_scalar(value) or _leaf(value).type.is_float != (code in "fFeEgG"):
+        if code == "s" or not is_scalar(value) or exact(value).type.is_float != (code in "fFeEgG"):
             raise Problem(f"the conversion `{match[0]}` of printf() cannot show {describe(value)}")
-        leaf = _leaf(value)
+        leaf = exact(value)
         if code in "uxXopc":
             leaf = ctx.builder.cast(leaf, UNSIGNED[1] if code == "c" else U64 if leaf.type.size == 8 else U32)
         leaves.append(leaf)
