@@ -71,22 +71,24 @@ def microseconds(step, calls):
         for k, call in enumerate(calls):
             start = time.perf_counter()
             for _ in range(CALLS):
-                step(call)
+                step(*call)
             best[k] = min(best[k], time.perf_counter() - start)
     return [1e6 * seconds / CALLS for seconds in best]
 
 
 def report(name):
     parts, x, leaf = {"torch": with_torch, "paddle": with_paddle}[name]()
+    # The bare layer gets the mesh's ID, which is the quicker to launch with.
     rows = {
-        "no gradient": (scale_kernel, lambda call: call(x, 2.0)),
-        "recording a gradient": (scale_kernel, lambda call: call(leaf, 2.0)),
-        "forward and backward": (scale_kernel, lambda call: call(leaf, 2.0).backward(x)),
-        "with a mesh, recording a gradient": (lift_kernel, lambda call: call(leaf, MESH)),
-        "with a mesh, forward and backward": (lift_kernel, lambda call: call(leaf, MESH).backward(x)),
+        "no gradient": (scale_kernel, 2.0, lambda call, a: call(x, a)),
+        "recording a gradient": (scale_kernel, 2.0, lambda call, a: call(leaf, a)),
+        "forward and backward": (scale_kernel, 2.0, lambda call, a: call(leaf, a).backward(x)),
+        "with a mesh, recording a gradient": (lift_kernel, MESH, lambda call, a: call(leaf, a)),
+        "with a mesh, forward and backward": (lift_kernel, MESH, lambda call, a: call(leaf, a).backward(x)),
     }
-    for kind, (kernel, step) in rows.items():
-        theirs, ours = microseconds(step, [bare_layer(kernel, *parts), tr.op(kernel, outputs={"y": "x"})])
+    for kind, (kernel, a, step) in rows.items():
+        bare, op = bare_layer(kernel, *parts), tr.op(kernel, outputs={"y": "x"})
+        theirs, ours = microseconds(step, [(bare, getattr(a, "id", a)), (op, a)])
         print(f"| {name}, {kind} | {theirs:.2f} | {ours:.2f} | {ours / theirs:.2f} |")
 
 

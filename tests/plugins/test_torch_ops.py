@@ -17,6 +17,7 @@ from op_kernels import (
     gather,
     generic,
     heights,
+    heights_kernel,
     heights_maths,
     project,
     rollout,
@@ -396,3 +397,56 @@ def test_a_mesh_behind_an_id_must_not_change(as_id):
     for derivative in y.sum().backward, lambda: pullback(torch.ones(1, 2)):
         with pytest.raises(tr.GradientError, match="has changed"):
             derivative()
+
+
+def closing_over(mesh):
+    def body(origins: tr.array[tr.vec3], y: tr.array[float]):
+        tr.launch(heights_kernel, len(y), [mesh.id, origins, y])
+
+    return tr.op(body, outputs={"y": "origins"})
+
+
+def under_a_dispatch_mode(f):
+    def run(*args):
+        with torch.utils.flop_counter.FlopCounterMode(display=False):
+            return f(*args)
+
+    return run
+
+
+WAYS_TO_A_MESH = {
+    "compiled ID": lambda mesh: compiled(lambda o, id=mesh.id: heights(id, o)),
+    "compiled vmap of IDs": lambda mesh: compiled(
+        lambda o, ids=torch.tensor([mesh.id]): vmap(heights, (0, None))(ids, o)
+    ),
+    "compiled closure": lambda mesh: compiled(closing_over(mesh)),
+    "compiled checkpoint of an object": lambda mesh: compiled(checkpointed(lambda o: heights(mesh, o))),
+    "compiled checkpoint of a closure": lambda mesh: compiled(checkpointed(closing_over(mesh))),
+    "dispatch mode": lambda mesh: under_a_dispatch_mode(lambda o: heights(mesh.id, o)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_A_MESH)
+def test_each_traced_run_watches_what_it_read(way):
+    mesh, origins = triangle_mesh(), leaf(ORIGINS)
+    f = WAYS_TO_A_MESH[way](mesh)
+    stale = f(origins).sum()
+    mesh.points = tr.array(2 * TRIANGLE, dtype=tr.vec3)
+    fresh = f(origins).sum()
+    with pytest.raises(tr.GradientError, match="has changed"):
+        stale.backward()
+    fresh.backward()
+    assert_close([origins.grad], backward(lambda o: heights_maths(torch.tensor(2 * TRIANGLE), o).sum())(ORIGINS))
+
+
+def test_a_graph_watches_nothing_for_a_kernel_that_has_never_run_and_reads_only_tensors():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    op = tr.op(wave_kernel, outputs={"y": "x"})
+    assert "snapshot" not in make_fx(lambda x: op(x, 2.0), tracing_mode="fake")(leaf(X)).code
+
+
+def test_a_sparse_gradient_flows_into_an_op():
+    points = leaf(BATCH.T)
+    torch.nn.functional.embedding(torch.tensor([1]), project(points, (1, 0, 0))[1], sparse=True).sum().backward()
+    assert points.grad.sum(1).tolist() == [0, 3, 0, 0]

@@ -54,6 +54,7 @@ public:
             PyObject* answer = PyDict_GetItemWithError(is_tensor, type);  // which also keeps the type's address its own
             if (!answer) return nullptr;
             *end++ = reinterpret_cast<intptr_t>(type);
+            attributes_[i] = PyUnicode_CheckExact(answer) ? answer : nullptr;
             arrays_[array_count_++] = answer == Py_True ? as_array(value, nullptr, -1, false) : nullptr;
             if (answer == Py_True) {
                 const Array* array = array_of(arrays_[i]);
@@ -90,8 +91,11 @@ public:
 private:
     bool pack_constants(PyObject* plan, PyObject* places, char* block) {
         for (Py_ssize_t i = 0; i < Py_SIZE(places); i += 2) {
-            PyObject* value = PyTuple_GetItem(operands_, PyLong_AsSsize_t(PyTuple_GetItem(places, i)));
-            if (!pack_value(plan, PyLong_AsSsize_t(PyTuple_GetItem(places, i + 1)), value, block)) return false;
+            const Py_ssize_t position = PyLong_AsSsize_t(PyTuple_GetItem(places, i));
+            const Py_ssize_t parameter = PyLong_AsSsize_t(PyTuple_GetItem(places, i + 1));
+            PyObject *operand = PyTuple_GetItem(operands_, position), *attribute = attributes_[position];
+            const Owned<> value(attribute ? PyObject_GetAttr(operand, attribute) : Py_NewRef(operand));
+            if (!value || !pack_value(plan, parameter, value.get(), block)) return false;
         }
         return true;
     }
@@ -136,7 +140,8 @@ private:
     PyObject* const operands_;
     const size_t count_;
     const std::vector<int64_t>* sizes_ = nullptr;
-    PyObject* arrays_[max_values];  // null for a constant
+    PyObject* arrays_[max_values];      // null for a constant
+    PyObject* attributes_[max_values];  // the name of one that stands for the constant, or null
     char* buffers_[max_values + 1];
     void* blocks_[max_values + 1];
     size_t array_count_ = 0, buffer_count_ = 0, block_count_ = 0;

@@ -23,6 +23,7 @@ import treadle as tr
 from treadle.interop import Operator, TensorSpec, snapshot
 from treadle_torch import library
 from treadle_torch.convert import exact_dtype
+from treadle_torch.tickets import Ticketed
 
 _NUMBERS = frozenset((float, int, bool, type(None)))
 _empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # Inductor's, which takes a third of the time of `empty`
@@ -50,10 +51,9 @@ def allocator(spec: TensorSpec, device: tr.Device) -> Callable[[], Tensor]:
 
 
 def apply(operator: Operator, *operands: Any) -> Sequence[Tensor]:
-    is_traced = _len_torch_dispatch_stack() or _is_tracing()
     if _are_functorch_transforms_active():
-        return _Composable.apply(operator if is_traced else operator.watched(), *operands)
-    if not (is_traced or forward_ad._current_level >= 0):
+        return _Composable.apply(_watched(operator, operands), *operands)
+    if not (_len_torch_dispatch_stack() or _is_tracing() or forward_ad._current_level >= 0):
         try:
             if not is_grad_enabled():
                 return operator.run(*operands)
@@ -64,13 +64,21 @@ def apply(operator: Operator, *operands: Any) -> Sequence[Tensor]:
             # Treadle refuses a tensor without plain memory before it runs anything. Asking first would cost more.
             if all(map(library.is_plain, operands)):
                 raise
-    return library.call(operator, operands, _Composable.apply)
+    return library.call(_watched(operator, operands) if is_grad_enabled() else operator, operands, _Composable.apply)
 
 
 # Where Dynamo has given up on the caller, it would go on to compile each function that Treadle calls.
 apply._torchdynamo_disable = True  # type: ignore[attr-defined]
 _frames = torch._C._dynamo.eval_frame
 _frames.set_code_exec_strategy(apply.__code__, _frames._FrameExecStrategy(*[_frames._FrameAction.SKIP] * 2))
+
+
+def _watched(operator: Operator, operands: Sequence[Any]) -> Any:
+    if not (_len_torch_dispatch_stack() and library.is_recording_a_graph()):
+        return operator.watched()
+    if operator.watched() is not operator:
+        library.results_of(operator, operands)  # after which it may know that it reads only its tensors
+    return operator if operator.watched() is operator else Ticketed.of(operator)
 
 
 def _unwrapped(operands: Sequence[Any]) -> list[Any]:
@@ -104,10 +112,14 @@ def _gradients(ctx: Any, operator: Operator, operands: Sequence[Any], cotangents
     wrt = [k for k, is_needed in enumerate(ctx.needs_input_grad, -1) if is_needed]
     of = [k for k, each in enumerate(cotangents) if each is not None]
     if wrt and of:
-        found = apply(operator.vjp(wrt, of), *operands, *[cotangents[k] for k in of])
+        found = apply(operator.vjp(wrt, of), *operands, *[_dense(cotangents[k]) for k in of])
         for k, gradient in zip(wrt, found, strict=True):
             gradients[1 + k] = gradient
     return tuple(gradients)
+
+
+def _dense(cotangent: Tensor) -> Tensor:
+    return cotangent.to_dense() if cotangent.is_sparse else cotangent  # as a sparse embedding's is
 
 
 class _Eager(torch.autograd.Function):

@@ -9,7 +9,7 @@ import torch
 from torch import SymFloat, Tensor
 
 from treadle.interop import snapshot
-from treadle_torch import library
+from treadle_torch import keys, tickets
 from treadle_torch.autograd import apply
 
 
@@ -40,18 +40,18 @@ class _Held:
 
 @torch.compiler.assume_constant_result
 def hold(value: Any) -> str:
-    return library.key_for(_Held(value), type(value).__name__, is_kept=True)
+    return keys.key_for(_Held(value), type(value).__name__, is_kept=True)
 
 
 @torch.compiler.allow_in_graph
 def _call_in_graph(key: str, *arguments: Any) -> Sequence[Tensor]:
-    operator, operands = library.named(key)(), [*arguments]
+    operator, operands = keys.named(key)(), [*arguments]
     like = next(each for each in arguments if isinstance(each, Tensor))
     for k, each in enumerate(arguments):
         if isinstance(each, str):
-            held = library.named(each)
+            held = keys.named(each)
             is_traced = torch._C._len_torch_dispatch_stack() > 0
-            operands[k] = library.ticket_for(each) if held.can_change and is_traced else snapshot(held())
+            operands[k] = tickets.ticket_for(each) if held.can_change and is_traced else snapshot(held())
         elif isinstance(each, SymFloat) and operator.takes_float_tensor(k):
             # Used as a number, each new value would compile the graph again.
             operands[k] = torch.ones((), dtype=torch.float64, device=like.device) * each

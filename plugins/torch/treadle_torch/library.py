@@ -1,14 +1,12 @@
 """Operators as `torch.library` ops, for tracers and for tensors that only the dispatcher understands.
 
-A graph holds only tensors, numbers and strings. So there is one op for each count of tensors and results, such as
-`treadle::call_2_1`, and its key names a `_Site`, which has the operator and its constants.
+There is one op for each count of tensors and results, such as `treadle::call_2_1`. Its key names a `_Site`, which has
+the operator and its constants. Its tensors are the operator's, then the tickets of operands, then the operator's own.
 """
 
 import dataclasses
 import functools
 import itertools
-import uuid
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,19 +15,14 @@ from torch import SymBool, SymFloat, SymInt, Tensor
 from torch._C import DispatchKey
 from torch.autograd import forward_ad
 
-import treadle as tr
 from treadle.interop import Operator, TensorSpec, snapshot
 from treadle_torch.convert import dtype_from_torch, exact_dtype
+from treadle_torch.keys import key_for, named
+from treadle_torch.tickets import LIBRARY, TAGS, Ticket, Ticketed, redeemed
 
 Differentiable = Callable[..., Sequence[Tensor]]  # takes an operator, then its operands
 
-_LIBRARY = torch.library.Library("treadle", "FRAGMENT")
-_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe)  # a replay would skip the Python in a kernel
 _NOT_PLAIN = (DispatchKey.Python, DispatchKey.Meta, DispatchKey.ZeroTensor, DispatchKey.Negative)
-
-_named: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-_in_graphs: list[Any] = []  # nothing tells when a graph is gone
-_serials = itertools.count()
 
 
 def is_plain(operand: Any) -> bool:
@@ -41,63 +34,11 @@ def is_plain(operand: Any) -> bool:
     return not (operand.is_meta or any(map(torch._C._dispatch_keys(operand).has, _NOT_PLAIN)))
 
 
-def key_for(value: Any, label: str, *, is_kept: bool) -> str:
-    """Keys repeat from run to run, so that Inductor's cache hits, except in graphs that another process may load."""
-    key = f"{label} {uuid.uuid4() if torch.compiler.is_exporting() else next(_serials)}"
-    _named[key] = value
-    if is_kept:
-        _in_graphs.append(value)
-    return key
-
-
-def named(key: str) -> Any:
-    if (value := _named.get(key)) is None:
-        raise RuntimeError(f"a graph calls the Treadle op {key!r}, which runs only in the process that traced it")
-    return value
-
-
-@dataclasses.dataclass(eq=False)
-class Ticket:
-    """An object that can change, such as a Mesh. Each run of a graph takes a snapshot, which `tensor` carries."""
-
-    tensor: Tensor
-    key: str  # of a function that gives the object
-
-
-def ticket_for(key: str) -> Ticket:
-    with torch._C._DisableFuncTorch():  # so that it is valid at every level
-        return Ticket(torch.ops.treadle.snapshot(key), key)
-
-
-def _take_snapshot(key: str) -> Tensor:
-    ticket = _blank_ticket(key)
-    ticket.untyped_storage()._treadle_snapshot = snapshot(named(key)())
-    return ticket
-
-
-def _blank_ticket(_: str) -> Tensor:
-    return torch.zeros(1, dtype=torch.uint8, device="cpu")
-
-
-def _redeemed(ticket: Tensor) -> Any:
-    try:
-        return ticket.untyped_storage()._treadle_snapshot
-    except AttributeError:
-        raise tr.GradientError(
-            "the tensors saved for a compiled op were copied, which loses the object that it was given; pass its ID"
-        ) from None
-
-
-_LIBRARY.define("snapshot(str key) -> Tensor", tags=_TAGS)
-_LIBRARY.impl("snapshot", _take_snapshot, "CompositeExplicitAutograd")
-torch.library.register_fake("treadle::snapshot", _blank_ticket, lib=_LIBRARY)
-
-
 class _Site:
     """A call, without what varies between runs of a graph: its tensors, tickets and symbolic integers."""
 
-    def __init__(self, operator: Operator, operands: Sequence[Any], results: Sequence[TensorSpec]) -> None:
-        self.operator = operator
+    def __init__(self, operator: Operator | Ticketed, operands: Sequence[Any], results: Sequence[TensorSpec]) -> None:
+        self._operator = dataclasses.replace(operator, tensor=None) if isinstance(operator, Ticketed) else operator
         self.tensors = [k for k, each in enumerate(operands) if isinstance(each, Tensor)]
         self.tickets = {k: each.key for k, each in enumerate(operands) if isinstance(each, Ticket)}
         self.integers = [k for k, each in enumerate(operands) if isinstance(each, SymInt)]
@@ -105,31 +46,46 @@ class _Site:
         self.constants = [None if k in varying else snapshot(each) for k, each in enumerate(operands)]
         self.results = [(len(shape), exact_dtype(dtype)) for shape, dtype in results]
 
+    def operator(self, tensors: Sequence[Tensor], *, is_real: bool) -> Any:
+        if not isinstance(self._operator, Ticketed):
+            return self._operator
+        ticketed = dataclasses.replace(self._operator, tensor=tensors[-1])
+        return ticketed.redeemed() if is_real else ticketed
+
     def operands(self, tensors: Sequence[Tensor], integers: Sequence[Any], *, is_real: bool) -> list[Any]:
         operands = [*self.constants]
-        for k, tensor in zip((*self.tensors, *self.tickets), tensors, strict=True):
+        for k, tensor in zip((*self.tensors, *self.tickets), tensors, strict=False):
             operands[k] = tensor
         for k, key in self.tickets.items():
-            operands[k] = _redeemed(operands[k]) if is_real else Ticket(operands[k], key)
+            operands[k] = redeemed(operands[k]) if is_real else Ticket(operands[k], key)
         for k, integer in zip(self.integers, integers, strict=False):
             operands[k] = integer
         return operands
 
 
-def call(operator: Operator, operands: Sequence[Any], differentiable: Differentiable) -> tuple[Tensor, ...]:
+def is_recording_a_graph() -> bool:
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
+    return get_proxy_mode() is not None
+
+
+def call(called: Operator | Ticketed, operands: Sequence[Any], differentiable: Differentiable) -> tuple[Tensor, ...]:
+    operator, last = (called.operator, [called.tensor]) if isinstance(called, Ticketed) else (called, [])
     if torch._C._is_tracing():
         raise RuntimeError(f"`torch.jit.trace` cannot record op `{operator.name}`; use `torch.export` or `compile`")
     operands = [_specialised(each) for each in operands]
-    results = operator.results(*map(_described, operands))
-    site = _Site(operator, operands, results)
+    results = results_of(operator, operands)
+    site = _Site(called, operands, results)
     # Inductor caches by a graph's text, so that has to hold the sizes and dtypes of the results.
     label = f"{operator.name} -> {', '.join(f'{dtype} {rank}-d' for rank, dtype in site.results)};"
-    key = key_for(site, label, is_kept=get_proxy_mode() is not None)
-    tensors = [operands[k] for k in site.tensors] + [operands[k].tensor for k in site.tickets]
+    key = key_for(site, label, is_kept=is_recording_a_graph())
+    tensors = [operands[k] for k in site.tensors] + [operands[k].tensor for k in site.tickets] + last
     integers = [operands[k] for k in site.integers] + [size for result in results for size in result.shape]
     return _as_tuple(_op(len(tensors), len(results), differentiable)(*tensors, integers, key))
+
+
+def results_of(operator: Operator, operands: Sequence[Any]) -> tuple[TensorSpec, ...]:
+    return operator.results(*[_described(_specialised(each)) for each in operands])
 
 
 def _specialised(operand: Any) -> Any:
@@ -151,18 +107,18 @@ def _described(operand: Any) -> Any:
 def _op(tensor_count: int, result_count: int, differentiable: Differentiable) -> Any:
     name = f"call_{tensor_count}_{result_count}"
     tensors, results = ", ".join(f"Tensor t{k}" for k in range(tensor_count)), ", ".join(["Tensor"] * result_count)
-    _LIBRARY.define(f"{name}({tensors}, SymInt[] integers, str key) -> ({results})", tags=_TAGS)
+    LIBRARY.define(f"{name}({tensors}, SymInt[] integers, str key) -> ({results})", tags=TAGS)
     op = getattr(torch.ops.treadle, name).default
-    _LIBRARY.impl(name, _run, "CompositeExplicitAutograd")
-    _LIBRARY.impl(name, functools.partial(_run_with_autograd, op, differentiable), "Autograd")
-    torch.library.register_fake(op, _run_fake, lib=_LIBRARY)
+    LIBRARY.impl(name, _run, "CompositeExplicitAutograd")
+    LIBRARY.impl(name, functools.partial(_run_with_autograd, op, differentiable), "Autograd")
+    torch.library.register_fake(op, _run_fake, lib=LIBRARY)
     return op
 
 
 def _run(*arguments: Any) -> Any:
     *tensors, integers, key = arguments
     site = named(key)
-    return _as_returned(site.operator.run(*site.operands(tensors, integers, is_real=True)))
+    return _as_returned(site.operator(tensors, is_real=True).run(*site.operands(tensors, integers, is_real=True)))
 
 
 def _run_fake(*arguments: Any) -> Any:
@@ -178,8 +134,9 @@ def _run_with_autograd(op: Any, differentiable: Differentiable, *arguments: Any)
     *tensors, integers, key = arguments
     if forward_ad._current_level >= 0 or (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)):
         site = named(key)
-        operands = site.operands(tensors, integers, is_real=all(map(is_plain, tensors[len(site.tensors) :])))
-        return _as_returned(differentiable(site.operator, *operands))
+        is_real = all(map(is_plain, tensors[len(site.tensors) :])) and not is_recording_a_graph()
+        operands = site.operands(tensors, integers, is_real=is_real)
+        return _as_returned(differentiable(site.operator(tensors, is_real=is_real), *operands))
     with torch._C._AutoDispatchBelowAutograd():
         return op(*arguments)
 

@@ -7,7 +7,7 @@ follows in the same way from the symmetry of second derivatives.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from treadle.interop.ops.objects import version_of
+from treadle.interop.ops.objects import version_of, warn_of_lost_gradient
 from treadle.interop.ops.observing import check_repeated
 from treadle.interop.ops.operator import Operator, Positions
 from treadle.interop.ops.specs import TensorSpec, bytes_of, flat_zeros, viewed_like
@@ -173,8 +173,9 @@ class Derivative(Operator):
 
     def _execute(self, specs: Sequence[Any], operands: Sequence[Any], results: Sequence[array], device: Device) -> None:
         for k, name in enumerate(self._primal.declaration.inputs):
-            if not isinstance(specs[k], TensorSpec) and k not in self._primal.with_points:
-                version_of(operands[k]).warn_of_lost_gradient(f"`{name}` of op `{self._primal.name}`")
+            is_constant = not isinstance(specs[k], TensorSpec) and k not in self._primal.with_points
+            if is_constant and version_of(operands[k]).requires_gradient:
+                warn_of_lost_gradient(f"`{name}` of op `{self._primal.name}`")
         core, sources, picks = self.wiring
         targets = {pick: result for pick, result in zip(picks, results, strict=True) if pick is not None}
         if targets:

@@ -1,7 +1,6 @@
 """Constants that hold arrays, such as meshes and structs, and the ways in which they could spoil a derivative."""
 
 import copy
-import operator
 import warnings
 import weakref
 from collections.abc import Iterable
@@ -16,8 +15,6 @@ from treadle.runtime.tensor_rules import rules_of
 from treadle.types.packing import held_arrays
 from treadle.types.scalars import INTEGERS, DataType, Identified, ScalarValue
 from treadle.types.structs import Struct
-
-_requires_grad = operator.attrgetter("requires_grad")
 
 
 class Version:
@@ -41,21 +38,25 @@ class Version:
     def note_write(self) -> None:
         self._is_written, self._guards = True, []
 
-    def warn_of_lost_gradient(self, what: str) -> None:
-        if self._requires_gradient():
-            warnings.warn(
-                f"{what} holds an array that requires a gradient, but only an op's tensor arguments get one; pass a "
-                "mesh as `mesh.with_points(vertices)` and other tensors by themselves, or detach them",
-                stacklevel=2,
-            )
-
-    def _requires_gradient(self) -> bool:
+    @property
+    def requires_gradient(self) -> bool:
+        for a in self._floats:
+            if a._grad is not None:
+                return True
         try:
             for check, tensor in self._checks:
                 check(tensor)
         except BufferError:
             return True
-        return any(map(_requires_grad, self._floats))
+        return False
+
+
+def warn_of_lost_gradient(what: str) -> None:
+    warnings.warn(
+        f"{what} holds an array that requires a gradient, but only an op's tensor arguments get one; pass a mesh as "
+        "`mesh.with_points(vertices)` and other tensors by themselves, or detach them",
+        stacklevel=2,
+    )
 
 
 class _Guard(core.Guard):
@@ -76,9 +77,9 @@ def version_of(value: Any) -> Version:
     """Calls share that of an object until it changes, as finding and guarding its arrays takes time."""
     if not isinstance(value, Handle):
         return Version(arrays_of(value))
-    version = value.__dict__.get("_version")
+    version = getattr(value, "_version", None)
     if version is None or version.is_outdated:
-        version = value.__dict__["_version"] = Version(value._arrays())
+        version = value._version = Version(value._arrays())  # type: ignore[attr-defined]
     return version
 
 

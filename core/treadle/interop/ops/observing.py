@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.errors import GradientError
 from treadle.interop.ops.constants import key_of
-from treadle.interop.ops.objects import version_of
+from treadle.interop.ops.objects import version_of, warn_of_lost_gradient
 from treadle.interop.ops.operator import Operator
 from treadle.interop.ops.specs import TensorSpec
 from treadle.interop.ops.watching import Watch
@@ -44,7 +44,8 @@ class FunctionWatch(Watch):
     def note_found(self) -> None:
         for each in self.found - self._versions.keys():
             self._versions[each] = version = version_of(each)
-            version.warn_of_lost_gradient(f"a value from outside the arguments of op `{self.primal.name}`")
+            if version.requires_gradient:
+                warn_of_lost_gradient(f"a value from outside the arguments of op `{self.primal.name}`")
 
     def run(self, run: Callable[..., Any], operands: Sequence[Any]) -> Any:
         with _in_force(self):

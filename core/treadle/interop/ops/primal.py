@@ -66,7 +66,10 @@ class Primal(Operator):
     def _results(self, specs: Sequence[Any]) -> Sequence[TensorSpec]:
         declaration = self.declaration
         self._points(specs)
-        arrays, given = declaration.resolve(specs).arrays, dict(zip(declaration.inputs, specs, strict=False))
+        resolution = declaration.resolve(specs)
+        if declaration.is_kernel and not self._checked:
+            self.kernel_for(resolution)  # so that a tracer learns whether there is anything to watch
+        arrays, given = resolution.arrays, dict(zip(declaration.inputs, specs, strict=False))
         updated = [
             arrays[name] if _needs_widening(given[name], arrays[name]) else given[name] for name in declaration.inout
         ]

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 _CAPACITY = 256  # sets of shapes for one operator
 _SEEN, _REFUSED = "seen", "refused"
 
-# For each type that a shortcut can take, whether it is a tensor.
-KNOWN_TYPES: dict[type, bool] = {}
+# For each type that a shortcut can take, whether it is a tensor, or else the name of an attribute to take in its place.
+KNOWN_TYPES: dict[type, bool | str] = {}
 
 _users: "weakref.WeakSet[Operator]" = weakref.WeakSet()
 
@@ -71,7 +71,9 @@ def _learn_types(operands: Sequence[Any]) -> bool:
         if is_tensor(each):
             if framework_of(type(each)) is not TREADLE:  # whose work a tape may want to see
                 KNOWN_TYPES[type(each)] = True
-        elif isinstance(each, int | float | tuple | list | np.generic | Identified | None) or (
+        elif isinstance(each, Identified):
+            KNOWN_TYPES[type(each)] = "id"
+        elif isinstance(each, int | float | tuple | list | np.generic | None) or (
             isinstance(each, DataType) and all(scalar is not PTR for scalar, _ in each._leaves_)
         ):
             KNOWN_TYPES[type(each)] = False

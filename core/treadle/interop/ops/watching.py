@@ -11,7 +11,7 @@ from treadle._native import core
 from treadle.errors import GradientError
 from treadle.interop.ops import dtypes
 from treadle.interop.ops.constants import Fixed
-from treadle.interop.ops.objects import Stamped, Version, arrays_of, version_of
+from treadle.interop.ops.objects import Stamped, Version, arrays_of, version_of, warn_of_lost_gradient
 from treadle.interop.ops.operator import Operator, Positions
 from treadle.interop.ops.specs import TensorSpec
 from treadle.ir.scalars import U64
@@ -48,15 +48,18 @@ class Watch:
             operand = operands[k]
             for each in (operand,) if isinstance(operand, Handle) else self._behind(operand, type_):
                 self._versions[each] = version = version_of(each)
-                if k not in primal.with_points:
-                    version.warn_of_lost_gradient(what)
+                if version.requires_gradient and k not in primal.with_points:
+                    warn_of_lost_gradient(what)
         for each in handles.find(primal.captured_ids) if primal.captured_ids else ():
             self._versions[each] = version = version_of(each)
-            version.warn_of_lost_gradient(f"a global of op `{primal.name}`")
+            if version.requires_gradient:
+                warn_of_lost_gradient(f"a global of op `{primal.name}`")
 
     def repeat(self, run: Callable[..., Any], operands: Sequence[Any]) -> Any:
         """Run work that repeats the call's, and raise if that has read something other than the call did."""
-        suspects = {each: version_of(each) for each in self._changed()}
+        if not (changed := self._changed()):
+            return self.run(run, operands)
+        suspects = {each: version_of(each) for each in changed}
         results = self.run(run, operands)
         for each, version in suspects.items():
             if not version.is_outdated:  # Otherwise the op builds it anew each time, as it might a hash grid.
