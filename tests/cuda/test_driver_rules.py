@@ -82,3 +82,69 @@ def test_threads_work_beside_a_capture(double):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, [wp.Stream("cuda:0") for _ in range(4)]))
+
+
+ALLOCATES = """
+    @wp.kernel
+    def powers(x: wp.array(dtype=float), trips: int):
+        for _ in range(trips):
+            x[0] = x[0] * x[1]
+
+    x = wp.ones(2, device="cuda:0", requires_grad=True)
+    assert " malloc" in wp.dump(powers, "ptx", adjoint=True, arch=90)
+"""
+
+
+def test_the_heap_grows_only_after_the_capture_that_loads_a_kernel(double):
+    script = """
+    with wp.ScopedCapture("cuda:0") as capture:
+        wp.launch(powers, 1, [x, 3], adjoint=True)
+    assert double.counts()["heap_limit"] == 256 << 20
+    wp.capture_launch(capture.graph)
+    wp.synchronize()
+    """
+    double.run_script(ALLOCATES + script)
+
+
+def test_another_librarys_larger_heap_stays(double):
+    script = """
+    with double.context():
+        double.call("cuCtxSetLimit", cuda_double.CONSTANTS["CU_LIMIT_MALLOC_HEAP_SIZE"], 1 << 30)
+    wp.launch(powers, 1, [x, 3], adjoint=True)
+    assert double.counts()["heap_limit"] == 1 << 30
+    """
+    double.run_script(ALLOCATES + script)
+
+
+def test_pinned_memory_is_not_freed_during_another_librarys_capture(double):
+    """That free waits for the device."""
+    theirs, graph = wp.Stream("cuda:0", cuda_stream=double.create_stream()), ctypes.c_uint64()
+    with double.context():
+        double.call("cuStreamBeginCapture", theirs.cuda_stream, CONSTANTS["CU_STREAM_CAPTURE_MODE_GLOBAL"])
+        try:
+            double.calls()
+            for _ in range(1100):
+                wp.empty(1, dtype=wp.uint8, device="cpu", pinned=True)
+            assert "cuMemFreeHost" not in double.calls()
+        finally:
+            double.call("cuStreamEndCapture", theirs.cuda_stream, ctypes.byref(graph))
+    wp.synchronize()
+    assert double.calls().count("cuMemFreeHost") >= 1100
+
+
+@pytest.mark.parametrize(
+    ("status", "advice"),
+    [
+        ("CUDA_ERROR_JIT_COMPILER_NOT_FOUND", "libnvidia-ptxjitcompiler"),
+        ("CUDA_ERROR_UNSUPPORTED_PTX_VERSION", "NVRTC that is no newer"),
+        ("CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED", "once before the capture"),
+    ],
+)
+def test_a_kernel_that_the_driver_cannot_load_comes_with_advice(double, status, advice):
+    @wp.kernel
+    def never_loaded(x: wp.array(dtype=int)):
+        x[0] = 20_417
+
+    double.fail("cuModuleLoadDataEx", status)
+    with pytest.raises(RuntimeError, match=f"(?s){status}.*{advice}"):
+        wp.launch(never_loaded, 1, [wp.zeros(1, dtype=int, device="cuda:0")])

@@ -32,7 +32,7 @@ struct State {
 
 State& state = *new State;
 std::atomic<bool> has_pending{false};
-thread_local char error_message[1024];
+thread_local char error_message[2048];
 
 void before_fork() {
     state.mutex.lock();

@@ -40,9 +40,12 @@ struct CUmemAccessDesc {
     X(CUDA_SUCCESS, 0)                                        \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                            \
     X(CUDA_ERROR_NOT_INITIALIZED, 3)                          \
+    X(CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221)                 \
+    X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                \
     X(CUDA_ERROR_NOT_READY, 600)                              \
     X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)            \
     X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, 705)                \
+    X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)             \
     X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901)             \
     X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                \
     X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)           \
@@ -95,6 +98,7 @@ struct CUmemAccessDesc {
     X(cuCtxGetCurrent, cuCtxGetCurrent, (CUcontext* context))                                                          \
     X(cuCtxPushCurrent, cuCtxPushCurrent_v2, (CUcontext context))                                                      \
     X(cuCtxPopCurrent, cuCtxPopCurrent_v2, (CUcontext* context))                                                       \
+    X(cuCtxGetLimit, cuCtxGetLimit, (size_t* value, int limit))                                                        \
     X(cuCtxSetLimit, cuCtxSetLimit, (int limit, size_t value))                                                         \
     X(cuCtxSynchronize, cuCtxSynchronize, ())                                                                          \
     X(cuCtxEnablePeerAccess, cuCtxEnablePeerAccess, (CUcontext peer, unsigned flags))                                  \

@@ -29,6 +29,28 @@ Shape shape_of(const tr_device_launch& launch, int64_t threads, const tr_device_
     return {std::min(divide_up(threads, block), limit), block};
 }
 
+// The context is shared, so a larger heap that someone else has asked for stays.
+void enlarge_heap() {
+    size_t bytes;
+    call(driver.cuCtxGetLimit, &bytes, CU_LIMIT_MALLOC_HEAP_SIZE);
+    // This fails once a kernel that allocates has run, and the heap then keeps the size that it has.
+    if (bytes < heap_bytes) driver.cuCtxSetLimit.address(CU_LIMIT_MALLOC_HEAP_SIZE, heap_bytes);
+}
+
+// Setting a limit can wait for the device, which would break a capture. A captured kernel runs only later anyway.
+void prepare_heap(CudaDevice& gpu) {
+    const auto attempt = [&gpu] {
+        bool must_wait = false;
+        gpu.quietly([&] {
+            must_wait = gpu.is_capturing();
+            if (!must_wait) enlarge_heap();
+        });
+        return !must_wait;
+    };
+    if (const StateLock lock; gpu.is_capturing()) return retry_until_done(attempt);
+    gpu.within(enlarge_heap);
+}
+
 uint64_t load(const uint64_t& word) { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); }
 void store(uint64_t& word, uint64_t value) { __atomic_store_n(&word, value, __ATOMIC_RELEASE); }
 
@@ -99,12 +121,11 @@ tr_status tr_load_ptx(int32_t device, const char* ptx, const char* entry, tr_dev
     return guarded([&] {
         CudaDevice& gpu = CudaDevice::at(device);
         if (const StateLock lock; !gpu.mapped_log()) gpu.prepare_log();
+        if (std::strstr(ptx, " malloc")) prepare_heap(gpu);
         gpu.within([&] {
             char errors[768] = "";
             int options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
             void* values[] = {errors, reinterpret_cast<void*>(sizeof errors - 1)};
-            // This fails once a kernel that allocates has run, and the heap then keeps the size that it has.
-            if (std::strstr(ptx, " malloc")) driver.cuCtxSetLimit.address(CU_LIMIT_MALLOC_HEAP_SIZE, heap_bytes);
             CUmodule module;
             const CUresult result = driver.cuModuleLoadDataEx.address(&module, ptx, 2, options, values);
             if (result != CUDA_SUCCESS) fail(driver.cuModuleLoadDataEx.name, result, errors);

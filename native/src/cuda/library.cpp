@@ -42,6 +42,15 @@ const char* advice_for(CUresult result) {
         case CUDA_ERROR_NOT_INITIALIZED:
             return "This usually means that the process was forked after its parent had used CUDA; start it with the "
                    "'spawn' or 'forkserver' method of multiprocessing.";
+        case CUDA_ERROR_JIT_COMPILER_NOT_FOUND:
+            return "The driver's PTX compiler, libnvidia-ptxjitcompiler.so, is missing. In a container, it must be "
+                   "mounted beside libcuda.so.1.";
+        case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+            return "The PTX is newer than the driver. If the kernel calls a `func_native`, install an NVRTC that is no "
+                   "newer than `get_cuda_driver_version()`; otherwise update the driver.";
+        case CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED:
+            return "The driver cannot do this while a stream is being captured. Run the same work once before the "
+                   "capture, so that its kernels are loaded by then.";
         case CUDA_ERROR_STREAM_CAPTURE_INVALIDATED:
             return "Something broke the capture, usually another library that used the legacy default stream or "
                    "synchronised the device. Do that before or after the capture, or give that library another stream, "
@@ -80,13 +89,14 @@ void refuse_inherited() {
 }
 
 void fail(const char* function, CUresult result, const char* detail) {
-    if (!*detail) detail = advice_for(result);
     const char *name, *text;
     if (driver.cuGetErrorName.address(result, &name) != CUDA_SUCCESS) name = "an unknown error";
     if (driver.cuGetErrorString.address(result, &text) != CUDA_SUCCESS) text = "no description";
-    throw Error(std::string(function) + " failed with " + name + " (" + std::to_string(result) + "): " + text +
-                    (*detail ? "\n" : "") + detail,
-                result == CUDA_ERROR_OUT_OF_MEMORY ? TR_OUT_OF_MEMORY : TR_FAILED);
+    std::string message = std::string(function) + " failed with " + name + " (" + std::to_string(result) + "): " + text;
+    for (const char* line : {detail, advice_for(result)}) {
+        if (*line) message.append("\n").append(line);
+    }
+    throw Error(message, result == CUDA_ERROR_OUT_OF_MEMORY ? TR_OUT_OF_MEMORY : TR_FAILED);
 }
 
 }  // namespace treadle::cuda

@@ -36,6 +36,14 @@ CudaDevice& any_device() {
     return CudaDevice::at(0);
 }
 
+// Whether we or another library capture a stream that we know of. It needs the state lock.
+bool is_any_captured() {
+    for (int32_t ordinal = 0, count = tr_cuda_device_count(); ordinal < count; ++ordinal) {
+        if (CudaDevice::at(ordinal).is_capturing()) return true;
+    }
+    return false;
+}
+
 bool exceeds(const std::vector<tr_block*>& blocks, size_t max_bytes, size_t max_count) {
     const StateLock lock;
     size_t bytes = 0;
@@ -130,11 +138,11 @@ void treadle::cuda::free_idle_block(tr_block* block) noexcept {
 }
 
 void treadle::cuda::free_idle_pinned_blocks() {
-    while (open_captures == 0) {
+    while (true) {
         std::unique_ptr<tr_block> block;
         {
             const StateLock lock;
-            if (idle_pinned_blocks.empty()) return;
+            if (idle_pinned_blocks.empty() || is_any_captured()) return;
             block.reset(idle_pinned_blocks.back());
             idle_pinned_blocks.pop_back();
         }

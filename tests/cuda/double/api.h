@@ -19,6 +19,7 @@ enum CUresult : unsigned {
     CUDA_ERROR_ECC_UNCORRECTABLE = 214,
     CUDA_ERROR_PEER_ACCESS_UNSUPPORTED = 217,
     CUDA_ERROR_INVALID_PTX = 218,
+    CUDA_ERROR_JIT_COMPILER_NOT_FOUND = 221,
     CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222,
     CUDA_ERROR_INVALID_HANDLE = 400,
     CUDA_ERROR_ILLEGAL_STATE = 401,
@@ -45,7 +46,9 @@ enum CUresult : unsigned {
     CUDA_ERROR_UNKNOWN = 999,
 };
 
-enum CUlimit : unsigned { CU_LIMIT_MALLOC_HEAP_SIZE = 2 };
+enum CUlimit : unsigned {
+    CU_LIMIT_MALLOC_HEAP_SIZE = 2,
+};
 
 enum CUdevice_attribute : unsigned {
     CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1,

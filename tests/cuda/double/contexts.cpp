@@ -54,6 +54,7 @@ const char* name_of(CUresult status) {
         NAME(CUDA_ERROR_ECC_UNCORRECTABLE)
         NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED)
         NAME(CUDA_ERROR_INVALID_PTX)
+        NAME(CUDA_ERROR_JIT_COMPILER_NOT_FOUND)
         NAME(CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
         NAME(CUDA_ERROR_INVALID_HANDLE)
         NAME(CUDA_ERROR_ILLEGAL_STATE)
@@ -174,9 +175,17 @@ EXPORT CUresult cuCtxPopCurrent_v2(CUcontext* context) {
     });
 }
 
-EXPORT CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
+EXPORT CUresult cuCtxGetLimit(size_t* value, CUlimit limit) {
     return call(__func__, [&] {
         current();
+        require(limit == CU_LIMIT_MALLOC_HEAP_SIZE, CUDA_ERROR_INVALID_VALUE, "the double does not model this limit");
+        *value = std::max<size_t>(model.counts["heap_limit"], 8 << 20);
+    });
+}
+
+EXPORT CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
+    return call(__func__, [&] {
+        require_no_capture(current());  // cuda.h lets it block until all earlier work is done
         require(limit == CU_LIMIT_MALLOC_HEAP_SIZE, CUDA_ERROR_INVALID_VALUE, "the double does not model this limit");
         if (model.counts["heap_blocks"]) throw Refusal{CUDA_ERROR_INVALID_VALUE};
         model.counts["heap_limit"] = value;
