@@ -1,6 +1,5 @@
 """JAX arrays as Treadle arrays, and back."""
 
-import functools
 from typing import Any
 
 import jax
@@ -30,7 +29,8 @@ def to_jax(warp_array: tr.array, *, copy: bool = False) -> jax.Array:
     """
     if not isinstance(warp_array, tr.array):
         raise TypeError(f"to_jax takes a Treadle array, not {type(warp_array).__name__}")
-    if _has_64_bit_scalars(warp_array.dtype) and not jax.config.jax_enable_x64:
+    storage = warp_array.__numpy_dtype__
+    if storage.itemsize == 8 and not storage.names and not jax.config.jax_enable_x64:
         raise TypeError(
             f"JAX would narrow {tr.types.type_repr(warp_array.dtype)} to 32 bits; "
             'enable x64 with `jax.config.update("jax_enable_x64", True)`, or convert the array first'
@@ -50,12 +50,6 @@ class _Unpinned:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0
-
-
-@functools.cache
-def _has_64_bit_scalars(dtype: Any) -> bool:
-    storage = tr.empty(0, dtype, device="cpu").numpy().dtype
-    return storage.itemsize == 8 and not storage.names
 
 
 def _why_jax_cannot_share(a: tr.array) -> str | None:

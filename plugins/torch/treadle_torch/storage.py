@@ -11,6 +11,10 @@ with torch.inference_mode(False):
     _NO_MEMORY = torch.empty(0, device="cpu")
 
 
+class _Token:
+    """Belongs to one storage, which is pinned while there is a weak reference to it."""
+
+
 def version_counter_of(t: torch.Tensor) -> torch.Tensor:
     """A tensor without memory that shares the version counter of a new tensor and of all its views."""
     if is_inference_mode_enabled():  # in which tensors are made without a counter
@@ -23,15 +27,12 @@ def version_counter_of(t: torch.Tensor) -> torch.Tensor:
 def retain(t: torch.Tensor) -> Any:
     """Something that holds the storage, which the tensor alone would let go on `t.data = ...`."""
     storage = t.untyped_storage()
-    if (last_pin := getattr(storage, "_treadle_pin", None)) is None:
+    if (token := getattr(storage, "_treadle_token", None)) is None:
         if not t.is_cpu or not storage.nbytes():
             return storage
         _lock(t, storage)
-    elif (pin := last_pin()) is not None:
-        return pin
-    pin = {storage}  # the cheapest holder that takes weak references
-    storage._treadle_pin = weakref.ref(pin)
-    return pin
+        token = vars(storage).setdefault("_treadle_token", _Token())
+    return storage, weakref.ref(token)
 
 
 def _lock(t: torch.Tensor, storage: torch.UntypedStorage) -> None:
@@ -46,7 +47,7 @@ def _lock(t: torch.Tensor, storage: torch.UntypedStorage) -> None:
 
 def _share_unless_pinned(reference: weakref.ref[Any], name: str, *args: Any, **kwargs: Any) -> Any:
     storage: Any = reference()
-    if storage._treadle_pin() is not None and not storage.is_shared():
+    if weakref.getweakrefcount(getattr(storage, "_treadle_token", None)) and not storage.is_shared():
         raise RuntimeError(
             "this tensor cannot move to shared memory while a Treadle array, launch or graph uses it; "
             "call `share_memory_()` before giving it to Treadle, or share a `clone()`"
