@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 import weakref
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import treadle as wp
+from treadle.runtime.recording import recorded_by
 
 
 @wp.kernel
@@ -289,6 +291,54 @@ def test_struct_that_holds_arrays():
         wp.launch(run_job, 2, [0, job])
     with pytest.raises(TypeError, match="argument `job` of kernel `run_job` must be Job, not Buffers"):
         wp.launch(run_job, 2, [0, job.buffers])
+
+
+@wp.struct
+class Assorted:
+    flag: bool
+    job: Job
+    count: wp.uint64
+    turn: wp.quatd
+    vars: wp.array(dtype=float)
+    small: wp.int8
+
+
+@wp.kernel
+def run_assorted(skip: wp.int8, given: Assorted):
+    given.job.buffers.target[0] = given.job.buffers.source[0]
+
+
+def python_calls(run):
+    """The names of the Python functions that `run` leads to."""
+    names = []
+    sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
+    try:
+        run()
+    finally:
+        sys.setprofile(None)
+    return names[1:]
+
+
+@pytest.mark.parametrize("count", [7, 2**64 - 1])
+def test_a_struct_is_packed_natively_as_python_would(count):
+    source, target = wp.ones(2, requires_grad=True), wp.zeros(2)
+    given = Assorted(True, Job(0.1, Buffers(source, target)), count, wp.quatd(1.0, 2.0, 3.0, 4.0), None, -3)
+    calls = []
+    with recorded_by(SimpleNamespace(_launch=lambda plan, call: calls.append((plan, call)))):
+        wp.launch(run_assorted, 1, [0, given])
+    ((plan, call),) = calls
+    native, expected = call.values[1], plan.pack(1, given)
+    assert (native.data, native.fields, native.objects) == (expected.data, expected.fields, expected.objects)
+    assert [*map(id, (native.original, *native.arrays, *native.written))] == [*map(id, (given, source, target, target))]
+    assert call.block.endswith(expected.data)
+
+
+def test_structs_and_generic_kernels_stay_in_native_code():
+    job, values = Job(3.0, Buffers(wp.ones(2), wp.zeros(2))), wp.zeros(2)
+    for run in lambda: wp.launch(run_job, 2, [0, job]), lambda: wp.launch(add_to, 2, [1.0], [values]):
+        run()
+        assert not {"launch", "pack"} & set(python_calls(run))
+    assert values.numpy().tolist() == [2, 2]
 
 
 def test_recorded_struct_keeps_its_arrays():

@@ -50,7 +50,7 @@ def pointed_to(arrays: Iterable[array]) -> list[array]:
 
 
 class Packed(NamedTuple):
-    """An argument as the kernel reads it. arguments.h reads `data`, `arrays`, `written` and `objects` by position."""
+    """An argument as the kernel reads it. The native half knows the fields by position."""
 
     data: bytes
     original: Any

@@ -1,12 +1,11 @@
 """`launch`."""
 
-import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from treadle._native import core
 from treadle.frontend.kernel import Kernel
-from treadle.runtime import recording
+from treadle.runtime import fast_paths, recording
 from treadle.runtime.arguments import block_limits, listed, with_defaults
 from treadle.runtime.command import Launch
 from treadle.runtime.device import CPU, KNOWN_DEVICES, DeviceLike, get_device
@@ -14,17 +13,10 @@ from treadle.runtime.plan import Plan, instance_for, plan_of
 from treadle.runtime.streams import Stream, stream_on
 from treadle.runtime.tensor_values import TensorValue, with_tensor_values
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+core.configure_launch(Kernel, Plan, CPU, KNOWN_DEVICES, TensorValue)
 
 
-def _behind_fast_path(general: _Function) -> _Function:
-    """A native function with the signature and docstring of `general`, to which it passes all but plain launches."""
-    parameters = [p.replace(annotation=p.empty) for p in inspect.signature(general).parameters.values()]
-    doc = f"{general.__name__}{inspect.Signature(parameters)}\n--\n\n{inspect.getdoc(general)}"
-    return core.make_launch(general, doc, __name__, Kernel, Plan, CPU, KNOWN_DEVICES)
-
-
-@_behind_fast_path
+@fast_paths.behind(core.fast_launch)
 def launch(
     kernel: Kernel,
     dim: int | Sequence[int],

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from treadle import config
 from treadle._native import core
-from treadle.compiler.program import program_of
+from treadle.compiler.program import Program, program_of
 from treadle.frontend.kernel import Kernel
 from treadle.runtime import recording, reports
 from treadle.runtime.argument_arrays import ArgumentArrays
@@ -20,13 +20,13 @@ from treadle.runtime.loading import load_ptx
 from treadle.runtime.peers import can_access
 from treadle.runtime.streams import Stream, get_stream, synchronize_stream
 from treadle.types.arrays import ArrayType
-from treadle.types.describe import is_composite
+from treadle.types.describe import is_composite, is_indirect
 from treadle.types.scalars import SCALARS, bfloat16, float16
 from treadle.types.structs import is_struct_type
 
 
 class _Slot(NamedTuple):
-    """A parameter, as `Slot` in packing.h reads it."""
+    """A parameter or a field of one, as `Slot` in packing.h reads it."""
 
     kind: str
     offset: int
@@ -34,14 +34,24 @@ class _Slot(NamedTuple):
     type: Any
     ndim: int = 0
     written: bool = False
+    fields: tuple[Any, ...] = ()
+    name: str = ""
+    path: str = ""
 
 
-def _slot(type_: Any, offset: int, written: bool, writes_indirectly: bool) -> _Slot:
-    if isinstance(type_, ArrayType) and not (writes_indirectly and is_struct_type(type_.dtype)):
-        return _Slot("a", offset, type_._size_, type_.dtype, type_.ndim, written)
+def _slot(program: Program, type_: Any, offset: int, path: tuple[str, ...] = ()) -> _Slot:
+    """`path` has the names of the fields that lead from the parameter to this one."""
+    slot = _Slot("?", offset, type_._size_, type_, name=path[-1] if path else "", path=".".join(path))
+    if isinstance(type_, ArrayType):
+        if program.writes_indirectly and is_struct_type(type_.dtype):  # `Plan.pack` adds what the structs point to
+            return slot
+        return slot._replace(kind="a", type=type_.dtype, ndim=type_.ndim, written=offset in program.written)
     if type_ in SCALARS and type_ not in (float16, bfloat16):
-        return _Slot(type_._numpy_.kind, offset, type_._size_, type_)
-    return _Slot("v" if is_composite(type_) else "?", offset, type_._size_, type_)
+        return slot._replace(kind=type_._numpy_.kind)
+    if is_struct_type(type_) and not is_indirect(type_):
+        fields = [_slot(program, f.type, offset + f.offset, (*path, name)) for name, f in type_._fields_.items()]
+        return slot._replace(kind="s", fields=tuple(fields))
+    return slot._replace(kind="v") if is_composite(type_) else slot
 
 
 class Plan(core.Plan):
@@ -52,10 +62,8 @@ class Plan(core.Plan):
         self.use: Any = None  # the tapes'
         self.program = program = program_of(kernel)
         places = zip(kernel.parameters, program.offsets, strict=True)
-        slots = tuple(
-            _slot(each.type, offset, offset in program.written, program.writes_indirectly) for each, offset in places
-        )
-        super().__init__(slots, program.size, Packed, program.writes_indirectly)
+        self._slots = tuple(_slot(program, each.type, offset) for each, offset in places)  # which the base borrows
+        super().__init__(self._slots, program.size, Packed, program.writes_indirectly)
 
     @functools.cached_property
     def arrays(self) -> ArgumentArrays:
@@ -209,16 +217,12 @@ def instance_for(kernel: Kernel, values: list[Any]) -> tuple[Kernel, list[Any]]:
     if instances is None:
         instances = kernel.launch_state = {}
         _planned.add(kernel)
-    instance = instances.get(_types_key(values))
+    instance = instances.get(core.types_key(values))
     if instance is None:  # always so if a foreign tensor decides a type, as keys are stored after its conversion
         values = with_own_arrays(kernel, values)
-        key = _types_key(values)
+        key = core.types_key(values)
         instance = instances.get(key) or instances.setdefault(key, kernel.infer(values))
     return instance, values
-
-
-def _types_key(values: list[Any]) -> tuple[Any, ...]:
-    return tuple([(value.dtype, value.ndim) if isinstance(value, array) else type(value) for value in values])
 
 
 def _forget_plans() -> None:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from treadle._native import core
 from treadle.compiler.indirection import reading_from_memory
 from treadle.frontend.kernel import Kernel
 from treadle.runtime.array import array
@@ -106,6 +105,3 @@ def can_be_read_as(stored: Any, wanted: Any) -> bool:
     if wanted._scalar_ is scalars.bool:
         return stored._scalar_ is scalars.bool
     return wanted._scalar_ in scalars.FLOATS or stored._scalar_ not in scalars.FLOATS
-
-
-core.set_tensor_value_type(TensorValue)

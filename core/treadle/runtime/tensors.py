@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime import cuda_tensors, exports, host_values, loans
+from treadle.runtime import cuda_tensors, exports, fast_paths, host_values, loans
 from treadle.runtime.array import ArrayDescriptor, array
 from treadle.runtime.device import device_at
 from treadle.runtime.recording import current_tape
@@ -17,6 +17,7 @@ from treadle.types.describe import accepts, is_composite, is_generic, type_name
 from treadle.types.structs import is_struct_type
 
 
+@fast_paths.behind(core.fast_from_dlpack)
 def from_dlpack(source: Any, dtype: Any = None, *, copy: bool = False) -> array:
     """Return an array that shares the memory of a tensor, a buffer or a DLPack capsule, and keeps it alive.
 
@@ -30,6 +31,7 @@ def from_dlpack(source: Any, dtype: Any = None, *, copy: bool = False) -> array:
     return core.as_array(materialised(source), dtype, -1, False)._clone()
 
 
+@fast_paths.behind(core.fast_to_dlpack)
 def to_dlpack(wp_array: array) -> Any:
     """Return a legacy DLPack capsule that shares the array's memory. It can be imported once.
 
@@ -38,12 +40,8 @@ def to_dlpack(wp_array: array) -> Any:
     """
     if not isinstance(wp_array, array):
         raise TypeError(f"expected a Treadle array, not {type(wp_array).__name__}")
-    if wp_array._is_idle:  # the usual case, kept short
-        capsule = core.export_dlpack(wp_array, False, False, False)
-    else:
-        capsule = exports.capsule(wp_array, None, False, False)
-    if current_tape() is not None:
-        loans.note_host_use(wp_array, is_shared=True)
+    capsule = exports.capsule(wp_array, None, False, False)
+    loans.note_host_use(wp_array, is_shared=True)
     return capsule
 
 

@@ -29,7 +29,7 @@ inline PyObject* field_of(PyObject* packed, Field field) {
 // Raises SystemError for a method of `Plan`, and returns false.
 bool broken_promise(const char* method);
 
-// `pack_argument` for a `Packed`, and for a value that only `Plan.pack` can convert or refuse.
+// `pack_argument` for a struct, for a `Packed`, and for a value that only `Plan.pack` can convert or refuse.
 bool pack_unusual(PyObject* plan, const Signature& signature, Py_ssize_t index, PyObject*& value, char* block);
 
 // Puts an argument at its place in `block`. `value` is an owned reference, which may be replaced with what keeps the

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "python/fast_path.h"
 #include "python/install.h"
 #include "python/ordering.h"
 #include "python/partners.h"
@@ -56,6 +57,8 @@ bool is_contiguous(const Array* array) {
     }
     return true;
 }
+
+bool is_idle(PyObject* array) { return !streams_in_use && ordinal_of(array) == TR_CPU; }
 
 PyObject* device_at(int ordinal) {
     static std::unordered_map<int, PyObject*> known;
@@ -242,7 +245,7 @@ PyObject* get_address(PyObject* self, void*) { return PyLong_FromVoidPtr(descrip
 PyObject* get_writable(PyObject* self, void*) { return PyBool_FromLong(descriptor_of(self).writable); }
 PyObject* get_device(PyObject* self, void*) { return Py_XNewRef(device_at(ordinal_of(self))); }
 PyObject* get_pinned(PyObject* self, void*) { return PyBool_FromLong(array_of(self)->place.pinned); }
-PyObject* get_is_idle(PyObject* self, void*) { return PyBool_FromLong(!streams_in_use && ordinal_of(self) == TR_CPU); }
+PyObject* get_is_idle(PyObject* self, void*) { return PyBool_FromLong(is_idle(self)); }
 PyObject* get_was_queued(PyObject* self, void*) { return PyBool_FromLong(root_of(array_of(self))->was_queued); }
 PyObject* get_is_contiguous(PyObject* self, void*) { return PyBool_FromLong(is_contiguous(array_of(self))); }
 PyObject* get_root(PyObject* self, void*) { return Py_NewRef(object_of(root_of(array_of(self)))); }
@@ -294,6 +297,8 @@ PyMethodDef functions[] = {
     {"configure_arrays", configure_arrays, METH_VARARGS, nullptr},
     {"as_array", as_array_from_python, METH_VARARGS, nullptr},
     {"import_tensor", fastcall(import_tensor), METH_FASTCALL, nullptr},
+    {"fast_from_dlpack", FastPath<try_from_dlpack>::make, METH_VARARGS, nullptr},
+    {"fast_to_dlpack", FastPath<try_to_dlpack>::make, METH_VARARGS, nullptr},
     {"export_dlpack", fastcall(export_dlpack), METH_FASTCALL, nullptr},
     {},
 };

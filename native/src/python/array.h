@@ -161,6 +161,8 @@ inline int64_t bytes_of(const Array* array) { return size_of(array) * array->ele
 // The descriptor of a row-major array of that shape, with no memory yet.
 tr_array contiguous_like(const Array* array);
 bool is_contiguous(const Array* array);
+// True if this is host memory and nothing has ever been queued.
+bool is_idle(PyObject* array);
 // Borrowed, or null with an exception set if there is no such device.
 PyObject* device_at(int ordinal);
 
@@ -178,6 +180,8 @@ bool check_alignment(const Array* array);
 
 // dlpack_export.cpp
 PyObject* export_dlpack(PyObject* module, PyObject* const* arguments, Py_ssize_t count);
+// The fast path of `to_dlpack`.
+PyObject* try_to_dlpack(PyObject* const* arguments, Py_ssize_t count, PyObject* keywords);
 // The array behind a tensor that we exported, and null for any other.
 Array* exporter_of(const dlpack::ManagedTensor* tensor);
 Array* exporter_of(const dlpack::ManagedTensorVersioned* tensor);

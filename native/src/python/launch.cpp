@@ -1,4 +1,6 @@
-// `treadle.launch` itself. A plain launch of a kernel that has a plan never enters Python; all else is passed on.
+// `treadle.launch` itself. A plain launch of a kernel that has a plan for its arguments never enters Python; all else
+// is passed on.
+#include "python/fast_path.h"
 #include "python/install.h"
 #include "python/plan.h"
 #include "python/streams.h"
@@ -14,7 +16,7 @@ constexpr long long max_block_dim = 1024;
 
 // Set once, and kept for ever.
 PyObject* parameter_names[parameter_total];
-PyObject *launch_state_name, *ordinal_name, *general_launch, *kernel_type, *plan_type, *cpu_device;
+PyObject *launch_state_name, *ordinal_name, *kernel_type, *plan_type, *cpu_device;
 PyObject* known_devices;  // a dict from alias to Device
 PyObject* tensor_value_type;
 
@@ -69,63 +71,63 @@ bool has_tensor_value(Items values) {
     return false;
 }
 
-// Vectorcall joins the limited API only in Python 3.12.
-PyObject* call_general(PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
-    PyObject *positional = PyTuple_New(count), *named = PyDict_New();
-    bool ready = positional && named;
-    for (Py_ssize_t i = 0; ready && i < count; ++i) PyTuple_SetItem(positional, i, Py_NewRef(arguments[i]));
-    for (Py_ssize_t i = 0; ready && keywords && i < Py_SIZE(keywords); ++i) {
-        ready = PyDict_SetItem(named, PyTuple_GetItem(keywords, i), arguments[count + i]) == 0;
-    }
-    PyObject* result = ready ? PyObject_Call(general_launch, positional, named) : nullptr;
-    Py_XDECREF(positional);
-    Py_XDECREF(named);
-    return result;
+// What decides which concrete form of a generic kernel takes these arguments: the dtype and rank of each array, and
+// the type of anything else. The items come in pairs.
+PyObject* types_key(Items first, Items second) {
+    // Making the tuple can collect garbage, and so change a list.
+    const Py_ssize_t leading = first.size(), total = leading + second.size();
+    return make_tuple(2 * total, [&](Py_ssize_t i) -> PyObject* {
+        PyObject* value = i / 2 < leading ? first[i / 2] : second[i / 2 - leading];
+        if (!value) return nullptr;
+        if (!is_array(value)) return Py_NewRef(i % 2 ? Py_None : reinterpret_cast<PyObject*>(Py_TYPE(value)));
+        return i % 2 ? PyLong_FromLong(array_of(value)->rank) : Py_NewRef(array_of(value)->element->dtype);
+    });
 }
 
-PyObject* launch(PyObject*, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
+// A concrete kernel's `launch_state` is its plan, and a generic one's is a dict of the concrete kernels by `types_key`.
+// Null, perhaps without an exception, if there is none yet.
+Owned<> find_plan(PyObject* kernel, Items first, Items second) {
+    Owned<> state(PyObject_GetAttr(kernel, launch_state_name));
+    if (!state || is_a(state.get(), plan_type)) return state;
+    const Owned<> key(PyDict_CheckExact(state.get()) ? types_key(first, second) : nullptr);
+    PyObject* instance = key ? PyDict_GetItemWithError(state.get(), key.get()) : nullptr;
+    return instance ? find_plan(instance, first, second) : nullptr;
+}
+
+PyObject* try_launch(PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
     PyObject* bound[parameter_total] = {};
     Placement placement;
     if (!bind(arguments, count, keywords, bound) || !is_a(bound[kernel], kernel_type) ||
         !read_placement(bound, placement) || !Items::accepts(bound[inputs]) || !Items::accepts(bound[outputs])) {
-        return call_general(arguments, count, keywords);
-    }
-    PyObject* plan = PyObject_GetAttr(bound[kernel], launch_state_name);
-    if (!plan) return nullptr;
-    const Items first{bound[inputs]}, second{bound[outputs]};
-    const bool ready = is_a(plan, plan_type) && first.size() + second.size() == parameter_count(plan);
-    PyObject* result =
-        ready ? launch_plan(plan, bound[dim], first, second, placement) : call_general(arguments, count, keywords);
-    Py_DECREF(plan);
-    // The plan refuses these, which need another kernel. Looking only now costs plain launches nothing.
-    if (result || !ready || !(has_tensor_value(first) || has_tensor_value(second))) return result;
-    PyErr_Clear();
-    return call_general(arguments, count, keywords);
-}
-
-PyMethodDef launch_definition{"launch", fastcall(launch), METH_FASTCALL | METH_KEYWORDS, nullptr};
-
-PyObject* make_launch(PyObject* module, PyObject* arguments) {
-    PyObject *doc, *package;
-    if (!PyArg_ParseTuple(arguments, "OUUOOOO!", &general_launch, &doc, &package, &kernel_type, &plan_type, &cpu_device,
-                          &PyDict_Type, &known_devices)) {
         return nullptr;
     }
-    Py_INCREF(arguments);
-    launch_definition.ml_doc = PyUnicode_AsUTF8AndSize(doc, nullptr);
-    return launch_definition.ml_doc ? PyCFunction_NewEx(&launch_definition, module, package) : nullptr;
+    const Items first{bound[inputs]}, second{bound[outputs]};
+    const Owned<> plan = find_plan(bound[kernel], first, second);
+    if (!plan || first.size() + second.size() != parameter_count(plan.get())) return nullptr;
+    PyObject* result = launch_plan(plan.get(), bound[dim], first, second, placement);
+    // The plan refuses these, which need another kernel. Looking only now costs plain launches nothing.
+    if (!result && (has_tensor_value(first) || has_tensor_value(second))) forgive_error();
+    return result;
 }
 
-PyObject* set_tensor_value_type(PyObject*, PyObject* type) {
-    tensor_value_type = Py_NewRef(type);
+PyObject* configure_launch(PyObject*, PyObject* arguments) {
+    if (!PyArg_ParseTuple(arguments, "OOOO!O", &kernel_type, &plan_type, &cpu_device, &PyDict_Type, &known_devices,
+                          &tensor_value_type)) {
+        return nullptr;
+    }
+    Py_INCREF(arguments);  // its items are borrowed for good
     Py_RETURN_NONE;
 }
 
+PyObject* types_key_from_python(PyObject*, PyObject* values) {
+    if (!Items::accepts(values)) return PyErr_Format(PyExc_TypeError, "types_key takes a list");
+    return types_key(Items{values}, Items{nullptr});
+}
+
 PyMethodDef functions[] = {
-    {"set_tensor_value_type", set_tensor_value_type, METH_O, nullptr},
-    {"make_launch", make_launch, METH_VARARGS,
-     "make_launch(general, doc, package, kernel_type, plan_type, cpu, devices, /)\n--\n\nPut the fast path before "
-     "`general`."},
+    {"configure_launch", configure_launch, METH_VARARGS, nullptr},
+    {"fast_launch", FastPath<try_launch>::make, METH_VARARGS, nullptr},
+    {"types_key", types_key_from_python, METH_O, nullptr},
     {},
 };
 

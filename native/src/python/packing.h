@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #include "python/tensor.h"
 
@@ -17,17 +18,21 @@ enum Kind : char {
     signed_integer = 'i',
     unsigned_integer = 'u',
     floating = 'f',
-    plain_bytes = 'v',  // a vector, a matrix, or a struct that holds no array
+    plain_bytes = 'v',  // a vector or a matrix
     array = 'a',
+    structure = 's',
     unusual = '?',
 };
 
+// A parameter, or a field of one. The Python half of its plan keeps the objects alive.
 struct Slot {
     int kind;
     Py_ssize_t offset, size;
-    PyObject* type;  // for an array, its dtype; the subclass keeps it alive
+    PyObject* type;  // for an array, its dtype
     int ndim, written;
     const ElementType* element;
+    PyObject *name, *path;  // of a field: in its struct, and with dots from the parameter
+    std::vector<Slot> fields;
 };
 
 inline PyObject *value_name, *bytes_name;  // set by `install_plan`
@@ -98,7 +103,7 @@ inline bool pack_array(const Slot& slot, PyObject*& value, char* target) {
 
 inline bool pack_usual(const Slot& slot, PyObject*& value, char* target) {
     if (slot.kind == array) return pack_array(slot, value, target);
-    if (slot.kind == unusual) return false;
+    if (slot.kind == unusual || slot.kind == structure) return false;
     if (is_a(value, slot.type)) return pack_instance(slot, value, target);
     return slot.kind != plain_bytes && pack_number(slot, value, target);
 }

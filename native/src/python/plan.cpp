@@ -15,6 +15,21 @@ PyObject* plan_new(PyTypeObject* type, PyObject*, PyObject*) {
     return plan;
 }
 
+bool read_slots(PyObject* tuple, std::vector<packing::Slot>& slots) {
+    slots.resize(Py_SIZE(tuple));
+    for (Py_ssize_t i = 0; i < Py_SIZE(tuple); ++i) {
+        packing::Slot& slot = slots[i];
+        PyObject* fields;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "CnnOipO!UU", &slot.kind, &slot.offset, &slot.size, &slot.type,
+                              &slot.ndim, &slot.written, &PyTuple_Type, &fields, &slot.name, &slot.path) ||
+            !read_slots(fields, slot.fields)) {
+            return false;
+        }
+        if (slot.kind == packing::array && !(slot.element = element_type(slot.type))) return false;
+    }
+    return true;
+}
+
 int plan_init(PyObject* plan, PyObject* arguments, PyObject*) try {
     Signature& signature = plan_of(plan).signature;
     PyObject* slots;
@@ -22,16 +37,7 @@ int plan_init(PyObject* plan, PyObject* arguments, PyObject*) try {
                           &signature.writes_indirectly)) {
         return -1;
     }
-    signature.slots.resize(Py_SIZE(slots));
-    for (Py_ssize_t i = 0; i < Py_SIZE(slots); ++i) {
-        packing::Slot& slot = signature.slots[i];
-        if (!PyArg_ParseTuple(PyTuple_GetItem(slots, i), "CnnOip", &slot.kind, &slot.offset, &slot.size, &slot.type,
-                              &slot.ndim, &slot.written)) {
-            return -1;
-        }
-        if (slot.kind == packing::array && !(slot.element = element_type(slot.type))) return -1;
-    }
-    return 0;
+    return read_slots(slots, signature.slots) ? 0 : -1;
 } catch (const std::bad_alloc&) {
     return PyErr_NoMemory(), -1;
 }

@@ -27,11 +27,9 @@ PyObject* describe(const tr_grid& grid, const Arguments& arguments, const Placem
     if (!values) return nullptr;
     const Owned<> stream(placement.needs_no_stream() ? Py_NewRef(Py_None) : placement.find_stream());
     if (!stream) return nullptr;
-    const Owned<> fields(Py_BuildValue("((NOiOLLN))", extent_tuple(grid), values.get(), placement.device, stream.get(),
-                                       placement.max_blocks, placement.block_dim, arguments.block_bytes()));
-    // The tuple's own constructor, since that of a named tuple is written in Python.
-    const auto construct = reinterpret_cast<newfunc>(PyType_GetSlot(&PyTuple_Type, Py_tp_new));
-    return fields ? construct(reinterpret_cast<PyTypeObject*>(call_type), fields.get(), nullptr) : nullptr;
+    return new_named_tuple(call_type,
+                           Py_BuildValue("NOiOLLN", extent_tuple(grid), values.get(), placement.device, stream.get(),
+                                         placement.max_blocks, placement.block_dim, arguments.block_bytes()));
 }
 
 PyObject* configure_recording(PyObject*, PyObject* arguments) {

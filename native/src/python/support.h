@@ -99,6 +99,14 @@ inline PyObject* tuple_of(const int64_t* values, Py_ssize_t count) {
     return make_tuple(count, [&](Py_ssize_t i) { return PyLong_FromLongLong(values[i]); });
 }
 
+// An instance of a named tuple, whose own constructor is written in Python. It takes the reference to `fields`, a
+// tuple, or null after a failure.
+inline PyObject* new_named_tuple(PyObject* type, PyObject* fields) {
+    const Owned<> arguments(fields ? Py_BuildValue("(N)", fields) : nullptr);
+    const auto construct = reinterpret_cast<newfunc>(PyType_GetSlot(&PyTuple_Type, Py_tp_new));
+    return arguments ? construct(reinterpret_cast<PyTypeObject*>(type), arguments.get(), nullptr) : nullptr;
+}
+
 // The last step of a heap type's `tp_dealloc`.
 inline void free_instance(PyObject* self) {
     PyTypeObject* type = Py_TYPE(self);

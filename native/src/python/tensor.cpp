@@ -364,4 +364,10 @@ PyObject* import_tensor(PyObject*, PyObject* const* arguments, Py_ssize_t count)
     return reinterpret_cast<PyObject*>(import(arguments[0], element, Use::lasting).release());
 }
 
+PyObject* try_from_dlpack(PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
+    if (keywords || count < 1 || count > 2) return nullptr;
+    PyObject* const both[] = {arguments[0], count == 2 ? arguments[1] : Py_None};
+    return import_tensor(nullptr, both, 2);
+}
+
 }  // namespace treadle

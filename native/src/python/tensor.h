@@ -21,5 +21,7 @@ bool retain(PyObject* array);
 const TensorType* tensor_type_of(PyObject* tensor);
 
 PyObject* import_tensor(PyObject* module, PyObject* const* arguments, Py_ssize_t count);
+// The fast path of `from_dlpack`.
+PyObject* try_from_dlpack(PyObject* const* arguments, Py_ssize_t count, PyObject* keywords);
 
 }  // namespace treadle
