@@ -626,3 +626,18 @@ def test_visualize(tmp_path):
     assert plain.count("->") == 2 * len(tape.launches) - 1
     with pytest.raises(ValueError, match="graph_direction"):
         tape.visualize(graph_direction="LR; x")
+
+
+def test_gradients_has_an_entry_for_a_struct():
+    @wp.struct
+    class Holder:
+        values: Floats
+
+    holder = Holder()
+    holder.values = tracked([1.0, 2.0])
+    with wp.Tape() as tape:
+        loss = summed(holder.values)
+    tape.backward(loss)
+    check(tape.gradients[holder].values, 1)
+    with pytest.raises(KeyError):
+        tape.gradients[blank(2)]

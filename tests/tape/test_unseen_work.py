@@ -111,6 +111,77 @@ def test_the_host_changes_a_result(view, is_changed):
         check(x.grad, [6, -2])
 
 
+@pytest.mark.parametrize("view", [wp.array.numpy, torch_view])
+@pytest.mark.parametrize("compute", [lambda x, y: run(double, x, y), lambda x, y: wp.copy(y, x * 2.0)])
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_result_changes_through_an_earlier_export(view, compute, is_changed):
+    x, y = tracked(X), blank(2)
+    earlier = view(y)
+    earlier[0] = 5  # before it is a result
+    with wp.Tape() as tape:
+        compute(x, y)
+        if is_changed:
+            earlier[0] = 7
+        loss = summed(y)
+        compute(x, y)
+    earlier[0] = 9  # after it was used
+    if is_changed:
+        with pytest.warns(UserWarning, match="computed on the tape and then changed by the host"):
+            tape.backward(loss)
+    else:
+        tape.backward(loss)
+        check(x.grad, 2)
+
+
+def test_torch_may_write_to_other_rows_of_a_result():
+    x, rows = tracked(X), blank((2, 2))
+    earlier = torch_view(rows)
+    with wp.Tape() as tape:
+        run(double, x, rows[0])
+        earlier[1] = 7
+        loss = summed(rows[0])
+    tape.backward(loss)
+    check(x.grad, 2)
+
+
+ALIASES = {
+    "dlpack": lambda y: wp.from_dlpack(np.from_dlpack(y)),
+    "pointer": lambda y: wp.array(ptr=y.ptr, dtype=float, shape=1),
+    "detached": lambda y: y.to(y.device, requires_grad=False),
+}
+OVERWRITES = {
+    "launch": lambda alias: run(double, wp.ones(len(alias)), alias),
+    "copy": lambda alias: alias.assign([1.0]),
+    "fill": wp.array.zero_,
+}
+
+
+@pytest.mark.parametrize("alias", ALIASES)
+@pytest.mark.parametrize("overwrite", OVERWRITES)
+def test_a_result_is_overwritten_through_an_alias_without_a_gradient(alias, overwrite):
+    x, y = tracked(X), blank(2)
+    with wp.Tape() as tape:
+        run(double, x, y)
+        OVERWRITES[overwrite](ALIASES[alias](y))
+        loss = summed(y)
+    with pytest.warns(UserWarning) as caught:
+        tape.backward(loss)
+    assert any("through another array without a gradient" in str(each.message) for each in caught)
+
+
+def test_an_alias_may_write_before_a_result_and_between_its_elements():
+    x, both = tracked(X), wp.zeros((2, 2))
+    y = both[:, 0]
+    y.requires_grad = True
+    with wp.Tape() as tape:
+        both[:, 0].zero_()
+        run(double, x, y)
+        both[:, 1].fill_(1.0)
+        loss = summed(y)
+    tape.backward(loss)
+    check(x.grad, 2)
+
+
 def test_record_func_explains_a_change_and_can_run_twice():
     x, y, z = tracked(X), blank(2), blank(2)
     with wp.Tape() as tape:

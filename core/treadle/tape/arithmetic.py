@@ -1,13 +1,14 @@
 """Sums and comparisons of whole gradients, for any dtype and strides. Only floats take part."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
-from treadle.frontend.kernel import Kernel, kernel
+from treadle.frontend.kernel import Kernel, kernel, overload
 from treadle.runtime.arguments import MAX_EXTENT
 from treadle.runtime.array import array
 from treadle.runtime.launch import launch
+from treadle.runtime.layout import Shape, dense_strides, same_steps
 from treadle.stdlib.language import tid
 from treadle.types import scalars
 from treadle.types.arrays import MAX_RANK, ArrayType
@@ -36,35 +37,43 @@ def split_gradient(target: _Floats, other: _Floats) -> None:
 
 
 @functools.cache
-def _kernel(function: Any) -> Kernel:
-    return kernel(function)
+def _kernel(function: Any, scalar: Any) -> Kernel:
+    return overload(kernel(function), [ArrayType(scalar, MAX_RANK)] * 2)
 
 
 def apply(function: Any, target: array, other: array) -> None:
     """Run one of the functions above over two arrays of one shape and dtype."""
     if target.device is not other.device:
         other = other._clone(target.device)
-    is_dense = target.is_contiguous and other.is_contiguous
-    for first, second in zip(_float_views(target, is_dense), _float_views(other, is_dense), strict=True):
-        launch(_kernel(function), first.shape, [first, second])
+    for scalar, offset, shape, strides, others in _passes(target.dtype, target.shape, target.strides, other.strides):
+        first = array._alias(scalar, shape, strides, target._address + offset, target, target.writable)
+        second = array._alias(scalar, shape, others, other._address + offset, other, other.writable)
+        launch(_kernel(function, scalar), shape, (first, second))
 
 
-def _float_views(a: array, is_dense: bool) -> Iterator[array]:
-    def view(scalar: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> array:
-        unused = MAX_RANK - len(shape)
-        return array._alias(scalar, (1,) * unused + shape, (0,) * unused + strides, a._address + offset, a, a.writable)
+class _Pass(NamedTuple):
+    """Floats of one type, as a block of four dimensions in each of two arrays."""
 
-    floats = float_leaves(a.dtype)
-    if floats and a.dtype._scalar_ is not None:
-        scalar = floats[0][0]
-        if is_dense and a.size * len(floats) <= MAX_EXTENT:
-            yield view(scalar, 0, (a.size * len(floats),), (scalar._size_,))
-            return
-        if len(floats) > 1 and a.ndim < MAX_RANK:
-            yield view(scalar, 0, (*a.shape, len(floats)), (*a.strides, scalar._size_))
-            return
-    for scalar, offset in floats:
-        yield view(scalar, offset, a.shape, a.strides)
+    scalar: Any
+    offset: int
+    shape: Shape
+    target_strides: Shape
+    other_strides: Shape
+
+
+@functools.lru_cache(maxsize=256)
+def _passes(dtype: Any, shape: Shape, target_strides: Shape, other_strides: Shape) -> list[_Pass]:
+    """As few as cover every float."""
+    floats, strides = float_leaves(dtype), [target_strides, other_strides]
+    if floats and dtype._scalar_ is not None:
+        step, count, dense = dtype._scalar_._size_, math.prod(shape) * len(floats), dense_strides(shape, dtype._size_)
+        if count <= MAX_EXTENT and all(same_steps(shape, each, dense) for each in strides):
+            floats, shape, strides = floats[:1], (count,), [(step,), (step,)]
+        elif len(floats) > 1 and len(shape) < MAX_RANK:
+            floats, shape, strides = floats[:1], (*shape, len(floats)), [(*each, step) for each in strides]
+    unused = MAX_RANK - len(shape)
+    padded = [(0,) * unused + each for each in strides]
+    return [_Pass(scalar, offset, (1,) * unused + shape, *padded) for scalar, offset in floats]
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from treadle.runtime.recording import Call, Derivatives, paused
 from treadle.runtime.streams import Stream
 from treadle.runtime.tensor_rules import rules_of
 from treadle.tape import arithmetic
+from treadle.tape.aliases import may_be_alias
 from treadle.tape.indirect import Reach
 from treadle.tape.launches import LaunchRecord, replaced
 from treadle.tape.records import Copy, Fill, Operation, Record
@@ -64,25 +65,35 @@ class Journal:
                 if is_written:
                     region.is_written = True
                 if region.is_lent:
-                    self._guard_lent(record, region, is_written)
+                    self._guard_lent(record, region)
+                if is_written and (region.is_lent or region.watches):
+                    self._watch_result(region, call.extent, call.stream)
         for region in indirect:
             region.add(record, region.array in record.kept)
             region.is_read = True
             region.is_written |= use.indirect in use.writes
             if region.is_lent:
-                self._guard_lent(record, region, is_written=False)
+                self._guard_lent(record, region)
 
     def _regions_of(self, reach: Reach) -> list[Region]:
         if reach.handles is not reach.lookups.named:
             self._guesses.update(reach.floats)
         return [self._region(a) for a in reach.arrays]
 
-    def _guard_lent(self, record: LaunchRecord, region: Region, is_written: bool) -> None:
+    def _guard_lent(self, record: LaunchRecord, region: Region) -> None:
         region.find_watches()  # since the loan may be over
         if region.is_lent and is_settled(record.stream):
             record.protect_early(region, self._unseen)
-            if is_written and self._follows(region.array) and is_cheap(region.array, record.call.extent):
-                self._unseen.watch(region.array, len(self.launches))
+
+    def _watch_result(self, region: Region, extent: tuple[int, ...], stream: Stream | None) -> None:
+        """Notice if NumPy or a framework changes an array that the last record wrote."""
+        if not self._follows(a := region.array):
+            return
+        if region.is_lent and is_settled(stream) and is_cheap(a, extent):
+            self._unseen.watch(a, len(self.launches))
+        # A count for more memory than the array's would not say which part changed.
+        elif a.is_contiguous and (watches := [each for each in region.watches if each.range == core.address_range(a)]):
+            self._unseen.watch(a, len(self.launches), watches)
 
     def _left(self, a: array, is_shared: bool) -> None:
         if is_shared and a.writable and (self._follows(a) or self._follows(a._root)) and is_settled(stream_of(a)):
@@ -123,12 +134,15 @@ class Journal:
     def _follows(self, a: array) -> bool:
         return self._gradient_of(a) is not None
 
-    def _note(self, record: Record, reads: Iterable[array], writes: Iterable[array]) -> None:
+    def _note(self, record: Record, reads: Sequence[array], writes: Iterable[array]) -> None:
         for a in reads:
             self._region(a).is_read = True
-        for a in writes:
-            self._region(a).is_written = True
         self.launches.append(record)
+        for a in writes:
+            (region := self._region(a)).is_written = True
+            if reads and core.is_exposed(a):
+                region.find_watches()
+                self._watch_result(region, a.shape, record.stream or stream_of(a))
 
     def _copied(self, target: array, source: array, stream: Stream | None = None) -> None:
         if arithmetic.float_leaves(target.dtype) and target.size:
@@ -137,7 +151,7 @@ class Journal:
             self._filled(target)
 
     def _filled(self, target: array) -> None:
-        if self._gradient_of(target) is not None:
+        if self._gradient_of(target) is not None or (self._wants_gradient_buffers and may_be_alias(target)):
             self._note(Fill(target, self._gradient_of), (), [target])
 
     def _record_operation(

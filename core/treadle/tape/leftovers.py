@@ -5,15 +5,18 @@ Coming out, it is the gradient of its first value, which is not zero if the arra
 second pass must add to that, and must not propagate it.
 """
 
+import contextlib
+from collections.abc import Collection
 from contextvars import ContextVar
 from typing import Any
 
 from treadle._native import core
 from treadle.runtime import recording, streams, transfer
 from treadle.runtime.array import array
+from treadle.runtime.recording import Derivatives
 from treadle.runtime.streams import Stream
 from treadle.tape import arithmetic
-from treadle.tape.snapshots import copied, stream_of
+from treadle.tape.snapshots import Region, copied, stream_of
 from treadle.tape.sweep import same_layout
 
 in_backward: ContextVar[bool] = ContextVar("treadle_in_backward", default=False)
@@ -76,3 +79,36 @@ class Leftover(core.Guard):
             copy = copied(gradient, stream_of(gradient))
             gradient.zero_()
         return copy
+
+
+class Leftovers:
+    """What one tape's last backward pass left in the gradients of the arrays that it writes."""
+
+    def __init__(self) -> None:
+        self._each: list[Leftover] = []
+
+    def note(self, regions: Collection[Region], gradient_of: Derivatives) -> None:
+        """A backward pass has just ended."""
+        read = {region.array._root._address for region in regions if region.is_read}
+        is_queued = core.streams_in_use()
+        self._each = [
+            Leftover(gradient, a._root._address in read, a.device.stream._graph if is_queued else None)
+            for region in regions
+            if region.is_written and (gradient := gradient_of(a := region.array)) is not None
+        ]
+
+    def drop(self) -> list[Leftover]:
+        dropped, self._each = self._each, []
+        for leftover in dropped:
+            leftover.disarm()
+        return dropped
+
+    def set_aside(self, stack: contextlib.ExitStack, seeded: list[array]) -> None:
+        """Take them out of the gradients until `stack` unwinds. `seeded` are the gradients that get new seeds."""
+        for leftover in self.drop():
+            gradient = leftover.gradient
+            if (stream := stream_of(gradient)) is not None and stream._graph is not None:
+                continue
+            left = leftover.set_aside(has_seeds=bool(seeded))
+            if left is not None and (leftover.is_read or not core.overlapping_pairs((gradient, *seeded), (0,))):
+                stack.callback(arithmetic.apply, arithmetic.add_gradient, gradient, left)

@@ -19,6 +19,7 @@ class VersionWatch(core.Guard):
 
     def __init__(self, tensor: Any, version: Any, low: int, high: int) -> None:
         self._tensor, self._version, self._own = tensor, version, 0
+        self.range = low, high
         self.arm(recording.VERSIONS, low, high)
 
     def changes(self) -> int:

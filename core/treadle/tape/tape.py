@@ -18,9 +18,10 @@ from treadle.runtime.plan import Plan, instance_for, plan_of
 from treadle.runtime.recording import Call, paused, recorded_by
 from treadle.runtime.shared_gradients import reattach
 from treadle.tape import arithmetic
+from treadle.tape.aliases import overwritten_results
 from treadle.tape.journal import Journal
 from treadle.tape.launches import LaunchRecord
-from treadle.tape.leftovers import Leftover, in_backward
+from treadle.tape.leftovers import Leftovers, in_backward
 from treadle.tape.records import Callback
 from treadle.tape.snapshots import copied, stream_of
 from treadle.tape.sweep import Sweep
@@ -58,7 +59,7 @@ class Tape(Journal):
         super()._clear()
         self.scopes: list[Scope] = []
         self.loss: array | None = None
-        self._leftovers: list[Leftover] = []
+        self._leftovers = Leftovers()
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -139,9 +140,11 @@ class Tape(Journal):
             if seeds and self._wants_gradient_buffers and not any(self._has_used(a) for a, _ in seeds):
                 sweep.warnings[_NOT_RECORDED] = None
             self._reattach([a for a, _ in seeds])
+            written = [region.array for region in self._regions.values() if region.is_written]
+            sweep.warnings.update(dict.fromkeys(overwritten_results(self.launches, written, self._gradient_of)))
             stack.enter_context(Turn(self._changed_by_backward))
-            stack.callback(self._note_leftovers)
-            self._set_leftovers_aside(stack, [self._gradient_of(a) for a, _ in seeds])
+            stack.callback(self._leftovers.note, self._regions.values(), self._gradient_of)
+            self._leftovers.set_aside(stack, [self._gradient_of(a) for a, _ in seeds])
             for a, seed in seeds:
                 self._gradient_of(a).fill_(1) if seed is None else copy(self._gradient_of(a), seed)
             stack.callback(sweep.restore_retained)
@@ -210,32 +213,6 @@ class Tape(Journal):
             )
         return value
 
-    def _set_leftovers_aside(self, stack: contextlib.ExitStack, seeded: list[array]) -> None:
-        leftovers = self._drop_leftovers()
-        for leftover in leftovers:
-            gradient = leftover.gradient
-            if (stream := stream_of(gradient)) is not None and stream._graph is not None:
-                continue
-            left = leftover.set_aside(has_seeds=bool(seeded))
-            if left is not None and (leftover.is_read or not core.overlapping_pairs((gradient, *seeded), (0,))):
-                stack.callback(arithmetic.apply, arithmetic.add_gradient, gradient, left)
-
-    def _note_leftovers(self) -> None:
-        regions = self._regions.values()
-        read = {region.array._root._address for region in regions if region.is_read}
-        gradient_of, is_queued = self._gradient_of, core.streams_in_use()
-        self._leftovers = [
-            Leftover(gradient, a._root._address in read, a.device.stream._graph if is_queued else None)
-            for region in regions
-            if region.is_written and (gradient := gradient_of(a := region.array)) is not None
-        ]
-
-    def _drop_leftovers(self) -> list[Leftover]:
-        leftovers, self._leftovers = self._leftovers, []
-        for leftover in leftovers:
-            leftover.disarm()
-        return leftovers
-
     def _used_arrays(self) -> Iterable[array]:
         """Without those of the objects that were kept only because a launch's IDs could not be read at the time."""
         if not any(self._gradient_of(a) is not None for a in self._guesses):
@@ -250,9 +227,10 @@ class Tape(Journal):
 
     @property
     def gradients(self) -> dict[Any, array]:
-        """The gradient of each array on the tape that has one."""
+        """The gradient of each array on the tape that has one. Looking up a struct gives its `get_adjoint`."""
         named = [*((a, a) for a in self._used_arrays()), *self._tensors.values()]
-        return {key: gradient for key, a in named if (gradient := self._gradient_of(a)) is not None}
+        found = {key: gradient for key, a in named if (gradient := self._gradient_of(a)) is not None}
+        return _Gradients(found, self.get_adjoint)
 
     def get_adjoint(self, a: Any) -> Any:
         """The gradient of a launch's argument: `.grad` for an array, and for a struct another that holds those."""
@@ -269,7 +247,7 @@ class Tape(Journal):
     def zero(self) -> None:
         """Zero the gradient of every array on the tape."""
         with paused():
-            self._drop_leftovers()
+            self._leftovers.drop()
             self._reattach([])
             for gradient in map(self._gradient_of, self._used_arrays()):
                 if gradient is not None:
@@ -317,6 +295,17 @@ class Tape(Journal):
             with open(filename, "w", encoding="utf-8") as file:
                 file.write(text)
         return text
+
+
+class _Gradients(dict[Any, Any]):
+    def __init__(self, of_arrays: dict[Any, array], of_struct: Callable[[Struct], Any]) -> None:
+        super().__init__(of_arrays)
+        self._of_struct = of_struct
+
+    def __missing__(self, key: Any) -> Any:
+        if not isinstance(key, Struct):
+            raise KeyError(key)
+        return self._of_struct(key)
 
 
 class _WithoutRunning(NamedTuple):

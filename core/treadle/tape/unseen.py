@@ -11,7 +11,7 @@ from treadle.errors import GradientError
 from treadle.runtime import recording
 from treadle.runtime.array import array
 from treadle.runtime.streams import Stream
-from treadle.tape.snapshots import Snapshot, copied
+from treadle.tape.snapshots import Snapshot, VersionWatch, copied
 
 if TYPE_CHECKING:
     from treadle.tape.records import Record
@@ -40,15 +40,18 @@ class _Suspect(core.Guard):
 
     graph = None
 
-    def __init__(self, a: array, what: str, position: int = 0) -> None:
+    def __init__(self, a: array, what: str = "", position: int = 0) -> None:
         self.array, self.what, self.position = a, what, position
         self._checksum: int | None = None
         self.has_changed = False
 
     def expect(self, values: array) -> None:
         if self._checksum is None:
-            self._checksum = zlib.crc32(_contents(values))
+            self._checksum = self._checksum_of(values)
             self.arm(recording.CONTENTS, self.array)
+
+    def _checksum_of(self, values: array) -> int:
+        return zlib.crc32(_contents(values))
 
     @property
     def is_open(self) -> bool:
@@ -56,12 +59,23 @@ class _Suspect(core.Guard):
 
     def close(self) -> None:
         if self._checksum is not None:
-            self.has_changed |= zlib.crc32(_contents(self.array)) != self._checksum
+            self.has_changed |= self._checksum_of(self.array) != self._checksum
             self._checksum = None
         self.disarm()
 
     def before_write(self, written: array, stream: Stream | None, is_certain: bool) -> None:
         self.close()
+
+
+class _CountedSuspect(_Suspect):
+    """One that only frameworks can change, whose counts of their writes save looking at it."""
+
+    def __init__(self, a: array, position: int, watches: Sequence[VersionWatch]) -> None:
+        super().__init__(a, position=position)
+        self._watches = watches
+
+    def _checksum_of(self, values: array) -> int:
+        return sum(watch.changes() for watch in self._watches)
 
 
 class _EarlyCopy(core.Guard):
@@ -84,7 +98,8 @@ class Unseen:
     def __init__(self) -> None:
         self._copies: dict[Any, _EarlyCopy] = {}  # by layout, since a launch converts a NumPy array anew each time
         self._reads: dict[_Suspect, None] = {}  # too large to compare at each launch
-        self._results: list[_Suspect] = []
+        self._results: dict[array, _Suspect] = {}  # the latest for each
+        self._edits: list[_Suspect] = []  # those that changed
 
     def keep(self, snapshot: Snapshot, extent: tuple[int, ...] | None, what: str) -> None:
         """Fill a snapshot now. Those of the same values share one copy."""
@@ -99,17 +114,27 @@ class Unseen:
             known = self._copies[key] = _EarlyCopy(part, what)
         snapshot.fill(known.values, None)
 
-    def watch(self, a: array, position: int) -> None:
-        """Notice if an array with a gradient changes, after the first `position` records."""
-        self._results = [each for each in self._results if each.is_open or each.has_changed]
-        if not any(each.array is a and each.is_open for each in self._results[-1:]):
-            self._results.append(suspect := _Suspect(a, repr(a), position))
-            suspect.expect(a)
+    def watch(self, a: array, position: int, watches: Sequence[VersionWatch] = ()) -> None:
+        """Notice if an array with a gradient changes after the first `position` records, by `watches` or by looking."""
+        if (earlier := self._results.get(a)) is not None:
+            if earlier.is_open and (watches or type(earlier) is _Suspect):
+                return
+            self._finish(earlier)
+        suspect = _CountedSuspect(a, position, watches) if watches else _Suspect(a, position=position)
+        self._results[a] = suspect
+        suspect.expect(a)
+
+    def _finish(self, result: _Suspect) -> None:
+        result.close()
+        if result.has_changed:
+            self._edits.append(result)
 
     def close(self) -> None:
         """Recording is over, so later writes matter no more."""
-        for suspect in (*self._reads, *self._results):
+        for suspect in self._reads:
             suspect.close()
+        while self._results:
+            self._finish(self._results.popitem()[1])
         for early in self._copies.values():
             early.disarm()
         self._copies.clear()
@@ -123,8 +148,7 @@ class Unseen:
                     f"{suspect.what} was changed through NumPy or a pointer while the tape recorded, and is too large "
                     "to be compared at each launch; write to it with `assign` or a kernel, or pass a new array"
                 )
-        edits = [each for each in self._results if each.has_changed]
-        if not edits:
+        if not self._edits:
             return []
         computed = defaultdict(list)
         explained = [a for record in records for a in record.explains()]
@@ -132,9 +156,10 @@ class Unseen:
             for _, a in record.writes() if record.reads() else ():
                 computed[a._root._address].append((position, a))
         return [
-            f"{edit.what} was computed on the tape and then changed by the host or another library, which the gradient "
-            "ignores; change it with a kernel, `fill_` or `assign`, or give the change a derivative with `record_func`"
-            for edit in edits
+            f"{edit.array!r} was computed on the tape and then changed by the host or another library, which the "
+            "gradient ignores; change it with a kernel, `fill_` or `assign`, or give the change a derivative with "
+            "`record_func`"
+            for edit in self._edits
             if _overlaps(edit.array, [a for at, a in computed[edit.array._root._address] if at < edit.position])
             and not _overlaps(edit.array, explained)
         ]
