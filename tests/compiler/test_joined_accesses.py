@@ -141,3 +141,25 @@ def test_a_read_stays_in_a_loop_that_changes_it():
     want = 8 * x
     wp.launch(looped, 100, [x, np.arange(100, dtype=np.int32), np.full(100, 4, np.int32), x])
     np.testing.assert_array_equal(x, want)
+
+
+@pytest.mark.parametrize("columns", [4, 16, 19])  # Rows shorter than a gang, and a partial gang.
+def test_lanes_that_take_a_column_each(columns):
+    table = wp.types.matrix((3, columns), float)
+
+    @wp.kernel
+    def turn(a: wp.array[table], b: wp.array[table], sums: wp.array[table]):
+        i, j = wp.tid()
+        x, y, z = a[i][0, j], a[i][1, j], a[i][2, j]
+        if i > 0 or x > 0.0:
+            b[i][0, j], b[i][1, j], b[i][2, j] = y, z, x
+        for row in range(3):
+            sums[i][row, j] += x
+
+    a, b, sums = whole(300, 3, columns), whole(300, 3, columns, seed=1), np.ones((300, 3, columns), np.float32)
+    expected = np.roll(a, -1, 1)
+    expected[0] = np.where(a[0, 0] > 0, expected[0], b[0])
+    wp.config.simd_width = 8
+    wp.launch(turn, (300, columns), [a, b, sums])
+    np.testing.assert_array_equal(b, expected)
+    np.testing.assert_array_equal(sums, 1 + a[:, [0, 0, 0]])

@@ -1,5 +1,6 @@
 """Loads and stores. Neighbouring lanes on neighbouring elements use whole vectors, and others go lane by lane."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -130,11 +131,13 @@ class _Access:
     adds: bool = False  # to what is there
 
     def field(self, k: int) -> "_Access":
-        return _Access(self.gang, self.types[k : k + 1], [0], self.values and self.values[k : k + 1])
+        return _Access(self.gang, self.types[k : k + 1], [0], self.values and self.values[k : k + 1], adds=self.adds)
 
     def fits_block(self, stride: int) -> bool:
         """Whether one run of memory, shuffled, serves all lanes. A store must not touch any gap."""
         size, start = self.types[0].size, min(self.offsets)
+        if self._has_run_for_each_field(stride):
+            return True
         if stride <= 0 or stride % size or max(self.offsets) - start >= stride:
             return False
         if any(type_.size != size or type_ is PTR for type_ in self.types):
@@ -145,7 +148,16 @@ class _Access:
             return len(self.offsets) == stride // size <= _MAX_INTERLEAVE
         return stride // size <= min(_MAX_INTERLEAVE, 4 * len(self.offsets))
 
+    def _has_run_for_each_field(self, stride: int) -> bool:
+        """As where each lane takes a column of a matrix. The runs must not overlap, or the lanes' order would show."""
+        gaps = [later - earlier for earlier, later in itertools.pairwise(sorted(self.offsets))]
+        is_packed = all(type_.size == stride and type_ is not PTR for type_ in self.types)
+        return is_packed and min(gaps, default=0) >= self.gang.width * stride
+
     def block(self, base: Operand, stride: int, mask: Operand | None) -> list[Operand]:
+        if self._has_run_for_each_field(stride):
+            runs = [(self.field(k), self.gang.advance(base, offset)) for k, offset in enumerate(self.offsets)]
+            return [value for field, run in runs for value in field.block(run, stride, mask)]
         gang, size, start = self.gang, self.types[0].size, min(self.offsets)
         base, step = gang.advance(base, start), stride // size
         slots = [(offset - start) // size for offset in self.offsets]
