@@ -14,16 +14,19 @@ from treadle.geometry.trees.walks import (
     boxes_of,
     checked_root,
     cursor_at,
+    has_ended,
+    has_slots,
     link,
-    next_slot,
+    next_leaf,
     node_of,
     root_of_group,
+    take_slot,
 )
 from treadle.runtime.handles import record_of
 from treadle.stdlib.constants import INF
 from treadle.stdlib.language import where
 from treadle.stdlib.scalar import isfinite, max
-from treadle.stdlib.toolkit import builtin, constant_part, helper, ref
+from treadle.stdlib.toolkit import builtin, constant_part, helper, nondifferentiable, ref
 from treadle.stdlib.traversals import data_of, sweep, traversal
 from treadle.types.aliases import vec3
 from treadle.types.numbers import int32, int64, uint64
@@ -99,23 +102,48 @@ def _is_face_in_sphere(slot: Any, leaf: Any, shape: _Shape) -> bool:
     return closest_on_triangle(shape.point, *corners_in(slot, leaf))[0] <= shape.radius * shape.radius
 
 
+@helper
+def _ray_of(shape: _Shape) -> Any:
+    return shape.point, rates_of(shape.other), shape.radius
+
+
 @traversal
+def _next_leaf_of_boxes(tree: Any, shape: _Shape, cursor: Cursor, max_dist: float) -> Cursor:
+    return next_leaf(tree, cursor, _open, (tree, (), shape, _ray_of(shape), max_dist), 0)[0]
+
+
+@traversal
+def _next_leaf_of_faces(tree: Any, triangles: Any, shape: _Shape, cursor: Cursor) -> Cursor:
+    return next_leaf(tree, cursor, _open, (tree, (triangles,), shape, (), 0.0), 0)[0]
+
+
+# The rest of a leaf's items take no call.
+
+
+@nondifferentiable
 def _next_box(tree: Any, shape: _Shape, cursor: Cursor, max_dist: float) -> Any:
-    ray, item, goes_on = (shape.point, rates_of(shape.other), shape.radius), int32(-1), True
-    while goes_on:
-        cursor, slot, _ = next_slot(tree, cursor, _open, (tree, (), shape, ray, max_dist), 0)
-        goes_on = False
-        if slot >= 0:
-            if shape.kind == _RAY:  # `max_dist` may have shrunk since the leaf was opened.
-                goes_on = not _is_on_ray(int64(slot), boxes_of(tree, cursor.node), ray, max_dist)
-            item = where(goes_on, -1, link(tree, cursor.node, slot))
+    item = int32(-1)
+    while (item < 0) & (not has_ended(cursor)):
+        if not has_slots(tree, cursor):
+            cursor = _next_leaf_of_boxes(tree, shape, cursor, max_dist)
+        if has_slots(tree, cursor):
+            cursor, slot = take_slot(cursor)
+            item = link(tree, cursor.node, slot)
+            if (shape.kind == _RAY) & (max_dist != INF):  # It may have shrunk since the leaf was opened.
+                item = where(_is_on_ray(int64(slot), boxes_of(tree, cursor.node), _ray_of(shape), max_dist), item, -1)
     return cursor, item
 
 
-@traversal
+@nondifferentiable
 def _next_face(tree: Any, triangles: Any, shape: _Shape, cursor: Cursor) -> Any:
-    cursor, slot, _ = next_slot(tree, cursor, _open, (tree, (triangles,), shape, (), 0.0), 0)
-    return cursor, link(tree, cursor.node, slot) if slot >= 0 else int32(-1)
+    face = int32(-1)
+    while (face < 0) & (not has_ended(cursor)):
+        if not has_slots(tree, cursor):
+            cursor = _next_leaf_of_faces(tree, triangles, shape, cursor)
+        if has_slots(tree, cursor):
+            cursor, slot = take_slot(cursor)
+            face = link(tree, cursor.node, slot)
+    return cursor, face
 
 
 @builtin

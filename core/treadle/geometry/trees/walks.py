@@ -177,25 +177,50 @@ def node_of(cursor: Cursor) -> int:
 
 
 @helper
-def next_slot(tree: Any, cursor: Cursor, open_node: Any, probe: Any, state: Any) -> Any:
-    """Moves to the next wanted slot of a leaf. Gives the cursor, that slot or -1, and the state.
+def has_ended(cursor: Cursor) -> bool:
+    return (cursor.node >= 0) & (cursor.trail[0] | cursor.trail[1] | cursor.trail[2] == 0)
+
+
+@helper
+def has_slots(tree: Any, cursor: Cursor) -> bool:
+    """Whether it is in a leaf with slots that are still to be visited."""
+    return (cursor.node >= tree[3]) & (cursor.trail[0] & 255 != 0)
+
+
+@helper
+def take_slot(cursor: Cursor) -> Any:
+    """The cursor without the next slot of its node, and that slot."""
+    near, middle, far = cursor.trail
+    return Cursor(cursor.node, vec3ul(near & (near - 1), middle, far)), _lowest_bit(near)
+
+
+@helper
+def next_leaf(tree: Any, cursor: Cursor, open_node: Any, probe: Any, state: Any) -> Any:
+    """Moves a cursor on until it `has_slots` or `has_ended`. Gives it and the state.
 
     `open_node(node, probe, state)` gives a bit for each slot that is wanted, and a new state.
     """
-    node, found = cursor.node, int32(-1)
-    near, middle, far = cursor.trail[0], cursor.trail[1], cursor.trail[2]
-    while (found < 0) & ((node < 0) | (near | middle | far != 0)):
-        if node < 0:
-            node = ~node
-            wanted, state = open_node(node, probe, state)
-            near, middle, far = near << 8 | uint64(wanted), middle << 8 | near >> 56, far << 8 | middle >> 56
-        if near & 255 == 0:
-            node = max(peek(tree[2], node, int32), 0)
-            near, middle, far = near >> 8 | middle << 56, middle >> 8 | far << 56, far >> 8
-        else:
-            slot = _lowest_bit(near)
-            near &= near - 1
-            child = link(tree, node, slot)
-            if child >= 0:
-                found, node = where(node >= tree[3], (slot, node), (found, ~child))
-    return Cursor(node, vec3ul(near, middle, far)), found, state
+    while not (has_slots(tree, cursor) | has_ended(cursor)):
+        if cursor.node < 0:
+            wanted, state = open_node(~cursor.node, probe, state)
+            cursor = _entered(cursor, wanted)
+        if cursor.trail[0] & 255 == 0:
+            cursor = _left(tree, cursor)
+        elif cursor.node < tree[3]:
+            cursor, slot = take_slot(cursor)
+            child = link(tree, cursor.node, slot)
+            cursor.node = where(child >= 0, ~child, cursor.node)
+    return cursor, state
+
+
+@helper
+def _entered(cursor: Cursor, wanted: int) -> Cursor:
+    near, middle, far = cursor.trail
+    return Cursor(~cursor.node, vec3ul(near << 8 | uint64(wanted), middle << 8 | near >> 56, far << 8 | middle >> 56))
+
+
+@helper
+def _left(tree: Any, cursor: Cursor) -> Cursor:
+    near, middle, far = cursor.trail
+    parent = max(peek(tree[2], cursor.node, int32), 0)
+    return Cursor(parent, vec3ul(near >> 8 | middle << 56, middle >> 8 | far << 56, far >> 8))

@@ -9,7 +9,7 @@ from typing import Any
 from treadle.geometry.trees.boxes import most_distance_sq
 from treadle.geometry.trees.tree import WIDTH, Moments
 from treadle.geometry.trees.triangles import corners_in, leaf_at, ratio
-from treadle.geometry.trees.walks import boxes_of, cell, cells, cursor_at, next_slot
+from treadle.geometry.trees.walks import boxes_of, cell, cells, cursor_at, next_leaf
 from treadle.stdlib.constants import PI
 from treadle.stdlib.language import where
 from treadle.stdlib.linalg import cross, dot, total
@@ -67,7 +67,7 @@ def moments_of_node(moments: Moments) -> Any:
 def winding_number(mesh: Any, moments: Any, point: vec3, accuracy: float) -> float:
     """A slot is far if it is more than `accuracy` times its radius away."""
     probe = (mesh, moments, point, accuracy * accuracy)
-    return next_slot(mesh[0], cursor_at(0), _add_node, probe, float32(0.0))[2] / (4 * PI)
+    return next_leaf(mesh[0], cursor_at(0), _add_node, probe, float32(0.0))[1] / (4 * PI)
 
 
 @helper
