@@ -49,6 +49,7 @@ const char* advice_for(CUresult result) {
             return "The PTX is newer than the driver. If the kernel calls a `func_native`, install an NVRTC that is no "
                    "newer than `get_cuda_driver_version()`; otherwise update the driver.";
         case CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED:
+        case CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
             return "The driver cannot do this while a stream is being captured. Run the same work once before the "
                    "capture, so that its kernels are loaded by then.";
         case CUDA_ERROR_STREAM_CAPTURE_INVALIDATED:
