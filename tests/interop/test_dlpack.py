@@ -320,3 +320,11 @@ def test_deleters_run_during_and_after_interpreter_exit():
         assert ctypes.CDLL(None)["__cxa_atexit"](after.deleter, ctypes.byref(after), library) == 0
     """
     assert run_python("-c", script).stderr == ""
+
+
+def test_round_trips_through_our_own_capsules_do_not_pile_up():
+    first = tr.from_dlpack(tr.to_dlpack(tr.ones(2)))
+    watch, last = weakref.ref(first), tr.from_dlpack(tr.to_dlpack(first))
+    del first
+    gc.collect()
+    assert watch() is None and last.numpy().tolist() == [1, 1]

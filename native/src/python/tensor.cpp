@@ -115,6 +115,12 @@ bool import_capsule(PyObject* capsule, const ElementType* element, Array* array)
     return false;
 }
 
+// For when something else keeps the memory alive.
+void drop_export(Array* array) {
+    delete_tensor(std::exchange(array->legacy_tensor, nullptr));
+    delete_tensor(std::exchange(array->versioned_tensor, nullptr));
+}
+
 bool import_by_method(PyObject* tensor, const TensorType* type, const ElementType* element, Array* array) {
     const Owned<> answer(PyObject_CallFunctionObjArgs(array_services.request_capsule, tensor,
                                                       type->current_stream ? type->current_stream : Py_None, nullptr));
@@ -242,7 +248,7 @@ bool retain_source(Array* array) {
     if (std::exchange(array->is_retained, true) || owner.get() == Py_None) return true;  // another thread may have won
     array->owner = owner.release();
     // The export is now redundant, and its reference to the tensor would hide a cycle from the garbage collector.
-    if (array->source_type->exchange) delete_tensor(std::exchange(array->versioned_tensor, nullptr));
+    if (array->source_type->exchange) drop_export(array);
     return true;
 }
 
@@ -277,6 +283,7 @@ Owned<Array> import(PyObject* tensor, const ElementType* element, Use use) {
         imported = import_array(array_of(tensor), element, array.get());
     } else if (PyCapsule_CheckExact(tensor) && use == Use::lasting) {
         imported = import_capsule(tensor, element, array.get());
+        if (imported && array->base) drop_export(array.get());  // it is our own, and round trips must not pile up
     } else {
         imported = import_foreign(tensor, element, use, array.get());
     }
