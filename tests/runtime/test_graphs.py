@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -208,6 +209,17 @@ def test_a_capture_of_the_default_stream_leaves_other_threads_alone():
         assert x[0] == 2
     wp.capture_launch(capture.graph)
     assert x[0] == 21
+
+
+def test_the_capture_of_a_thread_that_has_ended_does_not_hinder_one_with_its_id():
+    stream, x, seen = wp.Stream("cpu"), wp.zeros(1, dtype=int), []
+    for work in lambda: wp.capture_begin(stream=stream), lambda: seen.append(x.numpy()[0]):
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+    wp.launch(append_digit, 1, [x, 1], stream=stream)
+    wp.capture_end(stream=stream)
+    assert seen == [0]
 
 
 def test_graphs_nest_and_keep_foreign_memory():

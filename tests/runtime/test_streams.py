@@ -1,5 +1,6 @@
 """Streams and events: what holds on every device, and what a CPU queue promises."""
 
+import contextvars
 import copy
 import gc
 import signal
@@ -325,3 +326,15 @@ def test_a_copy_of_a_cpu_array_follows_the_queues_that_used_it(device, copy_to):
     x = wp.zeros(1, dtype=int, device="cpu")
     wp.launch(slowly_store, 1, [x, 30_000_000], stream=wp.Stream("cpu"))
     assert copy_to(x, device).numpy().tolist() == [1]
+
+
+def test_threads_can_share_a_scope_and_leave_it_in_any_order():
+    stream = wp.Stream("cpu")
+    scope = wp.ScopedStream(stream)
+    first, second = contextvars.Context(), contextvars.Context()  # as two threads or tasks have
+    for context in first, second:
+        context.run(scope.__enter__)
+    first.run(scope.__exit__)
+    assert first.run(wp.get_stream, "cpu") != stream and second.run(wp.get_stream) == stream
+    second.run(scope.__exit__)
+    assert second.run(wp.get_stream, "cpu") != stream

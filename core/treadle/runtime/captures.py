@@ -11,7 +11,7 @@ from treadle._native import ffi, lib
 
 class _Capture(NamedTuple):
     native_stream: Any
-    thread: int
+    thread: threading.Thread  # not its ID, which a later thread can have too
     stream: Any  # or a weak reference to it, whose callback drops the capture
 
 
@@ -27,7 +27,7 @@ current_trace = tracing.get
 def add(graph: Any, stream: Any) -> None:
     """Hold the graph of a capture that is about to begin."""
     held = weakref.ref(stream, lambda _: _abandon(graph)) if stream._is_sole_name else stream
-    _open[graph] = _Capture(stream._native, threading.get_ident(), held)
+    _open[graph] = _Capture(stream._native, threading.current_thread(), held)
 
 
 def discard(graph: Any) -> None:
@@ -36,8 +36,10 @@ def discard(graph: Any) -> None:
 
 def refuse_host_read() -> None:
     """Raise if this thread is capturing CPU work, which it would seem to have waited for."""
-    thread = threading.get_ident()
-    if _open and any(graph.device.is_cpu and capture.thread == thread for graph, capture in _open.copy().items()):
+    if not _open:
+        return
+    thread = threading.current_thread()
+    if any(graph.device.is_cpu and capture.thread is thread for graph, capture in _open.copy().items()):
         raise RuntimeError(
             "cannot wait for cpu or read its arrays while one of its streams is being captured, "
             "since the work is only recorded"

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from contextvars import ContextVar, Token
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from treadle._native import core, ffi, lib
@@ -108,14 +108,17 @@ CPU.total_memory = _host_bytes("SC_PHYS_PAGES")
 KNOWN_DEVICES = {"cpu": CPU}
 
 _process_default: Device | None = None
-_scoped_default: ContextVar[Device | None] = ContextVar("treadle_device", default=None)
+# The devices of the enclosing `ScopedDevice` blocks, the innermost last.
+_scoped_defaults: ContextVar[tuple[Device, ...]] = ContextVar("treadle_devices", default=())
 
 
 def get_device(ident: DeviceLike = None) -> Device:
     """Return the device that `ident` names, or the default device for None."""
     global _process_default
     if ident is None:
-        return _scoped_default.get() or _process_default or (_process_default := get_preferred_device())
+        if scoped := _scoped_defaults.get():
+            return scoped[-1]
+        return _process_default or (_process_default := get_preferred_device())
     if isinstance(ident, Device):
         return ident
     if not isinstance(ident, str):
@@ -188,10 +191,10 @@ def get_preferred_device() -> Device:
 def set_device(ident: DeviceLike) -> None:
     """Set the default device: until the end of the enclosing `ScopedDevice`, or else for the whole process."""
     global _process_default
-    if _scoped_default.get() is None:
-        _process_default = get_device(ident)
+    if scoped := _scoped_defaults.get():
+        _scoped_defaults.set((*scoped[:-1], get_device(ident)))
     else:
-        _scoped_default.set(get_device(ident))
+        _process_default = get_device(ident)
 
 
 def is_cpu_available() -> bool:
@@ -232,11 +235,11 @@ class ScopedDevice:
     def __init__(self, device: DeviceLike) -> None:
         self.device = get_device(device)
         self._outer: Device | None = None
-        self._tokens: list[Token[Device | None]] = []
 
     def __enter__(self) -> Device:
-        self._outer = _scoped_default.get()
-        self._tokens.append(_scoped_default.set(self.device))
+        scoped = _scoped_defaults.get()
+        self._outer = scoped[-1] if scoped else None
+        _scoped_defaults.set((*scoped, self.device))
         return self.device
 
     @property
@@ -245,4 +248,4 @@ class ScopedDevice:
         return self._outer or _process_default or get_preferred_device()
 
     def __exit__(self, *exception: object) -> None:
-        _scoped_default.reset(self._tokens.pop())
+        _scoped_defaults.set(_scoped_defaults.get()[:-1])

@@ -11,7 +11,7 @@ from treadle.runtime import captures, handles, recording, reports
 from treadle.runtime.device import Device, DeviceLike
 from treadle.runtime.loading import force_load
 from treadle.runtime.status import check
-from treadle.runtime.streams import Stream, stream_on, synchronize_stream
+from treadle.runtime.streams import Stream, stream_on, verify
 
 
 class Graph:
@@ -127,12 +127,8 @@ def capture_launch(graph: Graph, stream: Stream | None = None) -> None:
     finally:
         if stream._is_immediate:
             reports.deliver(graph.device)
-    if config.verify_cuda and graph.device.is_cuda:
-        try:
-            synchronize_stream(stream)
-        except Exception as error:
-            error.add_note("config.verify_cuda found this after launching a graph")
-            raise
+    if config.verify_cuda:
+        verify(stream, "a graph")
 
 
 class ScopedCapture:

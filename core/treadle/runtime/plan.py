@@ -18,7 +18,7 @@ from treadle.runtime.array import array
 from treadle.runtime.device import Device, device_at, get_device
 from treadle.runtime.loading import load_ptx
 from treadle.runtime.peers import can_access
-from treadle.runtime.streams import Stream, get_stream, synchronize_stream
+from treadle.runtime.streams import Stream, get_stream, verify
 from treadle.types.arrays import ArrayType
 from treadle.types.describe import is_composite, is_indirect
 from treadle.types.scalars import SCALARS, bfloat16, float16
@@ -182,12 +182,8 @@ class _WatchedPlan(Plan):
             arguments = ", ".join(f"{parameter.name}={_summary(value)}" for parameter, value in pairs)
             print(f"launch {self.kernel.key}({arguments}) dim={dim} device={stream.device}")
         super().launch(dim, packed, None, stream, max_blocks, block_dim)
-        if config.verify_cuda and stream.device.is_cuda and not stream.is_capturing:
-            try:
-                synchronize_stream(stream)
-            except Exception as error:
-                error.add_note(f"config.verify_cuda found this after launching kernel `{self.kernel.key}`")
-                raise
+        if config.verify_cuda:
+            verify(stream, f"kernel `{self.kernel.key}`")
 
 
 def _summary(value: Any) -> str:

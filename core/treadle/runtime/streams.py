@@ -3,7 +3,7 @@
 import gc
 import operator
 from collections.abc import Callable
-from contextvars import ContextVar, Token
+from contextvars import ContextVar
 from typing import Any, NoReturn, Self
 
 from treadle._native import core, ffi, lib
@@ -197,6 +197,10 @@ def _handle(name: str, value: Any) -> int:
 _process_streams: dict[int, Stream] = {}
 _scoped_streams: ContextVar[dict[int, Stream]] = ContextVar("treadle_streams", default={})  # noqa: B039 (never mutated)
 
+# For each enclosing `ScopedStream`: the stream that it replaced, and `_scoped_streams` outside it. This is not in the
+# object, since threads may share one.
+_outside: ContextVar[tuple[tuple[Stream, dict[int, Stream]], ...]] = ContextVar("treadle_outer_streams", default=())
+
 
 def get_stream(device: DeviceLike = None) -> Stream:
     """Return the stream that work on `device` goes to when none is given."""
@@ -246,27 +250,27 @@ class ScopedStream:
         self.device = None if stream is None else stream.device
         self.sync_enter = sync_enter
         self.sync_exit = sync_exit
-        self._entries: list[tuple[Stream, ScopedDevice, Token[dict[int, Stream]]]] = []
 
     def __enter__(self) -> Stream | None:
         if self.stream is None:
             return None
         device = self.stream.device
-        self.saved_stream = device.stream
+        self.saved_stream = saved = device.stream
         if self.sync_enter:
-            _follow(self.stream, self.saved_stream)
-        scope = ScopedDevice(device)
-        scope.__enter__()
-        token = _scoped_streams.set(_scoped_streams.get() | {device.ordinal: self.stream})
-        self._entries.append((self.saved_stream, scope, token))
+            _follow(self.stream, saved)
+        ScopedDevice(device).__enter__()
+        outer = _scoped_streams.get()
+        _outside.set((*_outside.get(), (saved, outer)))
+        _scoped_streams.set(outer | {device.ordinal: self.stream})
         return self.stream
 
     def __exit__(self, *exception: object) -> None:
         if self.stream is None:
             return
-        saved, scope, token = self._entries.pop()
-        _scoped_streams.reset(token)
-        scope.__exit__()
+        *rest, (saved, outer) = _outside.get()
+        _outside.set(tuple(rest))
+        _scoped_streams.set(outer)
+        ScopedDevice(self.stream.device).__exit__()
         if self.sync_exit and (saved.is_capturing or not self.stream.is_capturing):
             _follow(saved, self.stream)
 
@@ -329,6 +333,16 @@ def get_event_elapsed_time(start_event: Event, end_event: Event, synchronize: bo
     milliseconds = ffi.new("double*")
     check(lib.tr_event_elapsed(start_event._native, end_event._native, milliseconds))
     return milliseconds[0]
+
+
+def verify(stream: Stream, what: str) -> None:
+    """For `config.verify_cuda`: raise the faults of `what`, which has just been launched on a CUDA stream."""
+    if stream.device.is_cuda and not stream.is_capturing:
+        try:
+            synchronize_stream(stream)
+        except Exception as error:
+            error.add_note(f"config.verify_cuda found this after launching {what}")
+            raise
 
 
 def wait_for_host_memory(pinned: bool) -> None:
