@@ -1,7 +1,9 @@
 import errno
 import logging
 import os
+import pwd
 import runpy
+import shutil
 import subprocess
 import sys
 
@@ -108,6 +110,33 @@ def test_an_unusable_folder_only_warns(folder, launch_anew, caplog):
     folder.write_text("a file")
     assert launch_anew(3)
     assert "cannot be used" in caplog.text
+
+
+@pytest.mark.parametrize("chosen", [None, "~/kernels", "~somebody/kernels"])
+def test_a_user_with_no_home_folder_only_gets_a_warning(chosen, launch_anew, caplog, monkeypatch, tmp_path):
+    for lookup in "getpwuid", "getpwnam":
+        monkeypatch.setattr(pwd, lookup, {}.__getitem__)
+    for name in "HOME", "XDG_CACHE_HOME", "TREADLE_CACHE_DIR":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+    wp.config.kernel_cache_dir = chosen
+    assert launch_anew(3)
+    assert "set TREADLE_CACHE_DIR" in caplog.text
+    wp.clear_kernel_cache()
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_folder_may_be_removed_at_any_time(folder, launch_anew, monkeypatch):
+    def remove_then_replace(*paths, replace=os.replace):
+        shutil.rmtree(folder)
+        replace(*paths)
+
+    launch_anew(3)
+    shutil.rmtree(folder)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", remove_then_replace)
+        assert launch_anew(3)
+    assert [launch_anew(3), launch_anew(3)] == [True, False]
 
 
 def test_a_read_only_folder_serves_what_it_has(folder, launch_anew, caplog, monkeypatch):

@@ -22,8 +22,13 @@ _TRIMMED_SHARE = 0.75  # of the limit
 
 
 def cache_folder() -> Path:
-    chosen = config.kernel_cache_dir or os.environ.get("TREADLE_CACHE_DIR")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("treadle")
+    """It begins with `~` if the user has no home folder, as in a container that is run under an arbitrary ID."""
+    if chosen := config.kernel_cache_dir or os.environ.get("TREADLE_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    try:
+        return platformdirs.user_cache_path("treadle")
+    except RuntimeError:
+        return Path("~/.cache/treadle")
 
 
 def key_of(*parts: str) -> str:
@@ -42,10 +47,12 @@ def _compiler_digest() -> str:
 
 def why_refused(folder: Path) -> str | None:
     """Why a cache folder is not used: it cannot be made, or another user could have put code in it."""
+    if str(folder).startswith("~"):
+        return "cannot be used, because that home folder is unknown; set TREADLE_CACHE_DIR"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
-    except OSError as error:
+    except (OSError, ValueError) as error:
         return f"cannot be used: {error}"
     if hasattr(os, "geteuid") and (status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)):
         return "is not used, because other users can write to it"
