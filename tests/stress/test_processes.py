@@ -1,6 +1,7 @@
-"""Whole programs: DataLoader workers, and exit while frameworks hold Treadle's memory."""
+"""Whole programs: forks, DataLoader workers, and exit while frameworks hold Treadle's memory."""
 
 import importlib.util
+import os
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,10 @@ def output_of(program, *arguments):
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_data_loader_workers_launch_kernels_and_use_meshes(method):
     assert output_of("loader_program.py", method) == "loaded\n"
+
+
+def test_a_fork_at_any_point_of_another_threads_first_launch():
+    assert output_of("fork_program.py", "300" if os.environ.get("TREADLE_STRESS") else "10") == "forked\n"
 
 
 def test_exit_while_daemon_threads_work():

@@ -1,6 +1,5 @@
 """One LLVM module in the making, and the few things in it that differ between the CPU and the GPU."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from treadle.backends.target import Target
 from treadle.backends.text import Operand
+from treadle.caching import cached_property
 from treadle.ir.nodes import Function, Op
 from treadle.passes.spin_locks import may_wait_for_a_thread
 from treadle.passes.writes import SummedArray
@@ -46,7 +46,7 @@ class Unit(ABC):
         self.definitions: list[str] = []
         self.symbols: dict[object, str] = {}
 
-    @functools.cached_property
+    @cached_property
     def has_waiting_threads(self) -> bool:
         return may_wait_for_a_thread(self.specialised.kernel)
 

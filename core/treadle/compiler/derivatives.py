@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 from treadle.autodiff.accesses import INDIRECT, Names
@@ -11,6 +10,7 @@ from treadle.autodiff.adjoint import adjoint
 from treadle.autodiff.flatten import flatten
 from treadle.autodiff.forward import with_tangents
 from treadle.autodiff.shadows import Request
+from treadle.caching import cached_property
 from treadle.compiler.lock import compiling
 from treadle.compiler.program import Program, program_of
 from treadle.compiler.signature import Signature

@@ -5,9 +5,9 @@ import inspect
 import linecache
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
+from treadle.caching import cached_property
 from treadle.frontend.context import Context
 from treadle.frontend.library import BUILTINS
 from treadle.frontend.patterns import as_pattern, pattern_name

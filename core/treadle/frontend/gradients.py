@@ -5,9 +5,9 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
+from treadle.caching import cached_property
 from treadle.frontend.arrays import Array
 from treadle.frontend.calls import Lowered
 from treadle.frontend.diagnostics import Problem

@@ -3,10 +3,10 @@
 import ast
 import functools
 from collections.abc import Iterator
-from functools import cached_property
 from types import CodeType
 from typing import Any
 
+from treadle.caching import cached_property
 from treadle.errors import CompileError
 from treadle.frontend.source import Source
 

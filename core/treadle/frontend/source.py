@@ -6,10 +6,10 @@ import inspect
 import linecache
 import sys
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from types import CodeType
 from typing import Any
 
+from treadle.caching import cached_property
 from treadle.errors import CompileError
 
 MISSING: Any = object()

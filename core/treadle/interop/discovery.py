@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pluggy
 
+from treadle.caching import cached_property
 from treadle.errors import PluginError
 from treadle.interop import hooks
 from treadle.interop.hooks import Converter
@@ -49,7 +50,7 @@ class Plugin:
         self._lost_rules: PluginError | None = None  # why some type went without this plugin's rules
         self._published: list[tuple[dict[str, Any], str]] = []
 
-    @functools.cached_property
+    @cached_property
     def _manager(self) -> pluggy.PluginManager:
         # A manager of its own, so that one plugin can neither answer for another nor break its calls.
         manager = pluggy.PluginManager(hooks.PROJECT)

@@ -1,8 +1,8 @@
 """Which parameters or local arrays a pointer can point into."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
+from treadle.caching import cached_property
 from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Value
 from treadle.ir.scalars import PTR

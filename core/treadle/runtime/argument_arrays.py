@@ -1,13 +1,13 @@
 """The arrays that a launch's arguments hold or lead to, and the parts of them that it can touch."""
 
 import bisect
-import functools
 import operator
 import struct
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 from treadle._native import core
+from treadle.caching import cached_property
 from treadle.compiler.program import Program
 from treadle.frontend.kernel import Kernel
 from treadle.ir.scalars import U64
@@ -70,7 +70,7 @@ class ArgumentArrays:
                 parts.append(part_of(a, boxes.find(call.extent, call.block, a)))
         return parts
 
-    @functools.cached_property
+    @cached_property
     def _written_boxes(self) -> list[tuple[int, "Boxes"]]:
         return [(number, self.boxes(number, footprints.WRITES)) for number in self.written]
 
@@ -92,7 +92,7 @@ class ArgumentArrays:
         named = [*dict.fromkeys(named)]
         return Lookups(named if named and not unread else handles.live_on(device_at(call.ordinal)), named, unread)
 
-    @functools.cached_property
+    @cached_property
     def _places_of_ids(self) -> tuple[set[int], list[int]]:
         return handle_ids.constants_in(self._program), handle_ids.offsets_in(self._program)
 

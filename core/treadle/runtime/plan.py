@@ -1,7 +1,6 @@
 """What is worked out once for each kernel, so that its launches can stay in native code."""
 
 import contextlib
-import functools
 import weakref
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 from treadle import config
 from treadle._native import core
+from treadle.caching import cached_property
 from treadle.compiler.program import Program, program_of
 from treadle.frontend.kernel import Kernel
 from treadle.runtime import recording, reports
@@ -65,7 +65,7 @@ class Plan(core.Plan):
         self._slots = tuple(_slot(program, each.type, offset) for each, offset in places)  # which the base borrows
         super().__init__(self._slots, program.size, Packed, program.writes_indirectly)
 
-    @functools.cached_property
+    @cached_property
     def arrays(self) -> ArgumentArrays:
         return ArgumentArrays(self.kernel, self.program)
 

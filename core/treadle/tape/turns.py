@@ -3,12 +3,12 @@
 A thread gives up its turn before it waits for another, so no two can wait for each other.
 """
 
-import functools
 import os
 import threading
 from collections.abc import Callable, Iterable
 
 from treadle._native import core
+from treadle.caching import cached_property
 from treadle.runtime.array import array
 
 
@@ -36,7 +36,7 @@ class Turn:
                 _changed.wait()
             _holders[threading.get_ident()] = self
 
-    @functools.cached_property
+    @cached_property
     def _ranges(self) -> list[tuple[int, int]]:
         return sorted({core.address_range(a) for a in self._arrays() if a.size})
 

@@ -1,9 +1,9 @@
 """What differentiation needs to know of a kernel, worked out once for each way in which it is launched."""
 
-import functools
 from collections.abc import Iterable
 from typing import Any
 
+from treadle.caching import cached_property
 from treadle.compiler import derivatives
 from treadle.compiler.derivatives import INDIRECT
 from treadle.errors import CompileError, GradientError
@@ -37,7 +37,7 @@ class Use:
         self.labels.append(f"an array that kernel `{self.kernel.key}` reaches through a handle or a struct")
         self._recipes: dict[Any, Recipe] = {}
 
-    @functools.cached_property
+    @cached_property
     def flows(self) -> dict[int, frozenset[int]]:
         flows = derivatives.usage_of(self.kernel).flows
         return {self.names.index(name): self.numbers(sources) for name, sources in flows.items()}
@@ -77,7 +77,7 @@ class Recipe:
         self.stored = sorted(active & use.stores - {use.indirect})
         self.is_enabled = (use.kernel.module.options | use.kernel.options)["enable_backward"]
 
-    @functools.cached_property
+    @cached_property
     def gaps(self) -> list[tuple[int, int]]:
         """The flows, as (target, source), in which an end has no gradient. They may be part of a broken chain."""
         use, active = self.use, self.active
@@ -91,17 +91,17 @@ class Recipe:
             flow for flow in flows if not active.issuperset(flow) and (flow[1] != use.indirect or flow[1] in active)
         ]
 
-    @functools.cached_property
+    @cached_property
     def cuts(self) -> list[str]:
         return self.use.cuts(self.active) if self.active else []
 
-    @functools.cached_property
+    @cached_property
     def adjoint(self) -> "AdjointUse":
         use = self.use
         aliases = frozenset(map(use.named, self.groups))
         return AdjointUse(use, derivatives.adjoint_of(use.kernel, use.named(self.active), aliases), self.groups)
 
-    @functools.cached_property
+    @cached_property
     def adjoint_if_any(self) -> "AdjointUse | None":
         """A forward pass must not fail for the sake of a backward pass that may never come, and that raises itself."""
         try:

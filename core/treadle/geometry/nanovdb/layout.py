@@ -6,11 +6,11 @@ all the voxels that the child would cover.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from treadle.caching import cached_property
 from treadle.types import aliases, numbers
 
 # Older releases mark grids and files alike with the first, and every release reads it.

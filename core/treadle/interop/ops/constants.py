@@ -1,11 +1,11 @@
 """Operators that hold their constants, for frameworks whose graphs carry only tensors."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from treadle.caching import cached_property
 from treadle.interop.ops.objects import frozen, unstamped
 from treadle.interop.ops.operator import Operator, Positions
 from treadle.interop.ops.specs import TensorSpec
@@ -32,7 +32,7 @@ class Fixed(Operator):
     def __hash__(self) -> int:
         return self._hash
 
-    @functools.cached_property
+    @cached_property
     def operand_names(self) -> tuple[str, ...]:
         names = self.inner.operand_names
         return tuple(names[k] for k in self.free)

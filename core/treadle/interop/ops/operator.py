@@ -1,10 +1,10 @@
 """What an autograd adapter is given: a pure function on tensors whose derivatives and batches are the same again."""
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from treadle._native import core
+from treadle.caching import cached_property
 from treadle.interop.ops.shortcuts import KNOWN_TYPES, run_without
 from treadle.interop.ops.specs import TensorSpec, unfolded
 from treadle.runtime.array import array
@@ -38,7 +38,7 @@ class Operator:
         declaration = primal.declaration
         self._shaping = bytes(name in declaration.shaping for name in declaration.inputs).ljust(operand_count, b"\0")
 
-    @functools.cached_property
+    @cached_property
     def operand_names(self) -> tuple[str, ...]:
         """For messages."""
         declaration = self._primal.declaration

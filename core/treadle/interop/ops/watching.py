@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from treadle._native import core
+from treadle.caching import cached_property
 from treadle.errors import GradientError
 from treadle.interop.ops import dtypes
 from treadle.interop.ops.constants import Fixed
@@ -116,7 +117,7 @@ class Watched(Operator):
         self.name, self.operand_count, self.result_count = inner.name, inner.operand_count, inner.result_count
         self._primal, self._transforms = inner._primal, {}
 
-    @functools.cached_property
+    @cached_property
     def operand_names(self) -> tuple[str, ...]:
         return self.inner.operand_names
 
