@@ -20,7 +20,7 @@ def is_overwritten(kernel: Function, array: ArrayParameter) -> bool:
         if op.name != "store" or sum(value.type.size for value in op.args[1:]) != array.item_size:
             continue
         base, terms = offset_chain(op.args[0])
-        if base is params[array.data] and [(*_checked_thread_index(index), stride) for index, stride in terms] == own:
+        if base is params[array.data] and [(*checked_thread_index(index), stride) for index, stride in terms] == own:
             pointer = op.args[0]
             while uses[pointer] == 1 and pointer.op:
                 pointer = pointer.op.args[0]
@@ -28,7 +28,7 @@ def is_overwritten(kernel: Function, array: ArrayParameter) -> bool:
     return False
 
 
-def _checked_thread_index(index: Value) -> tuple[int | None, Value | None]:
+def checked_thread_index(index: Value) -> tuple[int | None, Value | None]:
     """The axis of the thread index that this is, and the size that it was checked against."""
     if index.op is None or index.op.name != "index":
         return None, None

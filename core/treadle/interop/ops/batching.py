@@ -4,8 +4,10 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from treadle.compiler.widening import HALVES, widened_type
+from treadle.interop.ops.kernels import add_to, convert
 from treadle.interop.ops.operator import Operator, Positions
-from treadle.interop.ops.specs import TensorSpec, flat_zeros, size_of, viewed
+from treadle.interop.ops.specs import TensorSpec, flat_zeros, scalars_of, size_of, viewed
 from treadle.runtime.array import array
 from treadle.runtime.device import Device
 from treadle.runtime.launch import launch
@@ -32,12 +34,12 @@ class _Adding(Operator):
         return self.inner._results(specs)
 
     def _execute(self, specs: Sequence[Any], operands: Sequence[Any], results: Sequence[array], device: Device) -> None:
-        from treadle.interop.ops.kernels import add_to
-
-        parts = {k: flat_zeros(TensorSpec(results[k].shape, results[k].dtype), device) for k in sorted(self.summed)}
+        wanted = self.inner._results(specs)
+        parts = {k: flat_zeros(wanted[k], device) for k in sorted(self.summed)}
         self.inner._execute(specs, operands, [parts.get(k, result) for k, result in enumerate(results)], device)
         for k, part in parts.items():
-            launch(add_to, part.size, [results[k].flatten(), part])
+            total = scalars_of(results[k])
+            launch(add_to, total.size, [total, scalars_of(part)])
 
 
 class Batched(Operator):
@@ -100,10 +102,25 @@ class Batched(Operator):
             found.append(TensorSpec((*leading, *shape), dtype))
         return found
 
+    def summed_halves(self, specs: Sequence[Any]) -> list[int]:
+        """The results whose sums would stop growing, and so are kept in float32 until the last item."""
+        wanted = self._results(specs)
+        return [k for k in sorted(self.summed) if wanted[k].dtype._scalar_ in HALVES]
+
     def _execute(self, specs: Sequence[Any], operands: Sequence[Any], results: Sequence[array], device: Device) -> None:
         items, counts = self.items(specs)
-        loops, wholes = self.loops(counts), [*operands, *results]
-        parts = [*items, *self.inner._results(items)]
+        item_results, totals = [*self.inner._results(items)], [*results]
+        for k in (halves := self.summed_halves(specs)):
+            item_results[k] = item_results[k]._replace(dtype=widened_type(item_results[k].dtype))
+            totals[k] = flat_zeros(TensorSpec(results[k].shape, widened_type(results[k].dtype)), device)
+        self._run_items([*items, *item_results], counts, [*operands, *totals], device)
+        for k in halves:
+            result = scalars_of(results[k])
+            launch(convert, result.size, [scalars_of(totals[k]), result])
+
+    def _run_items(self, parts: list[Any], counts: list[int], wholes: list[Any], device: Device) -> None:
+        """`parts` describes one item's operands and results, and `wholes` has those of all."""
+        items, loops = parts[: self.operand_count], self.loops(counts)
         for k, part in enumerate(parts):
             if isinstance(part, TensorSpec):
                 count = wholes[k].size * wholes[k].dtype._size_ // part.dtype._size_

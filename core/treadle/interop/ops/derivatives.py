@@ -7,13 +7,14 @@ follows in the same way from the symmetry of second derivatives.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from treadle.interop.ops.halves import WideningTape
 from treadle.interop.ops.objects import version_of, warn_of_lost_gradient
 from treadle.interop.ops.observing import check_repeated
 from treadle.interop.ops.operator import Operator, Positions
 from treadle.interop.ops.specs import TensorSpec, bytes_of, flat_zeros, viewed_like
 from treadle.runtime.array import array
 from treadle.runtime.device import Device
-from treadle.tape import Forward, ShadowTape
+from treadle.tape import Forward
 from treadle.types import scalars
 from treadle.types.describe import type_name
 
@@ -54,7 +55,7 @@ class _Reverse(Operator):
 
     def _execute(self, specs: Sequence[Any], operands: Sequence[Any], results: Sequence[array], device: Device) -> None:
         n, m = self.inner.operand_count, self.inner.result_count
-        tape = ShadowTape()
+        tape = WideningTape()
         for k, gradient in zip(self.wrt, results[m:], strict=True):
             tape.watch(operands[k], viewed_like(gradient, operands[k]))
         with tape:

@@ -21,4 +21,10 @@ def widen_ids(ids: _ShortIds, wide: _Ids) -> None:
 @kernel
 def add_to(total: _Values, part: _Values) -> None:
     i = tid()
-    total[i] = total[i] + part[i]
+    total[i] = total[i] + total.dtype(part[i])
+
+
+@kernel
+def convert(source: _Values, target: _Values) -> None:
+    i = tid()
+    target[i] = target.dtype(source[i])

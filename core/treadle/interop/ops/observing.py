@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from treadle.compiler.widening import Widened
 from treadle.errors import GradientError
 from treadle.interop.ops.constants import key_of
 from treadle.interop.ops.objects import version_of, warn_of_lost_gradient
@@ -136,11 +137,13 @@ def check_repeated(tape: Tape) -> None:
     """Raise if a function has given its kernels other numbers for a derivative than it did in the call."""
     if (watch := _current.get()) is None or not watch.numbers:
         return
-    plans = {plan.use: plan for plan in watch.numbers}
+    plans = {plan.kernel: plan for plan in watch.numbers}
     for record in tape.launches:
-        if not isinstance(record, LaunchRecord) or (plan := plans.get(record.use)) is None:
+        if not isinstance(record, LaunchRecord):
             continue
-        if _numbers_in(plan, record.call) not in watch.numbers[plan]:
+        kernel = record.use.kernel
+        plan = plans.get(kernel.primal if isinstance(kernel, Widened) else kernel)
+        if plan is not None and _numbers_in(plan, record.call) not in watch.numbers[plan]:
             raise GradientError(
                 f"the function of op `{watch.primal.name}` ran again for its derivative, and gave kernel "
                 f"`{record.name}` other numbers than before; pass what changes, such as a seed, as an argument"

@@ -34,7 +34,8 @@ class Recipe(core.Recipe):
         results = range(len(specs), len(wholes))
         loops: list[Loop] = []
         summed: list[int] = []
-        if isinstance(operator, Batched):  # One item is traced.
+        # One item is traced, unless there is work to do after the last.
+        if isinstance(operator, Batched) and not operator.summed_halves(specs):
             specs, counts = operator.items(specs)
             loops, summed, operator = operator.loops(counts), sorted(operator.summed), operator.item
         trace = Trace(device)

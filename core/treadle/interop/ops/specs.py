@@ -49,6 +49,12 @@ def viewed_like(a: array, other: array) -> array:
     return viewed(a, TensorSpec(other.shape, other.dtype))
 
 
+def scalars_of(a: array) -> array:
+    """In one dimension."""
+    scalar = a.dtype._scalar_
+    return viewed(a, TensorSpec((a.size * a.dtype._size_ // scalar._size_,), scalar))
+
+
 def read_only(a: array) -> array:
     view = array._alias(a.dtype, a.shape, a.strides, a._address, a, False)
     view._grad = a._grad
