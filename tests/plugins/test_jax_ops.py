@@ -364,3 +364,12 @@ def test_a_derivative_must_be_of_the_function_that_was_traced():
         with pytest.raises(tr.GradientError, match="other numbers"):
             stale(X)
     assert_close(loss(X[:1]), (3 * X[0], jnp.array([3.0])))
+
+
+@pytest.mark.parametrize(("debug", "factor", "kind"), [(jax.debug_nans, np.nan, "nan"), (jax.debug_infs, 3e38, "inf")])
+def test_debugging_finds_the_op_that_gave_a_bad_value(debug, factor, kind):
+    with debug(True):
+        assert_close(scale(X, 2.0), 2 * X)
+        for call in scale, jax.jit(scale, static_argnums=1):
+            with pytest.raises(FloatingPointError, match=rf"\({kind}\) encountered in op `scale_kernel`"):
+                call(X, factor)

@@ -68,7 +68,19 @@ def _run(*tensors: Any, operator: Operator) -> Sequence[Any]:
                 f"`{name}` on {devices}; move one of them"
             )
     with jax.disable_jit(False):  # which would come back here
+        if jax.debug_nans.value or jax.debug_infs.value:
+            return _run_debugged(operator, tensors)
         return operator.run_by(_jitted, *tensors)
+
+
+def _run_debugged(operator: Operator, tensors: Sequence[Any]) -> Sequence[Any]:
+    """To find where a bad value came from, `jit` runs its function again step by step, which would also come back."""
+    with jax.debug_nans(False), jax.debug_infs(False):
+        results = operator.run_by(_jitted, *tensors)
+    for kind, is_checked, test in ("nan", jax.debug_nans.value, np.isnan), ("inf", jax.debug_infs.value, np.isinf):
+        if is_checked and any(test(each).any() for each in filter(_is_float, results)):
+            raise FloatingPointError(f"invalid value ({kind}) encountered in op `{operator.name}`")
+    return results
 
 
 @call_p.def_abstract_eval
