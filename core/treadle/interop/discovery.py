@@ -1,5 +1,6 @@
 """Finding plugins by their entry points, as late as possible, with each one's failures kept to itself."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Callable
@@ -29,7 +30,13 @@ _FUNCTIONS = {
     "stream_from_": ("treadle_stream_bridge", "stream_from"),
     "stream_to_": ("treadle_stream_bridge", "stream_to"),
 }
-_HOOKS = ("treadle_owns", "treadle_converter", "treadle_stream_bridge", "treadle_autograd_adapter")
+_HOOKS = (
+    "treadle_owns",
+    "treadle_converter",
+    "treadle_stream_bridge",
+    "treadle_autograd_adapter",
+    "treadle_bytecode_tracer",
+)
 _CORE_NAMES = ("dlpack", "numpy")  # Treadle has a `from_` function of its own for each
 
 
@@ -215,6 +222,15 @@ def owner_of(tensor_type: type) -> Plugin | None:
     """The plugin that serves ops for a type. One that has an autograd adapter comes before others."""
     owners = [plugin for plugin in _plugins().values() if plugin.owns(tensor_type)]
     return max(owners, key=lambda plugin: plugin.answer("treadle_autograd_adapter") is not None, default=None)
+
+
+def bytecode_tracers() -> list[hooks.BytecodeTracer]:
+    """A broken plugin has none, and says why when it is used."""
+    found = []
+    for plugin in _plugins().values():
+        with contextlib.suppress(PluginError):
+            found.append(plugin.answer("treadle_bytecode_tracer"))
+    return [tracer for tracer in found if tracer is not None]
 
 
 def _find_rules(tensor_type: type) -> list[TensorRules]:

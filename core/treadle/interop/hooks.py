@@ -97,6 +97,22 @@ class AutogradAdapter(Protocol):
         """A function that makes uninitialised, contiguous tensors for `Operator.run`. With None, `to_tensor` does."""
 
 
+class BytecodeTracer(Protocol):
+    """Steers a compiler of Python's bytecode, which may meet an op before any other hook has been called.
+
+    Only `untraced` is required. The others are for a compiler whose graphs can hold an op, through `wrap_traced`.
+    """
+
+    def untraced(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, in a form that the compiler runs as it is."""
+
+    def trace_instead(self, function: Callable[..., Any], stand_in: Callable[..., Any]) -> None:
+        """Make the compiler trace `stand_in` where it meets a call of `function`."""
+
+    def run_while_tracing(self, function: Callable[..., Any]) -> None:
+        """Make the compiler call `function` at once, and take its result as a constant."""
+
+
 def report_writes(a: array, tensor: Any, *, while_alive: Any = None) -> None:
     """Call the converter's `on_write(tensor)` after each write to the memory of `a`, for as long as `tensor` lives.
 
@@ -138,3 +154,8 @@ def treadle_stream_bridge() -> Any:
 @_hookspec(firstresult=True)
 def treadle_autograd_adapter() -> Any:
     """Return the plugin's `AutogradAdapter`."""
+
+
+@_hookspec(firstresult=True)
+def treadle_bytecode_tracer() -> Any:
+    """Return the plugin's `BytecodeTracer`. Every plugin is asked when the first op is declared, so import nothing."""

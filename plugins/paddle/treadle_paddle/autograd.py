@@ -10,12 +10,13 @@ from typing import Any
 
 import paddle
 from paddle import Tensor
-from paddle.base.core import _has_grad, eval_frame_skip_file_prefix, set_eval_frame
+from paddle.base.core import _has_grad, eval_frame_skip_file_prefix
 
 import treadle as tr
 from treadle.interop import Operator, TensorSpec, snapshot
 from treadle_paddle.convert import dtype_from_paddle, dtype_to_paddle
 from treadle_paddle.spent import Sentry
+from treadle_paddle.tracer import untraced
 
 _FLOATS = frozenset((paddle.float16, paddle.bfloat16, paddle.float32, paddle.float64))
 _SLICEABLE = _FLOATS | {paddle.bool, paddle.int32, paddle.int64}
@@ -39,15 +40,6 @@ def allocator(spec: TensorSpec, device: tr.Device) -> Callable[[], Tensor] | Non
     return functools.partial(paddle._C_ops.empty, list(spec.shape), dtype, place)
 
 
-def _apply_untraced(operator: Operator, *operands: Any) -> Sequence[Tensor]:
-    """Nor must `to_static` translate the function of an op, or the libraries that compile a kernel."""
-    translator = set_eval_frame(None)
-    try:
-        return apply(operator, *operands)
-    finally:
-        set_eval_frame(translator)
-
-
 def apply(operator: Operator, *operands: Any) -> Sequence[Tensor]:
     if not _has_grad():
         return operator.run(*operands)
@@ -61,6 +53,10 @@ def apply(operator: Operator, *operands: Any) -> Sequence[Tensor]:
     if call.floats:
         Sentry(results[call.floats[0]], call, operator.name)
     return results
+
+
+# Nor must `to_static` translate the function of an op, or the libraries that compile a kernel.
+_apply_untraced = untraced(apply)
 
 
 class _Call:

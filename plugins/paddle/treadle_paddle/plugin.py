@@ -1,8 +1,10 @@
-"""The entry point. It imports paddle only when asked for more than `treadle_owns`."""
+"""The entry point. It imports paddle only when asked for the converter, the bridge or the adapter."""
 
 import sys
+from types import ModuleType
 
 from treadle.interop import AutogradAdapter, Converter, StreamBridge, hookimpl
+from treadle_paddle import tracer
 
 
 @hookimpl
@@ -30,3 +32,8 @@ def treadle_autograd_adapter() -> AutogradAdapter:
     from treadle_paddle import autograd
 
     return autograd
+
+
+@hookimpl
+def treadle_bytecode_tracer() -> ModuleType:
+    return tracer

@@ -21,7 +21,7 @@ from torch.autograd import forward_ad
 
 import treadle as tr
 from treadle.interop import Operator, TensorSpec, snapshot
-from treadle_torch import library
+from treadle_torch import library, tracer
 from treadle_torch.convert import exact_dtype
 from treadle_torch.tickets import Ticketed
 
@@ -68,7 +68,7 @@ def apply(operator: Operator, *operands: Any) -> Sequence[Tensor]:
 
 
 # Where Dynamo has given up on the caller, it would go on to compile each function that Treadle calls.
-apply._torchdynamo_disable = True  # type: ignore[attr-defined]
+tracer.untraced(apply)
 _frames = torch._C._dynamo.eval_frame
 _frames.set_code_exec_strategy(apply.__code__, _frames._FrameExecStrategy(*[_frames._FrameAction.SKIP] * 2))
 

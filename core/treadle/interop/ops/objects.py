@@ -3,11 +3,12 @@
 import copy
 import warnings
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from treadle._native import core
 from treadle.errors import GradientError
+from treadle.geometry.mesh import MeshWithPoints
 from treadle.runtime import recording
 from treadle.runtime.array import array
 from treadle.runtime.handles import Handle
@@ -137,3 +138,13 @@ def arrays_of(value: Any) -> list[array]:
     if isinstance(value, Struct):
         return [held for _, _, held in held_arrays(value)]
     return value._arrays() if isinstance(value, Handle) else [value] * isinstance(value, array)
+
+
+def meshes_with_points(args: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(k for k, each in enumerate(args) if type(each) is MeshWithPoints)
+
+
+def with_points_last(args: Sequence[Any], meshes: tuple[int, ...]) -> tuple[Any, ...]:
+    """The operands of a call: its arguments, with a plain mesh at each position in `meshes`, then their points."""
+    plain = [each.mesh if k in meshes else each for k, each in enumerate(args)]
+    return (*plain, *[args[k].points for k in meshes])

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from treadle.frontend.kernel import Kernel
-from treadle.geometry.mesh import MeshWithPoints
-from treadle.interop.ops.bytecode import call_traced, traced_as, untranslated
+from treadle.interop.ops import bytecode
 from treadle.interop.ops.declaration import Declaration
 from treadle.interop.ops.frameworks import Framework, common_framework
-from treadle.interop.ops.objects import Stamped, settle
+from treadle.interop.ops.objects import Stamped, meshes_with_points, settle, with_points_last
 from treadle.interop.ops.primal import Primal
 from treadle.runtime.handles import Handle
 from treadle.runtime.tensor_rules import is_tensor
@@ -29,6 +28,7 @@ class Op:
         functools.update_wrapper(self, declaration.body, ("__name__", "__qualname__", "__doc__"), ())
         del self.__wrapped__  # type: ignore[attr-defined]
         self.__module__ = _running_module() or declaration.body.__module__
+        bytecode.prepare_tracers(Op.__call__)
         self._declaration = declaration
         self._names = declaration.inputs
         self._defaults = {
@@ -48,11 +48,10 @@ class Op:
             [inspect.Parameter(name, kind, default=self._defaults.get(name, empty)) for name in self._names]
         )
 
-    @traced_as(call_traced)
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._count:
             args = self._bound(args, kwargs)
-        results = (self._routes.get(tuple(map(type, args))) or untranslated(self._route, args))(*args)
+        results = (self._routes.get(tuple(map(type, args))) or bytecode.call_untraced(self._route, args))(*args)
         return results[0] if self._is_single else tuple(results)
 
     def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -69,18 +68,19 @@ class Op:
 
     def _route(self, args: tuple[Any, ...]) -> _Route:
         """Everything that the types of the arguments decide."""
-        declaration = self._declaration
-        # As in a launch, NumPy can spell out a number or a vector beside any framework's tensors.
-        spelled = [
-            k for k, name in enumerate(self._names) if type(args[k]) is np.ndarray and declaration.takes_value(name)
-        ]
-        if spelled:
+        types = tuple(map(type, args))
+        if spelled := self._spelled_by_numpy(types):
             route: _Route = functools.partial(self._call_with_lists, spelled)
-        elif meshes := tuple(k for k, each in enumerate(args) if type(each) is MeshWithPoints):
+        elif meshes := meshes_with_points(args):
             route = functools.partial(self._call_with_points, meshes)
         else:
             route = self._route_of_operands((), args)
-        return self._routes.setdefault(tuple(map(type, args)), route)
+        return self._routes.setdefault(types, route)
+
+    def _spelled_by_numpy(self, types: Sequence[type]) -> list[int]:
+        """As in a launch, NumPy can spell out a number or a vector beside any framework's tensors."""
+        takes_value = self._declaration.takes_value
+        return [k for k, name in enumerate(self._names) if types[k] is np.ndarray and takes_value(name)]
 
     def _operator(self, meshes: tuple[int, ...]) -> Primal:
         if meshes not in self._operators:
@@ -101,14 +101,13 @@ class Op:
 
     def _call_with_lists(self, positions: list[int], *args: Any) -> Sequence[Any]:
         args = tuple(each.tolist() if k in positions else each for k, each in enumerate(args))
-        return (self._routes.get(tuple(map(type, args))) or untranslated(self._route, args))(*args)
+        return (self._routes.get(tuple(map(type, args))) or bytecode.call_untraced(self._route, args))(*args)
 
     def _call_with_points(self, meshes: tuple[int, ...], *args: Any) -> Sequence[Any]:
-        plain = [each.mesh if k in meshes else each for k, each in enumerate(args)]
-        operands = (*plain, *[args[k].points for k in meshes])
+        operands = with_points_last(args, meshes)
         key = (*meshes, *map(type, operands))
         if key not in self._routes:
-            self._routes[key] = untranslated(self._route_of_operands, meshes, operands)
+            self._routes[key] = bytecode.call_untraced(self._route_of_operands, meshes, operands)
         return self._routes[key](*operands)
 
     # As with a function, a copy is the op itself, and a pickle is its module and its name there.
