@@ -1,8 +1,6 @@
 import copy
 import gc
 import pickle
-import subprocess
-import sys
 import weakref
 from typing import Any, Literal
 
@@ -10,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from programs import run_python
 
 import treadle as tr
 from treadle.types.arrays import ArrayType
@@ -432,4 +431,4 @@ assert [watch() is not None for watch in watches] == [False, True, True]
 
 @pytest.mark.cpu_only
 def test_structs_that_are_all_overwritten_let_go_of_their_arrays():
-    subprocess.run([sys.executable, "-c", OVERWRITTEN_STRUCTS], check=True)  # in a process that has queued nothing
+    run_python("-c", OVERWRITTEN_STRUCTS)  # in a process that has queued nothing

@@ -1,6 +1,8 @@
 """What a tape copies, and when."""
 
 import gc
+import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -192,6 +194,41 @@ def test_indirect_memory_is_overwritten(device, route, is_late):
         tape.backward(loss)
         check(x.grad, count * 3 * X**2)
         check(x, 10)
+
+
+def interrupted(work, at):
+    """Whether `work` made `at` calls in the module that swaps memory. That one raises as Ctrl-C would."""
+    calls = itertools.count(1)
+
+    def profile(frame, event, argument):
+        is_inside = frame.f_globals["__name__"] == "treadle.tape.swaps"
+        if is_inside and event in ("call", "c_return") and next(calls) == at:
+            raise KeyboardInterrupt
+
+    sys.setprofile(profile)
+    try:
+        work()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+@pytest.mark.parametrize("route", [through_handle, through_structs])
+def test_indirect_memory_gets_its_contents_back_after_ctrl_c(route):
+    x, loss = tracked(X), blank(1)
+    launch, _owner = route(x)
+    with wp.Tape() as tape:
+        launch(loss)
+    x.fill_(10.0)
+    at = 1
+    while interrupted(lambda: tape.backward(loss), at):
+        check(x, 10)
+        tape.zero()
+        at += 1
+    assert at > 10
+    check(x.grad, 3 * X**2)
 
 
 def test_indirect_memory_is_updated_in_place(device):

@@ -1,6 +1,5 @@
 """Long rollouts in little memory, by running each stretch again in the backward pass."""
 
-import contextlib
 import gc
 import math
 import operator
@@ -18,6 +17,7 @@ from treadle.runtime.creation import clone
 from treadle.runtime.plan import Plan
 from treadle.runtime.recording import Call, Derivatives, current_tape, paused, recorded_by
 from treadle.tape import ShadowTape, Tape, arithmetic, indirect
+from treadle.tape.swaps import holding, run_swapped
 from treadle.tape.uses import use_of
 from treadle.types import scalars
 
@@ -101,16 +101,9 @@ class _Rollout:
                 a.requires_grad = tape._wants_gradient_buffers and bool(arithmetic.float_leaves(a.dtype))
 
         def backward(gradient_of: Derivatives, *needed: array) -> None:
-            with contextlib.ExitStack() as stack:
-                for a, values in zip(parameters, needed, strict=True):
-                    if values is not a:  # `step` reaches the array itself, so nothing can stand in for it
-                        stack.enter_context(indirect.holding(a, values))
-                gradients = [gradient_of(a) for a in last]
-                for segment in reversed(range(len(self._segments))):
-                    gradients = self._reverse(segment, gradients, gradient_of)
-            for a, gradient in zip(first, gradients, strict=True):
-                if gradient is not None and (sum_ := gradient_of(a)) is not None:
-                    arithmetic.apply(arithmetic.add_gradient, sum_, gradient)
+            # `step` reaches the parameters themselves, so nothing can stand in for those that were overwritten.
+            swaps = (holding(a, values) for a, values in zip(parameters, needed, strict=True) if values is not a)
+            run_swapped(swaps, lambda: self._reverse_all(first, last, gradient_of))
 
         reads = [*first, *parameters, *observer.differentiated()]
         tape._record_operation("checkpoint", reads=reads, writes=last, needs=parameters, backward=backward)
@@ -124,6 +117,14 @@ class _Rollout:
                 state = _advance(self._step, state, numbers)
         self._checkpoints.append(_copies(state))
         return _copies(state)
+
+    def _reverse_all(self, first: State, last: State, gradient_of: Derivatives) -> None:
+        gradients = [gradient_of(a) for a in last]
+        for segment in reversed(range(len(self._segments))):
+            gradients = self._reverse(segment, gradients, gradient_of)
+        for a, gradient in zip(first, gradients, strict=True):
+            if gradient is not None and (sum_ := gradient_of(a)) is not None:
+                arithmetic.apply(arithmetic.add_gradient, sum_, gradient)
 
     def _reverse(self, segment: int, seeds: list[Any], outer: Derivatives) -> list[Any]:
         """The gradients of the state at the start of a segment, from those at its end."""

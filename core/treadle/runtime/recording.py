@@ -105,12 +105,19 @@ class recorded_by:
         self._recorder = recorder
 
     def __enter__(self) -> None:
-        self._token = _recorder.set(self._recorder)
+        # Wherever Ctrl-C comes, the count can only end up too high, which costs launches a little time.
         core.count_recorders(self._recorder is not None)
+        self._token = _recorder.set(self._recorder)
 
     def __exit__(self, *exception: object) -> None:
-        core.count_recorders(-(self._recorder is not None))
         _recorder.reset(self._token)
+        core.count_recorders(-(self._recorder is not None))
+
+
+def stop_recording(recorder: Any) -> None:
+    """Make sure that an outermost recorder is not left in place by an interrupt as it began or ended."""
+    if current_tape() is recorder:
+        _recorder.set(None)
 
 
 def is_followed(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Forward mode: a recorder that replaces each launch with one that also computes tangents."""
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -90,8 +91,11 @@ class Forward:
                 active |= use.pointers
             kernel = derivatives.tangent_of(use.kernel, use.named(active), level)
             values = [*call.values, *(tangents[use.names.index(name)] for name in kernel.differentiated)]
-            with indirect.installed(records):
-                call.launch(plan_of(kernel), values, call.stream)
+            launch = functools.partial(call.launch, plan_of(kernel), values, call.stream)
+            if records:
+                indirect.run_with_tangents(records, launch)
+            else:
+                launch()
 
     def _link_structs(
         self, use: Use, arrays: Sequence[Any], reach: Reach, tangents: list[Any], level: int

@@ -1,9 +1,10 @@
 """Memory that kernels reach through pointers in other memory: in handles' records, and in arrays of structs."""
 
 import contextlib
+import itertools
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,7 +18,7 @@ from treadle.runtime.array import array
 from treadle.runtime.construction import on_host
 from treadle.runtime.recording import Call, Derivatives, before_write, paused
 from treadle.tape.arithmetic import float_leaves
-from treadle.tape.snapshots import copied, stream_of
+from treadle.tape.swaps import Swap, run_swapped
 from treadle.tape.uses import Pairs, Use
 from treadle.types import scalars
 from treadle.types.arrays import ArrayType
@@ -81,40 +82,31 @@ class Reach:
         return on_host(array, values, structs.dtype, structs.shape, [])
 
 
-@contextlib.contextmanager
-def installed(records: TangentRecords) -> Iterator[None]:
-    """Let the launches within the block find these tangent records."""
+def run_with_tangents(records: TangentRecords, work: Callable[[], object], swaps: Iterable[Swap] = ()) -> None:
+    """Let the launches of `work` find these tangent records, while any other `swaps` are made too."""
     outer = _installed.get()
+
+    def with_records() -> None:
+        _installed.set(outer | records)
+        work()
+
+    slots = [
+        Swap(handle._tangent_slots(), _addresses(own), _addresses(outer.get(handle, {})))
+        for handle, own in records.items()
+    ]
     with _table_lock if records else contextlib.nullcontext():
-        token = _installed.set(outer | records)
         try:
-            for handle, own in records.items():
-                _write_slots(handle, own)
-            yield
+            run_swapped(itertools.chain(swaps, slots), with_records)
         finally:
-            _installed.reset(token)
-            for handle in records:
-                _write_slots(handle, outer.get(handle, {}))
+            for handle, own in records.items():
+                if not handle._record._is_idle:
+                    handle.device.stream._keep((own, outer.get(handle)))  # no launch has them as arguments
 
 
-def _write_slots(handle: Any, records: dict[int, array]) -> None:
+def _addresses(records: dict[int, array]) -> array:
+    """What the tangent slots of a handle's entry hold for these records."""
     addresses = np.array([records[bits]._address if bits in records else 0 for bits in (1, 2, 3)], np.uint64)
-    transfer.copy(handle._tangent_slots(), on_host(array, addresses, scalars.uint64, (3,), []), None)
-    if not handle._record._is_idle:
-        handle.device.stream._keep(records)  # no launch has them as arguments
-
-
-@contextlib.contextmanager
-def holding(a: array, values: array | None) -> Iterator[None]:
-    """Give an array other values within the block, or just undo what the block writes."""
-    present = copied(a, stream_of(a))
-    target = a if a.writable else array._alias(a.dtype, a.shape, a.strides, a._address, a, True)
-    try:
-        if values is not None:
-            transfer.copy(target, values, None)
-        yield
-    finally:
-        transfer.copy(target, present, None)
+    return on_host(array, addresses, scalars.uint64, (3,), [])
 
 
 def with_gradients(host: array, gradients: list[tuple[array, array | None]]) -> array:

@@ -1,6 +1,5 @@
 """A recorded launch: what it needs kept, and how its adjoint is launched."""
 
-import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,12 +10,13 @@ from treadle.runtime import transfer
 from treadle.runtime.argument_arrays import part_of
 from treadle.runtime.arguments import Packed
 from treadle.runtime.array import array
-from treadle.runtime.plan import plan_of, writing_only
+from treadle.runtime.plan import Plan, plan_of, writing_only
 from treadle.runtime.recording import Call, Derivatives
 from treadle.tape import indirect
 from treadle.tape.indirect import Reach
 from treadle.tape.records import Record
 from treadle.tape.snapshots import Region, Snapshot, Stamp
+from treadle.tape.swaps import holding
 from treadle.tape.sweep import Sweep, same_layout
 from treadle.tape.unseen import Unseen
 from treadle.tape.uses import AdjointUse, Recipe, Use
@@ -175,9 +175,7 @@ class LaunchRecord(Record):
         if self.reach is None:
             call.launch(plan, values, None)
         else:
-            with contextlib.ExitStack() as stack:
-                self._rewind_indirect(stack, sweep, self.reach, recipe, stand_ins)
-                call.launch(plan, values, None)
+            self._launch_indirect(plan, values, self.reach, recipe, self._rewound(sweep, self.reach, recipe, stand_ins))
         if kept:
             sweep.after_zeroing(kept)
 
@@ -240,10 +238,22 @@ class LaunchRecord(Record):
             elif stand_in is not None:
                 values[index] = with_field(value, field, finder.field_offset(number), stand_in) if field else stand_in
 
-    def _rewind_indirect(
-        self, stack: contextlib.ExitStack, sweep: Sweep, reach: Reach, recipe: Recipe, stand_ins: dict[int, array]
+    def _launch_indirect(
+        self, plan: Plan, values: list[Any], reach: Reach, recipe: Recipe, contents: dict[array, array | None]
     ) -> None:
-        """Nothing can stand in for indirect memory, so it gets its old contents back for the length of the launch."""
+        """Nothing can stand in for indirect memory, so it gets these `contents` for the length of the launch."""
+        gradients = map(self.gradient_of, reach.floats) if self.use.indirect in recipe.active else ()
+
+        def launch() -> None:
+            with writing_only([gradient for gradient in gradients if gradient is not None]):
+                self.call.launch(plan, values, None)
+
+        indirect.run_with_tangents(reach.tangent_records, launch, map(holding, contents, contents.values()))
+
+    def _rewound(
+        self, sweep: Sweep, reach: Reach, recipe: Recipe, stand_ins: dict[int, array]
+    ) -> dict[array, array | None]:
+        """What indirect arrays must hold for the adjoint. None stands for the present values, which it overwrites."""
         number, adjoint = self.use.indirect, recipe.adjoint
         contents: dict[array, array | None] = {}
         for a in reach.arrays if number in adjoint.needed else ():
@@ -260,11 +270,7 @@ class LaunchRecord(Record):
             for a in reach.structs:
                 structs = contents.get(a) or a
                 self._repoint(contents, reach, a, structs, a, _held_by(structs))
-        for a, values in contents.items():
-            stack.enter_context(indirect.holding(a, values))
-        stack.enter_context(indirect.installed(reach.tangent_records))
-        gradients = map(self.gradient_of, reach.floats) if number in recipe.active else ()
-        stack.enter_context(writing_only([gradient for gradient in gradients if gradient is not None]))
+        return contents
 
     def _repoint(
         self,

@@ -67,14 +67,22 @@ class Tape(Journal):
             raise RuntimeError("a tape is already recording; tapes cannot be nested")
         if self._entry is not None:
             raise RuntimeError("this tape is recording in another thread or task; each needs its own")
-        self._entry = recorded_by(self)
-        self._entry.__enter__()
+        try:
+            self._entry = recorded_by(self)
+            self._entry.__enter__()
+        except BaseException:
+            self._entry = None
+            recording.stop_recording(self)
+            raise
         return self
 
     def __exit__(self, *exception: object) -> None:
         entry, self._entry = self._entry, None
-        if entry is not None:
-            entry.__exit__()
+        try:
+            if entry is not None:
+                entry.__exit__()
+        finally:
+            recording.stop_recording(self)
         self._unseen.close()
 
     # ---- Recording by hand ----
