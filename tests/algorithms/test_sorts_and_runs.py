@@ -19,7 +19,9 @@ def pairs(keys):
     return wp.array(np.tile(keys, 2)), wp.array(np.arange(2 * len(keys), dtype=np.int32))
 
 
-@given(st.sampled_from(KEY_TYPES), st.sampled_from([0, 1, 7, 8, 301, 70_001]), st.integers(1, 999), st.integers(0, 99))
+@given(
+    st.sampled_from(KEY_TYPES), st.sampled_from([0, 1, 7, 8, 96, 301, 70_001]), st.integers(1, 999), st.integers(0, 99)
+)
 def test_sorts_are_stable_over_all_bit_patterns(dtype, n, distinct, seed):
     rng = np.random.default_rng(seed)
     pool = rng.integers(0, 256, distinct * np.dtype(dtype).itemsize, np.uint8).view(dtype)
@@ -52,14 +54,16 @@ def test_floats_have_a_total_order():
     assert values.list()[:6] == [4, 3, 2, 0, 5, 1]
 
 
-@given(st.integers(0, 32), st.integers(0, 32))
-def test_only_the_chosen_bits_count(one, other):
+@given(
+    st.integers(0, 32), st.integers(0, 32), st.sampled_from([45, 301, 70_001]), st.sampled_from([2**32 - 1, 0xF0F00, 0])
+)
+def test_only_the_chosen_bits_count(one, other, n, varying):
     begin, end = sorted([one, other])
-    data = np.random.default_rng(begin).integers(0, 2**32, 301, np.uint32)
+    data = np.random.default_rng(begin).integers(0, 2**32, n, np.uint32) & varying | 0x80000001 & ~varying
     keys, values = pairs(data)
-    radix_sort_pairs(keys, values, 301, begin, end)
+    radix_sort_pairs(keys, values, n, begin, end)
     order = np.argsort(data.astype(np.int64) % 2**end >> begin, kind="stable")
-    assert_array_equal([keys.numpy()[:301], values.numpy()[:301]], [data[order], order])
+    assert_array_equal([keys.numpy()[:n], values.numpy()[:n]], [data[order], order])
 
 
 def test_wide_values_and_columns_of_one_table():
@@ -90,6 +94,15 @@ def test_run_lengths(numbers, repeats):
     lengths = np.full(len(data), -7, np.int32)
     count = runlength_encode(data, data, lengths)
     assert [*zip(data[:count], lengths[:count], strict=True)] == runs and (lengths[count:] == -7).all()
+
+
+@pytest.mark.parametrize("chance", [0, 1e-5, 0.5, 1])
+def test_runs_cross_the_parts_of_threads(chance):
+    wp.config.cpu_threads = 3
+    data = (np.random.default_rng(0).random(400_003) < chance).cumsum(dtype=np.int32)
+    expected, run_values = np.unique_counts(data), np.empty_like(data)
+    count = runlength_encode(data, run_values, data)
+    assert_array_equal([run_values[:count], data[:count]], expected)
 
 
 def test_a_graph_sorts_and_counts_new_data(device):

@@ -141,6 +141,11 @@ def as_line(a: array) -> array | None:
     return strided(a, axis) if axis else None
 
 
+def first_of(line: array, count: int) -> array:
+    """`line[:count]`, which is often all of it."""
+    return line if line.size == count else line[:count]
+
+
 def as_dtype(a: array, dtype: Any) -> array:
     """A view of the same elements as another type of their size."""
     return a if a.dtype is dtype else a._view(dtype, a.shape, a.strides)

@@ -1,38 +1,37 @@
 """Stable radix sort, from the lowest digit up.
 
 In each pass a thread owns a chunk of the keys. It counts its digits, a scan turns all counts into positions, and it
-moves its pairs there in order.
+moves its pairs there in order. On the CPU, a short array has one thread for all of that (`range_sort.py`).
 """
 
 import functools
-import itertools
 from typing import Any
 
 from treadle.algorithms.linear import gather, is_differentiated
-from treadle.algorithms.operands import Operands, in_groups, scratch
+from treadle.algorithms.operands import Operands, first_of, read_integer, scratch
+from treadle.algorithms.radix import WORDS, as_words, count_digits, move_pairs, order_of, ordered
+from treadle.algorithms.range_sort import sort_ranges
 from treadle.algorithms.scan import scan
 from treadle.frontend.kernel import Kernel, kernel
 from treadle.runtime.arguments import MAX_EXTENT
 from treadle.runtime.array import array
 from treadle.runtime.copying import copy
-from treadle.runtime.creation import array2d
+from treadle.runtime.creation import array2d, zeros
 from treadle.runtime.device import Device
 from treadle.runtime.launch import launch
 from treadle.runtime.recording import paused
-from treadle.stdlib.constructors import zeros
+from treadle.stdlib.atomics import atomic_or
+from treadle.stdlib.constructors import zeros as local_zeros
 from treadle.stdlib.language import tid
 from treadle.stdlib.toolkit import helper
 from treadle.types import scalars
-from treadle.types.composites import vector
 from treadle.types.describe import type_name
+from treadle.types.numbers import int64
 
 KEY_TYPES = (scalars.int32, scalars.uint32, scalars.float32, scalars.int64, scalars.uint64, scalars.float64)
-_WORDS: dict[int, Any] = {4: scalars.int32, 8: scalars.int64}
 
-# Pairs move in groups, with all loads first. Many processors hold a load until earlier stores have their addresses.
-GROUP = 8
-# The most bits in a digit, and the groups in a chunk. A GPU needs many threads, which have little memory each.
-_ON_CPU, _ON_GPU = (8, 1 << 13), (6, 1 << 4)
+# The most bits in a digit, and the keys in a chunk. A GPU needs many threads, which have little memory each.
+_ON_CPU, _ON_GPU = (8, 1 << 16), (6, 1 << 7)
 
 
 def radix_sort_pairs(keys: Any, values: Any, count: int, begin_bit: int = 0, end_bit: int | None = None) -> None:
@@ -60,53 +59,70 @@ def checked_pairs(operands: Operands, keys: Any, values: Any, count: Any) -> tup
     values = operands.array("values", values, ndim=1, written=True)
     count = operands.count("count", count)
     operands.check_dtype("keys", keys, KEY_TYPES)
-    if values.dtype._size_ not in _WORDS:
+    if values.dtype._size_ not in WORDS:
         raise TypeError(f"{operands.what('values')} must have elements of 4 or 8 bytes, not {type_name(values.dtype)}")
     for name, each in ("keys", keys), ("values", values):
         operands.check_room(name, each, 2 * count, "twice `count`, since the second half is scratch space")
-    keys, values = keys[: 2 * count], values[: 2 * count]
+    keys, values = first_of(keys, 2 * count), first_of(values, 2 * count)
     operands.check_apart(keys=keys, values=values)
     return keys, values, count
-
-
-def _as_words(a: array) -> array:
-    """A view of the bits of 4 or 8-byte elements, so that a few kernels serve every dtype."""
-    size = a.dtype._size_
-    return a._view(_WORDS[size], a.shape, a.strides)
 
 
 def sort_pairs(keys: array, values: array, count: int, begin_bit: int, end_bit: int) -> None:
     """`radix_sort_pairs` without checks."""
     if count < 2 or begin_bit == end_bit:
         return
-    most_bits, chunk = _ON_GPU if keys.device.is_cuda else _ON_CPU
-    count_digits, move_pairs = _kernels(1 << most_bits)
-    passes, chunks = -((begin_bit - end_bit) // most_bits), -(-count // (chunk * GROUP))
-    edges = [begin_bit + (end_bit - begin_bit) * k // passes for k in range(passes + 1)]
-    flips = _flips(keys.dtype)
-    here, there = ([_as_words(a[start : start + count]) for a in (keys, values)] for start in (0, count))
-    table = scratch(chunks << most_bits, scalars.int32, keys.device)
+    order = order_of(keys.dtype, begin_bit, end_bit)
+    keys, values = as_words(first_of(keys, 2 * count)), as_words(first_of(values, 2 * count))
     with paused():
-        for shift, stop in itertools.pairwise(edges):
-            counts = table[: chunks << (stop - shift)]
-            by_digit = counts.reshape((-1, chunks))
-            pairs = [*in_groups(here[0], GROUP), *in_groups(here[1], GROUP)]
-            launch(count_digits, chunks, [*pairs[:2], chunk, flips, shift, by_digit])
-            scan(counts, counts, inclusive=False)
-            launch(move_pairs, chunks, [*pairs, chunk, flips, shift, by_digit, *there])
-            here, there = there, here
-        if passes % 2:
-            for target, source in zip(there, here, strict=True):
-                copy(target, source)
+        if keys.device.is_cpu and count <= _ON_CPU[1]:
+            launch(sort_ranges, 1, [keys, values, order, None, None, None])
+        else:
+            _sort_in_chunks(keys, values, order, *_bits_to_sort(keys, order, begin_bit, end_bit))
+
+
+def _bits_to_sort(keys: array, order: Any, begin_bit: int, end_bit: int) -> tuple[int, int]:
+    """Where the host need not wait to find out, it leaves out the low and high bits that are the same in all keys."""
+    if not keys._is_idle:
+        return begin_bit, end_bit
+    found = zeros(1, keys.dtype, keys.device)
+    launch(_find_differing_bits, len(keys) // 2, [keys, order, found])
+    bits = read_integer(found) % (1 << end_bit)
+    return ((bits & -bits).bit_length() - 1, bits.bit_length()) if bits else (0, 0)
+
+
+def _sort_in_chunks(keys: array, values: array, order: Any, begin_bit: int, end_bit: int) -> None:
+    most_bits, chunk = _ON_GPU if keys.device.is_cuda else _ON_CPU
+    count_chunks, move_chunks = _kernels(1 << most_bits)
+    count, passes = len(keys) // 2, -((begin_bit - end_bit) // most_bits)
+    chunks = -(-count // chunk)
+    table = scratch(chunks << most_bits, scalars.int32, keys.device)
+    here, there = 0, count
+    for k in range(passes):
+        shift, stop = (begin_bit + (end_bit - begin_bit) * edge // passes for edge in (k, k + 1))
+        counts = table[: chunks << (stop - shift)]
+        by_digit = counts.reshape((-1, chunks))
+        launch(count_chunks, chunks, [keys, here, chunk, order, shift, by_digit])
+        scan(counts, counts, inclusive=False)
+        launch(move_chunks, chunks, [keys, values, here, there, chunk, order, shift, by_digit])
+        here, there = there, here
+    if here:
+        for each in keys, values:
+            copy(each[:count], each[count:])
+
+
+def numbered_keys(keys: array) -> tuple[array, array]:
+    """A copy of the keys and their indices, each followed by as much scratch space. Call it under `paused()`."""
+    moved = scratch(2 * len(keys), keys.dtype, keys.device)
+    copy(moved, keys)
+    return moved, counting(len(moved), keys.device)
 
 
 def sorting_order(keys: array, begin_bit: int, end_bit: int) -> array:
     """The indices of the keys in sorted order, followed by as much scratch space."""
-    count = len(keys)
     with paused():
-        moved, order = scratch(2 * count, keys.dtype, keys.device), counting(2 * count, keys.device)
-        copy(moved, keys)
-        sort_pairs(moved, order, count, begin_bit, end_bit)
+        moved, order = numbered_keys(keys)
+        sort_pairs(moved, order, len(keys), begin_bit, end_bit)
     return order
 
 
@@ -122,91 +138,43 @@ def _count_up(numbers: array[int], most: int) -> None:
     numbers[tid()] = min(tid(), most)
 
 
-@functools.cache
-def _flips(dtype: Any) -> Any:
-    """The bits to flip in every key, and also in negative ones, for keys to order as unsigned integers do."""
-    word, lowest = _WORDS[dtype._size_], -(1 << (8 * dtype._size_ - 1))
-    kind = dtype._numpy_.kind
-    return vector(2, word)(0 if kind == "u" else lowest, ~lowest if kind == "f" else 0)
+@kernel
+def _find_differing_bits(keys: array[Any], order: Any, found: array[Any]) -> None:
+    atomic_or(found, 0, ordered(keys[tid()], order) ^ ordered(keys[0], order))
 
 
 @helper
-def _digit(key: Any, flips: Any, shift: int, mask: int) -> int:
-    always, if_negative = flips
-    # Shift counts are taken modulo the width, so 63 spreads the sign at both widths.
-    return int((key ^ always ^ (if_negative & (key >> 63))) >> type(key)(shift)) & mask
-
-
-@helper
-def load_group(groups: Any, index: int) -> Any:
-    return [groups[index, k] for k in range(GROUP)]
-
-
-@helper
-def _count(counts: Any, keys: Any, flips: Any, shift: int, mask: int) -> None:
-    for digit in [_digit(key, flips, shift, mask) for key in keys]:
-        counts[digit] += 1
-
-
-@helper
-def claim(places: Any, digit: Any) -> int:
-    """Advance a cursor that no other thread has, and give its old place."""
-    place = places[digit]
-    places[digit] = place + 1
-    return place
-
-
-@helper
-def _move(places: Any, keys: Any, values: Any, flips: Any, shift: int, mask: int, targets: Any) -> None:
-    claimed = [claim(places, digit) for digit in [_digit(key, flips, shift, mask) for key in keys]]
-    for k in range(len(keys)):
-        targets[0][claimed[k]] = keys[k]
-    for k in range(len(keys)):
-        targets[1][claimed[k]] = values[k]
+def _chunk_of(keys: Any, half: int, chunk: int, thread: int) -> Any:
+    """The range of a thread's keys, in the half of the array that starts at `half`."""
+    first = int64(thread) * int64(chunk)
+    return int64(half) + first, int64(half) + min(first + int64(chunk), int64(len(keys) >> 1))
 
 
 @functools.cache
 def _kernels(radix: int) -> tuple[Kernel, Kernel]:
-    """The two halves of a pass, for digits below `radix`.
-
-    The table has a row for each digit and a column for each thread. The last thread takes the keys after the groups.
-    """
+    """The two steps of a pass, for digits below `radix`. The table has a row for each digit and a column a thread."""
 
     @kernel
-    def count_digits(
-        keys: array2d[Any], last_keys: array[Any], chunk: int, flips: Any, shift: int, table: array2d[int]
-    ) -> None:
-        counts = zeros(radix, dtype=int)
-        mask, first = (len(table) - 1) & (radix - 1), tid() * chunk
-        for group in range(first, min(first + chunk, len(keys))):
-            _count(counts, load_group(keys, group), flips, shift, mask)
-        if tid() == table.shape[1] - 1:
-            for i in range(len(last_keys)):
-                _count(counts, (last_keys[i],), flips, shift, mask)
+    def count_chunks(keys: array[Any], here: int, chunk: int, order: Any, shift: int, table: array2d[int]) -> None:
+        counts, (first, end) = local_zeros(radix, dtype=int), _chunk_of(keys, here, chunk, tid())
+        count_digits(counts, keys, first, end, order, shift, len(table) - 1)
         for digit in range(len(table)):
             table[digit, tid()] = counts[digit]
 
     @kernel
-    def move_pairs(
-        keys: array2d[Any],
-        last_keys: array[Any],
-        values: array2d[Any],
-        last_values: array[Any],
+    def move_chunks(
+        keys: array[Any],
+        values: array[Any],
+        here: int,
+        there: int,
         chunk: int,
-        flips: Any,
+        order: Any,
         shift: int,
         table: array2d[int],
-        moved_keys: array[Any],
-        moved_values: array[Any],
     ) -> None:
-        places = zeros(radix, dtype=int)
-        mask, first, targets = (len(table) - 1) & (radix - 1), tid() * chunk, (moved_keys, moved_values)
+        places, (first, end) = local_zeros(radix, dtype=int), _chunk_of(keys, here, chunk, tid())
         for digit in range(len(table)):
-            places[digit] = table[digit, tid()]
-        for group in range(first, min(first + chunk, len(keys))):
-            _move(places, load_group(keys, group), load_group(values, group), flips, shift, mask, targets)
-        if tid() == table.shape[1] - 1:
-            for i in range(len(last_keys)):
-                _move(places, (last_keys[i],), (last_values[i],), flips, shift, mask, targets)
+            places[digit] = there + table[digit, tid()]
+        move_pairs(places, keys, values, first, end, order, shift, len(table) - 1)
 
-    return count_digits, move_pairs
+    return count_chunks, move_chunks

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from treadle._native import lib
 from treadle.algorithms.operands import in_groups, raise_faults, scratch
+from treadle.algorithms.radix import GROUP
 from treadle.algorithms.scan import scan
-from treadle.algorithms.sort import GROUP, claim, load_group, sort_pairs
+from treadle.algorithms.sort import sort_pairs
 from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
 from treadle.runtime.creation import array2d, zeros
@@ -110,15 +111,28 @@ def _sort_each_row(ncol: int, rows: array, columns: array, items: array, counts:
     return groups
 
 
+@helper
+def _load_group(groups: Any, index: int) -> Any:
+    return [groups[index, k] for k in range(GROUP)]
+
+
+@helper
+def _claim(cursors: Any, row: Any) -> int:
+    """Advance a cursor that no other thread has, and give its old place."""
+    place = cursors[row]
+    cursors[row] = place + 1
+    return place
+
+
 @kernel
 def _count_rows(rows: array2d[int], last_rows: array[int], chunk: int, table: array2d[int]) -> None:
     counts = table[tid()]
     for group in range(tid() * chunk, min((tid() + 1) * chunk, len(rows))):
-        for row in load_group(rows, group):
-            claim(counts, uint32(row))
+        for row in _load_group(rows, group):
+            _claim(counts, uint32(row))
     if tid() == len(table) - 1:
         for i in range(len(last_rows)):
-            claim(counts, last_rows[i])
+            _claim(counts, last_rows[i])
 
 
 @kernel
@@ -138,7 +152,7 @@ def _write_cursors(table: array2d[int], starts: array[int]) -> None:
 
 @helper
 def _deal_group(cursors: Any, rows: Any, columns: Any, items: Any, dealt_columns: Any, dealt_items: Any) -> None:
-    places = [uint32(claim(cursors, uint32(row))) for row in rows]
+    places = [uint32(_claim(cursors, uint32(row))) for row in rows]
     for k in range(len(rows)):
         dealt_columns[places[k]] = int(columns[k])
     for k in range(len(rows)):
@@ -160,7 +174,7 @@ def _deal(
 ) -> None:
     cursors = table[tid()]
     for group in range(tid() * chunk, min((tid() + 1) * chunk, len(rows))):
-        loaded = load_group(rows, group), load_group(columns, group), load_group(items, group)
+        loaded = _load_group(rows, group), _load_group(columns, group), _load_group(items, group)
         _deal_group(cursors, loaded[0], loaded[1], loaded[2], dealt_columns, dealt_items)
     if tid() == len(table) - 1:
         for i in range(len(last_rows)):
