@@ -144,6 +144,23 @@ def test_forward_and_backward_in_one_graph(device):
         assert_array_equal(x.grad.numpy(), (a + a.T) @ data)
 
 
+@wp.struct
+class Particle:
+    mass: float
+    kind: int
+
+
+@pytest.mark.filterwarnings("error")
+def test_gradients_follow_the_fields_of_structs_through_a_sort_and_a_cast():
+    particles, copied = (wp.zeros(8, Particle, requires_grad=True) for _ in range(2))
+    with wp.Tape() as tape:
+        utils.radix_sort_pairs(np.int32([3, 0, 1, 2] * 2), particles, 4)
+        utils.array_cast(particles[:4].reshape((2, 2)).transpose(), copied)
+    copied.grad.numpy()["mass"][:4] = 1, 2, 3, 4
+    tape.backward()
+    assert particles.grad.numpy()["mass"][:4].tolist() == [4, 1, 3, 2]
+
+
 def test_a_sum_that_returns_a_number_warns_of_the_lost_gradient():
     with wp.Tape(), pytest.warns(RuntimeWarning, match="array_sum returns a number"):
         utils.array_sum(wp.ones(3, requires_grad=True))

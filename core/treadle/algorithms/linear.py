@@ -16,7 +16,6 @@ from treadle.runtime.copying import copy
 from treadle.runtime.launch import launch
 from treadle.runtime.recording import Derivatives, current_tape, paused
 from treadle.stdlib.language import tid
-from treadle.types import scalars
 
 
 def apply_multilinear(
@@ -78,7 +77,12 @@ def apply_multilinear(
 
 
 def has_floats(a: array) -> bool:
-    return a.dtype._scalar_ in scalars.FLOATS
+    return _has_float_fields(a.dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _has_float_fields(dtype: Any) -> bool:
+    return any(leaf.is_float for leaf, _ in dtype._leaves_)
 
 
 def is_differentiated(a: array) -> bool:
