@@ -297,6 +297,12 @@ def eye(n, dtype=wp.float64):
         (lambda A: sparse.bsr_assign(eye(1, wp.mat22d), A), ValueError, r"cannot divide a matrix of shape \(3, 3\)"),
         (lambda A: sparse.bsr_set_diag(A, np.ones(2), 3), ValueError, "`diag` of bsr_set_diag has 2 elements"),
         (lambda A: sparse.bsr_set_zero(A, -1), ValueError, "`rows_of_blocks` of bsr_set_zero"),
+        (lambda A: sparse.bsr_copy(by_hand([0, 1, 2, 3], [0, 1])), ValueError, "end at 3, but it has 2 columns and 2"),
+        (lambda A: by_hand([0, 1, 2, 3], []) @ np.ones(3), ValueError, "row 0 .* at most 0"),
+        (lambda A: sparse.BsrMatrix(-1, 3, A.offsets, A.columns, A.values) @ A, ValueError, "`x.nrow` of bsr_mm"),
+        (lambda A: sparse.BsrMatrix(3, 3, A.offsets, A.columns, wp.ones(3, wp.vec3)) @ A, TypeError, "`x.values`"),
+        (lambda A: bsr_mm(A, A, A, work_arrays={}), TypeError, "`work_arrays` of bsr_mm must be .* not dict"),
+        (lambda A: A / A, TypeError, "`/` divides a BsrMatrix by a number, not by BsrMatrix"),
         (lambda A: sparse.bsr_zeros(1, 1, wp.vec3), TypeError, "numbers or matrices, not vec3f"),
     ],
 )
@@ -398,7 +404,7 @@ def test_a_transpose_adds_up_duplicates():
         ([0, 1, 2, 3], [0, -1, 2], IndexError, "block 1 of a sparse matrix has column -1, but there are 3"),
         ([0, 1, 2, 3], [0, 1, 3], IndexError, "block 2 of a sparse matrix has column 3"),
         ([0, 2, 1, 3], [0, 1, 2], ValueError, "row 1 of a sparse matrix has the offsets 2 and 1"),
-        ([0, 1, 2, 4], [0, 1, 2], ValueError, "row 2 .* offsets 2 and 4, but they must rise from 0 to at most 3"),
+        ([0, 1, 2, 4], [0, 1, 2], ValueError, "offsets 2 and 4, but they must rise from 0 to at most 3|end at 4"),
     ],
 )
 def test_a_broken_pattern_is_named(offsets, columns, error, message):

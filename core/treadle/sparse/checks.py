@@ -1,11 +1,10 @@
 """Checks of the arguments that are particular to sparse matrices."""
 
-import numbers
 from typing import Any
 
 from treadle.algorithms.operands import NUMBERS, Operands
 from treadle.runtime.host_values import element_type
-from treadle.sparse.matrix import BsrMatrix
+from treadle.sparse.matrix import NUMBER_TYPES, BsrMatrix
 from treadle.types import scalars
 from treadle.types.describe import type_name
 
@@ -23,18 +22,23 @@ class SparseOperands(Operands):
         value.columns = self.array(f"{name}.columns", value.columns, scalars.int32, 1)
         for each in value.values, value.offsets, value.columns:
             each._retain()
-        self.check_room(f"{name}.offsets", value.offsets, value.nrow + 1, "one more than the rows")
+        if not _is_block(value.values.dtype):
+            self.block_type(f"{name}.values", value.values.dtype)
+        nrow, ncol = value.nrow, value.ncol
+        if not (type(nrow) is type(ncol) is int and 0 <= nrow < value.offsets.size and ncol >= 0):
+            value.nrow, value.ncol = self.count(f"{name}.nrow", nrow), self.count(f"{name}.ncol", ncol)
+            self.check_room(f"{name}.offsets", value.offsets, value.nrow + 1, "one more than the rows")
         return value
 
     def block_type(self, name: str, value: Any) -> Any:
         dtype = element_type(value)
-        if dtype._scalar_ not in NUMBERS or len(dtype._shape_) == 1:
+        if not _is_block(dtype):
             raise TypeError(f"{self.what(name)} must give blocks that are numbers or matrices, not {type_name(dtype)}")
         return dtype
 
     def factor(self, name: str, value: Any, scalar: Any) -> Any:
         """A Python number that `scalar` can hold."""
-        if not isinstance(value, (float, int, numbers.Real, scalars.ScalarValue)):
+        if not isinstance(value, NUMBER_TYPES):
             raise TypeError(f"{self.what(name)} must be a number, not {type(value).__name__}")
         number: Any = value
         if scalar in scalars.FLOATS:
@@ -64,3 +68,7 @@ class SparseOperands(Operands):
     def size(self, nrow: Any, ncol: Any) -> tuple[int, int]:
         most = scalars.int32._ir_.highest - 1
         return self.count("rows_of_blocks", nrow, most), self.count("cols_of_blocks", ncol, most)
+
+
+def _is_block(dtype: Any) -> bool:
+    return dtype._scalar_ in NUMBERS and len(dtype._shape_) != 1

@@ -80,6 +80,8 @@ def bsr_diag(
     dtype = None if block_type is None else operands.block_type("block_type", block_type)
     if _is_array(diag):
         diag = blocks_of(operands, "diag", diag, dtype)
+        if device is not None:
+            operands.place("device", get_device(device))
     elif diag is None and dtype is None:
         raise ValueError("bsr_diag needs `diag` or `block_type`")
     elif rows_of_blocks is None and cols_of_blocks is None:

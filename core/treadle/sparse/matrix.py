@@ -5,6 +5,7 @@ may be the destination, and a failure leaves it as it was.
 """
 
 import functools
+import numbers
 import warnings
 from types import ModuleType
 from typing import Any, Generic, Self, TypeVar
@@ -23,7 +24,9 @@ from treadle.sparse.rows import check_room, find_rows
 from treadle.stdlib.language import tid
 from treadle.types.composites import matrix
 from treadle.types.describe import type_name
-from treadle.types.scalars import int32
+from treadle.types.scalars import ScalarValue, int32
+
+NUMBER_TYPES = (float, int, numbers.Real, ScalarValue)  # The first two are quick to test.
 
 _Block = TypeVar("_Block")
 _SQUARE_BATCH = (
@@ -155,7 +158,12 @@ class BsrMatrix(Generic[_Block]):
 
     def _bound(self) -> int:
         """How many blocks a launch must cover. A graph may meet other patterns when it is launched."""
-        return self._capacity if self.device.is_capturing else self.nnz_sync()
+        if self.device.is_capturing:
+            return self._capacity
+        if not 0 <= self.nnz_sync() <= self._capacity:
+            lengths = f"{len(self.columns)} columns and {len(self.values)} values"
+            raise ValueError(f"the offsets of a sparse matrix end at {self.nnz}, but it has {lengths}")
+        return self.nnz
 
     def _fits(self, nrow: int, blocks: int) -> bool:
         is_writable = self.offsets.writable and self.columns.writable and self.values.writable
@@ -233,10 +241,10 @@ class BsrMatrix(Generic[_Block]):
         return _functions().bsr_scale(self, _scalar_factor(alpha))
 
     def __truediv__(self, divisor: float) -> "BsrMatrix":
-        return self * (1 / divisor)
+        return self * _reciprocal(divisor)
 
     def __itruediv__(self, divisor: float) -> Self:
-        return self.__imul__(1 / divisor)
+        return self.__imul__(_reciprocal(divisor))
 
     def __neg__(self) -> "BsrMatrix":
         return self * -1
@@ -283,6 +291,12 @@ def _scalar_factor(value: Any) -> Any:
     if tuple(getattr(value, "shape", ())):
         raise TypeError(f"`*` scales a BsrMatrix by a number, not by {type(value).__name__}; `@` is the product")
     return value
+
+
+def _reciprocal(divisor: Any) -> float:
+    if not isinstance(divisor, NUMBER_TYPES):
+        raise TypeError(f"`/` divides a BsrMatrix by a number, not by {type(divisor).__name__}")
+    return 1 / float(divisor)
 
 
 @functools.cache

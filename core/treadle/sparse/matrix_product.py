@@ -61,6 +61,8 @@ def bsr_mm(
     shape = x.block_shape[0], y.block_shape[1]
     operands.check_blocks("y", y, (x.block_shape[1], shape[1]), scalar)
     operands.check_size("y", y, x.ncol, y.ncol)
+    if work_arrays is not None and not isinstance(work_arrays, bsr_mm_work_arrays):
+        raise TypeError(f"{operands.what('work_arrays')} must be bsr_mm_work_arrays, not {type(work_arrays).__name__}")
     room = None if max_new_nnz is None else operands.count("max_new_nnz", max_new_nnz)
     if z is not None:
         operands.check_blocks("z", operands.matrix("z", z, values_written=is_masked), shape, scalar)
@@ -107,7 +109,7 @@ def _key(x: BsrMatrix, y: BsrMatrix) -> tuple[Any, ...]:
 
 
 def _known_pattern(operands: SparseOperands, work_arrays: Any, x: BsrMatrix, y: BsrMatrix) -> tuple[array, array]:
-    if not isinstance(work_arrays, bsr_mm_work_arrays) or work_arrays._pattern is None:
+    if work_arrays is None or work_arrays._pattern is None:
         raise ValueError(f"{operands.what('reuse_topology')} needs the `work_arrays` of an earlier call")
     if work_arrays._key != _key(x, y):
         raise ValueError(f"{operands.what('work_arrays')} are from a product of other sizes or on another device")

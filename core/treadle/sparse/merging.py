@@ -26,7 +26,7 @@ _LEAST_SHARED = 1 << 15  # blocks that repay a second pass, so that threads can 
 
 def have_one_pattern(x: BsrMatrix, y: BsrMatrix) -> bool:
     """It waits to find out, and brings `nnz` up to date. In a graph the answer is no, since that may change."""
-    if x.device.is_capturing or (nnz := x.nnz_sync()) != y.nnz_sync() or not 0 <= nnz <= min(x._capacity, y._capacity):
+    if x.device.is_capturing or (nnz := x._bound()) != y._bound():
         return False
     differs = zeros(1, int32, x.device)
     for first, second, count in (x.offsets, y.offsets, x.nrow + 1), (x.columns, y.columns, nnz):

@@ -8,6 +8,7 @@ import operator
 from typing import Any
 
 from treadle.algorithms.operands import scratch
+from treadle.algorithms.unchecked import load, store
 from treadle.runtime.array import array
 from treadle.runtime.device import Device
 from treadle.stdlib import traversals
@@ -75,18 +76,17 @@ def _count_preceding(lane: Any, columns: Any, ranks: Any, start: int, others: in
 
 
 @helper
-def _collect(lane: Any, ranks: Any, source: Any, target: Any, dtype: Any, start: int, others: int) -> None:
+def _collect(lane: Any, ranks: Any, source: Any, target: Any, dtype: Any) -> None:
     """Each place looks for its value. A store to a computed address would hold up the loads of the next row."""
-    k = int64(start) + lane
-    value = peek(target, k, dtype) if others else dtype()
+    value = dtype()
     for j in range(_LANES):
-        value = where(peek(ranks, int64(others) + j, int32) == int(k), peek(source, int64(others) + j, dtype), value)
-    poke(target, k, value)
+        value = where(peek(ranks, j, int32) == int(lane), peek(source, j, dtype), value)
+    poke(target, lane, value)
 
 
 @helper
 def _sort_by_rank(columns: Any, items: Any, first: int, end: int, bound: Static[int]) -> int:
-    """A `bound` on the size, if it is not 0, turns the loops over lanes into straight code."""
+    """`bound` is `_LANES` for a row that fits in them, which turns the loops into straight code, and otherwise 0."""
     size, row = end - first, advance(data_of(columns), first, 4)
     padded, ranks = traversals.scratch(4 * _MOST_RANKED), traversals.scratch(4 * _MOST_RANKED)
     ranked_columns, ranked_items = traversals.scratch(4 * _MOST_RANKED), traversals.scratch(8 * _MOST_RANKED)
@@ -95,16 +95,20 @@ def _sort_by_rank(columns: Any, items: Any, first: int, end: int, bound: Static[
     for start in range(0, bound if bound else size, _LANES):
         for others in range(0, bound if bound else size, _LANES):
             sweep(_LANES, "", _count_preceding, padded, ranks, start, others)
-    for start in range(0, bound if bound else size, _LANES):
-        for others in range(0, bound if bound else size, _LANES):
-            sweep(_LANES, "", _collect, ranks, padded, ranked_columns, int32, start, others)
-            source = advance(data_of(items), first, known(_size_of, items.dtype()))
-            sweep(_LANES, "", _collect, ranks, source, ranked_items, items.dtype, start, others)
+    if bound:
+        source = advance(data_of(items), first, known(_size_of, items.dtype()))
+        sweep(_LANES, "", _collect, ranks, padded, ranked_columns, int32)
+        sweep(_LANES, "", _collect, ranks, source, ranked_items, items.dtype)
+    else:
+        for k in range(int64(0), int64(size)):
+            poke(ranked_columns, peek(ranks, k, int32), peek(padded, k, int32))
+            poke(ranked_items, peek(ranks, k, int32), load(items, int64(first) + k))
     count, previous = 0, -1
-    for k in range(size):
+    for k in range(int64(0), int64(size)):
         column = peek(ranked_columns, k, int32)
-        count, previous, columns[first + k] = count + int(column != previous), column, column
-        items[first + k] = peek(ranked_items, k, items.dtype)
+        count, previous = count + int(column != previous), column
+        store(columns, int64(first) + k, column)
+        store(items, int64(first) + k, peek(ranked_items, k, items.dtype))
     return count
 
 

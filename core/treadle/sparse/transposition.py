@@ -22,7 +22,7 @@ from treadle.types.numbers import int32, int64, uint32
 
 def transposed_by_counting(A: BsrMatrix, dtype: Any) -> BsrMatrix | None:
     """The transpose, without derivatives and not in a graph. None if the columns of a row do not rise."""
-    device, nnz = A.device, min(max(A.nnz_sync(), 0), A._capacity)
+    device, nnz = A.device, A._bound()
     threads = dealing_threads(nnz, A.ncol)
     columns, values = scratch(nnz, int32, device), scratch(nnz, dtype, device)
     with paused():

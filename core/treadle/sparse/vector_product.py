@@ -66,7 +66,7 @@ def bsr_mv(
     y_type, x_type = _part_types(A.dtype)[::-1] if transpose else _part_types(A.dtype)
     for each_source, each_target in [(source[k], target[k]) for k in range(*batch)] if batch else [(source, target)]:
         with _written_as(each_target, y_type, is_read=bool(beta)) as results:
-            if alpha and A._capacity:
+            if alpha:
                 _multiply(A, _line_of(each_source, x_type), results, alpha, beta, transpose)
             else:
                 scale(results, beta)
