@@ -3,6 +3,9 @@
 1. If the trips' adjoints can run in any order, the loop runs forwards again with them in its body.
 2. Otherwise they run from last to first. If each needs only its trip's number, that is all.
 3. If they need carried values, those come from checkpoints.
+
+Where a gang's threads made different numbers of trips, all count down from the highest, and each joins in at its own.
+The trip's number is then the same in every lane, as it was on the way forwards, so nothing turns into a gather.
 """
 
 from collections.abc import Sequence
@@ -16,7 +19,7 @@ from treadle.autodiff.partials import zero_for
 from treadle.errors import GradientError
 from treadle.ir import ops
 from treadle.ir.nodes import TRUE, Function, Op, Region, Site, Value, const
-from treadle.ir.scalars import I32, I64
+from treadle.ir.scalars import I32, I64, U32
 
 if TYPE_CHECKING:
     from treadle.autodiff.reverse import Reverse
@@ -100,7 +103,21 @@ class _LoopAdjoint:
             following = self._advance(number, [given.get(k, unused) for k, unused in enumerate(state)])
             return [following[k] for k in needed]
 
-        return Checkpoints(builder, [self.initial[k] for k in needed], count).reverse(advance, trip, initial)
+        starts = [self.initial[k] for k in needed]
+        if not self.reverse.needs_lockstep(self.op):
+            return Checkpoints(builder, starts, count).reverse(advance, trip, initial)
+
+        def advance_if_own(number: Value, values: Sequence[Value]) -> list[Value]:
+            with builder.region() as own:
+                own.yields = advance(number, values)
+            return builder.branch(builder.pure("lt", number, count), own, Region(yields=list(values)))
+
+        with builder.region() as trip_if_own:
+            trip_if_own.params, trip.params = trip.params, []
+            skipped = Region(yields=[*incoming, *totals])
+            trip_if_own.yields = builder.branch(builder.pure("lt", number, count), trip, skipped)
+        highest = builder.cast(builder.greatest(builder.cast(count, U32)), I32)
+        return Checkpoints(builder, starts, highest).reverse(advance_if_own, trip_if_own, initial)
 
     def _trip_count(self) -> Value:
         builder = self.builder
@@ -154,12 +171,16 @@ def _steps(loop: Op) -> dict[int, tuple[str, Value]]:
 
 def _order_matters(loop: Op, activity: Activity) -> bool:
     """Whether one trip's adjoint can read a gradient in memory that another's changes."""
-    names = {op.name for op in loop.regions[0].walk() if op in activity.ops and (op.name != "opaque" or op.attr.sinks)}
-    if not names.isdisjoint({"shadow_store", "opaque"}):
-        return True
-    read = [op.args[0] for op in loop.regions[0].walk() if op.name == "shadow_add"]
-    changed = [op.args[0] for op in loop.regions[0].walk() if op.name == "shadow_load" and op in activity.ops]
-    changed += [op.args[k] for op in loop.regions[0].walk() if op.name == "opaque" for k in op.attr.sources]
+    read, changed = [], []
+    for op in loop.regions[0].walk():
+        if op in activity.ops and (op.name == "shadow_store" or (op.name == "opaque" and op.attr.sinks)):
+            return True
+        if op.name == "shadow_add":
+            read.append(op.args[0])
+        elif op.name == "shadow_load" and op in activity.ops:
+            changed.append(op.args[0])
+        elif op.name == "opaque":
+            changed += [op.args[k] for k in op.attr.sources]
     return activity.may_alias(read, changed)
 
 

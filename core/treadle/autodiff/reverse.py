@@ -3,6 +3,7 @@
 Nothing is saved between a region's first run and its adjoint. The adjoint runs the region again.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 
 from treadle.autodiff import loops
@@ -14,8 +15,11 @@ from treadle.ir import ops
 from treadle.ir.nodes import FALSE, TRUE, Atomic, Function, Op, Region, Value, const
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I64
+from treadle.passes.lanes import Lanes
 
 Cotangents = dict[Value, Cotangent]
+
+_ANY_WIDTH = 8
 
 
 class Reverse(Rewriter):
@@ -29,6 +33,8 @@ class Reverse(Rewriter):
     def adjoint_of(self, function: Function, inputs: Sequence[Value]) -> Function:
         """It has the same parameters, seeds each result with 1, and gives the cotangent of each of `inputs`."""
         builder, body = self.builder, function.body
+        last_axis = max((op.attr for op in body.walk() if op.name == "tid"), default=0)
+        self._lanes = functools.cache(lambda: Lanes.of_kernel(function, _ANY_WIDTH, last_axis))
         seeds = [(value, Cotangent(const(widened(value.type), 1), TRUE, True)) for value in body.yields]
         found = self.adjoin(body, [builder.param(param.type) for param in body.params], seeds)
         totals = [settled(builder, found[value]) if value in found else zero_for(value) for value in inputs]
@@ -38,6 +44,13 @@ class Reverse(Rewriter):
     def observed(self, values: Sequence[Value]) -> list[Cotangent]:
         found = observed(self.builder, values)
         return [each._replace(counts=TRUE) for each in found] if self.is_differentiable else found
+
+    def needs_lockstep(self, loop: Op) -> bool:
+        """Whether neighbouring threads can make different numbers of trips.
+
+        Not for code that is differentiated in its turn, whose trips must be the same whenever it runs again.
+        """
+        return not self.is_differentiable and self._lanes().diverges(loop)
 
     # ---- Forwards ----
 

@@ -11,7 +11,7 @@ from treadle.backends.unit import ATTRIBUTES, Unit
 from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Region, Value
 from treadle.passes.estimate import is_cheap
-from treadle.passes.lanes import UNIFORM, Lanes
+from treadle.passes.lanes import Lanes
 
 _SHORT_LOOP = 256  # trips that need no poll
 
@@ -19,7 +19,7 @@ _SHORT_LOOP = 256  # trips that need no poll
 def enter_kernel(unit: Unit, function: Function, grid: Operand, arguments: Operand) -> Gang:
     """Begin a function whose parameters are those of the kernel."""
     specialised, params = unit.specialised, function.body.params
-    gang = Gang(unit, Lanes(function, [UNIFORM] * len(params), unit.width, specialised.rank - 1))
+    gang = Gang(unit, Lanes.of_kernel(function, unit.width, specialised.rank - 1))
     gang.store(i32(services.FULL_TANK), gang.fuel)
     gang.extents = [gang.load("i64", 0, gang.advance(grid, 8 * axis)) for axis in range(specialised.rank)]
     for param, offset in zip(params, specialised.offsets, strict=True):

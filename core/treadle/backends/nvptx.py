@@ -89,7 +89,7 @@ class GpuUnit(Unit):
     def __init__(self, specialised: Specialised, target: Target) -> None:
         super().__init__(specialised, target, 1)
         kernel = specialised.kernel
-        self.across_warp = Lanes(kernel, [UNIFORM] * len(kernel.body.params), _WARP, specialised.rank - 1)
+        self.across_warp = Lanes.of_kernel(kernel, _WARP, specialised.rank - 1)
         self.kernel_ops = set(kernel.body.walk())
 
     def header(self, body: Body, word: int) -> Operand:

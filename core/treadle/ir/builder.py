@@ -80,6 +80,13 @@ class Builder:
     def maximum(self, a: Value, b: Value) -> Value:
         return self.pure("select", self.pure("lt", a, b), b, a)
 
+    def least(self, value: Value) -> Value:
+        """The minimum of an unsigned integer over the gang."""
+        return self.emit("least", (value,), (value.type,))[0]
+
+    def greatest(self, value: Value) -> Value:
+        return self.pure("not", self.least(self.pure("not", value)))
+
     def index(self, index: Value, size: Value, site: Site) -> Value:
         if index.const is not None and size.const is not None and -size.const <= index.const < size.const:
             return const(size.type, index.const % size.const)

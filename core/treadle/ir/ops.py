@@ -21,7 +21,7 @@ A built-in such as `sin` is a `call` to a function of that name until inlining, 
 | handles | | | The device's handle table, whose layout is in `handle_table.py` |
 | ordered | integer | | Itself; a hint that it gives neighbouring threads items that are close in space |
 | overlapping | integer | | Itself; a hint that threads close in space count through much the same values |
-| least | unsigned integer | | Its minimum over the gang's active lanes. Only `passes.convoys.py` makes it |
+| least | unsigned integer | | Its minimum over the gang's active lanes. No result may depend on who shares a gang |
 | renumber | thread | | The number by which faults name this thread from here on. Only `passes/cell_order.py` makes it |
 | local | | bytes | Uninitialised memory of this thread's own, or `Zeroed` |
 | heap | bytes | `Site` | The thread's one block that can grow, now at least this large. It may have moved. |

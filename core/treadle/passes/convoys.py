@@ -50,9 +50,9 @@ class _Convoyer(Rewriter):
         with builder.region([value.type for value in (end, *initial)]) as convoy:
             own_end, *values = convoy.params
             position = values[marked]
-            first = self._least(position)
+            first = builder.least(position)
             is_near = pure("le", pure("sub", position, first), const(end.type, _GAP))
-            stop = pure("not", self._least(pure("not", pure("select", is_near, own_end, first))))
+            stop = builder.greatest(pure("select", is_near, own_end, first))
             own_end, *values = self._convoy(loop, marked, begin, first, stop, convoy.params)
             values[marked] = builder.maximum(position, builder.minimum(stop, own_end))
             convoy.yields = [pure("lt", values[marked], own_end), own_end, *values]
@@ -78,6 +78,3 @@ class _Convoyer(Rewriter):
             trip.yields = [TRUE, *builder.branch(is_own, taken, skipped)]
         end, *values = builder.loop("for", pure("sub", stop, first), initial, trip)
         return [end if has_exit else initial[0], *values]
-
-    def _least(self, value: Value) -> Value:
-        return self.builder.emit("least", (value,), (value.type,))[0]

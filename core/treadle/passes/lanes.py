@@ -54,6 +54,10 @@ class Lanes:
         if width > 1:
             self._region(function.body)
 
+    @classmethod
+    def of_kernel(cls, kernel: Function, width: int, axis: int) -> "Lanes":
+        return cls(kernel, [UNIFORM] * len(kernel.body.params), width, axis)
+
     def __getitem__(self, value: Value) -> Spread:
         return self.spreads.get(value, UNIFORM)
 

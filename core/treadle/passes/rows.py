@@ -23,7 +23,7 @@ def unroll_row_walks(kernel: Function, native: int, axis: int) -> Function:
     loops = {op: steps for op in kernel.body.walk() if _is_candidate(op) and (steps := _steps(op))}
     if not loops:
         return kernel
-    lanes = Lanes(kernel, [UNIFORM] * len(kernel.body.params), native, axis)
+    lanes = Lanes.of_kernel(kernel, native, axis)
     chosen = {loop: steps for loop, steps in loops.items() if not lanes.diverges(loop) and _gains(loop, steps, lanes)}
     return prune(_Unroller(chosen).rewrite(kernel)) if chosen else kernel
 

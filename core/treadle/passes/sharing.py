@@ -27,7 +27,7 @@ def share_loads(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts
     candidates = repeated + [op for loads in lifts.values() for op in loads]
     if not candidates:
         return kernel
-    lanes = Lanes(kernel, [UNIFORM] * len(kernel.body.params), native, facts.rank - 1)
+    lanes = Lanes.of_kernel(kernel, native, facts.rank - 1)
     roots = {op: offset_chain(op.args[0])[0] for op in candidates if lanes[op.args[0]] != UNIFORM}
     facts.bind(kernel)
     aliasing = Aliasing(kernel, arrays, facts)

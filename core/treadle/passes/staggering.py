@@ -16,7 +16,7 @@ def stagger_sums(kernel: Function, width: int, axis: int) -> None:
     """Changes `kernel` in place, so it must be a pass's own copy."""
     if sum(op.name == "atomic" for op in kernel.body.walk()) < 3:
         return
-    used, lanes = used_values(kernel), Lanes(kernel, [UNIFORM] * len(kernel.body.params), width, axis)
+    used, lanes = used_values(kernel), Lanes.of_kernel(kernel, width, axis)
     for region in [kernel.body, *(region for op in kernel.body.walk() for region in op.regions)]:
         ordered: list[Op] = []
         held: list[Op] = []

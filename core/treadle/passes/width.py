@@ -38,7 +38,7 @@ def _fastest(kernel: Function, facts: Facts, native: int) -> int:
         return native if "least" in names and _has_rows_of(facts, native) else 1
     if any(op.attr is ops.SWEEP for op in kernel.body.walk()):  # It has its own use for the lanes.
         return 1
-    lanes = Lanes(kernel, [UNIFORM] * len(kernel.body.params), native, facts.rank - 1)
+    lanes = Lanes.of_kernel(kernel, native, facts.rank - 1)
     alone, together = _Costs(lanes, {}).of(kernel.body, is_masked=False)
     # Lanes cannot help a kernel that mostly gathers, or whose rows leave most of them empty.
     needed = int(native * together / max(alone, 1)) + 1
