@@ -15,11 +15,9 @@ from treadle.ir import ops
 from treadle.ir.nodes import FALSE, TRUE, Atomic, Function, Op, Region, Value, const
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I64
-from treadle.passes.lanes import Lanes
+from treadle.passes.lanes import ANY_WIDTH, Lanes
 
 Cotangents = dict[Value, Cotangent]
-
-_ANY_WIDTH = 8
 
 
 class Reverse(Rewriter):
@@ -34,7 +32,7 @@ class Reverse(Rewriter):
         """It has the same parameters, seeds each result with 1, and gives the cotangent of each of `inputs`."""
         builder, body = self.builder, function.body
         last_axis = max((op.attr for op in body.walk() if op.name == "tid"), default=0)
-        self._lanes = functools.cache(lambda: Lanes.of_kernel(function, _ANY_WIDTH, last_axis))
+        self._lanes = functools.cache(lambda: Lanes.of_kernel(function, ANY_WIDTH, last_axis))
         seeds = [(value, Cotangent(const(widened(value.type), 1), TRUE, True)) for value in body.yields]
         found = self.adjoin(body, [builder.param(param.type) for param in body.params], seeds)
         totals = [settled(builder, found[value]) if value in found else zero_for(value) for value in inputs]

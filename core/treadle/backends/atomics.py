@@ -17,6 +17,8 @@ def emit_atomic(gang: Gang, op: Op) -> list[Operand]:
     if memory.is_uniform(address) and op.attr.kind in ops.REDUCTIONS and not is_observed:
         _reduce(gang, op, address.base, [_active_only(gang, op, k) for k in range(len(op.results))])
         return [gang.blank(result) for result in op.results]
+    if memory.is_uniform(address) and op.attr.kind == "add" and gang.width > 1 and _types(op)[0].is_int:
+        return _take_numbers(gang, op, address.base)
     elements = [scalar_type(result.type) for result in op.results if is_observed]
     # Ahead of the branch, so that later atomics on the same row can share the arithmetic.
     pointers = address.base if memory.is_uniform(address) else memory.lane_pointers(gang, address)
@@ -29,6 +31,16 @@ def emit_atomic(gang: Gang, op: Op) -> list[Operand]:
         return olds[: len(elements)]
 
     return gang.unit.by_sharing(gang, each_lane) or [gang.blank(result) for result in op.results]
+
+
+def _take_numbers(gang: Gang, op: Op, pointer: Operand) -> list[Operand]:
+    """A gang draws from a counter once, and shares the numbers out in thread order."""
+    terms = [_active_only(gang, op, k) for k in range(len(op.results))]
+    running = [shuffles.running_sum(gang, term) for term in terms]
+    totals = [gang.extract(each, gang.width - 1) for each in running]
+    olds = gang.unit.by_sharing(gang, lambda alone: _update(gang, op, pointer, totals, alone, is_observed=True))
+    before = [gang.binary("sub", *pair) for pair in zip(running, terms, strict=True)]
+    return [gang.binary("add", gang.splat(old, gang.width), each) for old, each in zip(olds, before, strict=True)]
 
 
 def _update_together(gang: Gang, op: Op, address: memory.Address, is_observed: bool) -> list[Operand] | None:

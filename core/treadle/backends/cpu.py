@@ -6,15 +6,13 @@ from treadle.backends import atomics, stack
 from treadle.backends.emitter import emit_region, enter_kernel, recompute
 from treadle.backends.gang import STOP, Gang
 from treadle.backends.target import Target
-from treadle.backends.text import Body, Operand, constant_vector, i32, i64, pointer
+from treadle.backends.text import Body, Operand, i32, i64, pointer
+from treadle.backends.threads import ThreadLoops
 from treadle.backends.unit import ATTRIBUTES, FAULT, Specialised, Unit
-from treadle.ir.scalars import I32
 
 _GRID, _ARGUMENTS = pointer("%grid"), pointer("%arguments")
 _GRID_RANK = 32  # byte offset in `tr_grid`
 _POLL, _REPORT, _ALONE, _HANDLES = 0, 8, 16, 24  # byte offsets in `tr_worker`
-_DUPLICATION_LIMIT = 1500  # ops, past which a second copy without masks is not worth its compile time
-_WEIGHTS = {"index": 20, "atomic": 20}  # A check that is left usually comes with an access lane by lane.
 
 
 def emit_module(specialised: Specialised, target: Target, suffix: str = "", guard_only: bool = False) -> str:
@@ -101,11 +99,7 @@ def _emit_admits(unit: Unit, specialised: Specialised) -> Gang:
 
 def _emit_run(unit: Unit, specialised: Specialised) -> Gang:
     gang = enter_kernel(unit, specialised.kernel, _GRID, _ARGUMENTS)
-    begin, end = i64(0).named("%begin"), i64(0).named("%end")
-    if specialised.rank == 1:
-        _emit_row(gang, [], i64(0), begin, end)
-    else:
-        _emit_rows(gang, begin, end)
+    ThreadLoops(gang, _ARGUMENTS).emit(i64(0).named("%begin"), i64(0).named("%end"))
     for op in gang.sums:
         atomics.flush_sums(gang, op, recompute(gang, op.args[0]))
     for status in (0, 1):
@@ -116,45 +110,3 @@ def _emit_run(unit: Unit, specialised: Specialised) -> Gang:
             gang.call(None, "llvm.x86.sse.sfence")
         gang.do(f"ret i32 {status}")
     return gang
-
-
-def _emit_rows(gang: Gang, begin: Operand, end: Operand) -> None:
-    """Gangs run along the last axis. The other indices count like an odometer, which spares a division per row."""
-    *outer_extents, length = gang.extents
-    row, column = gang.binary("udiv", begin, length), gang.binary("urem", begin, length)
-    slots = [gang.variable(i64(0)) for _ in outer_extents]
-    for slot, extent in zip(slots[::-1], outer_extents[::-1], strict=True):
-        gang.store(gang.binary("urem", row, extent), slot)
-        row = gang.binary("udiv", row, extent)
-    with gang.counting(gang.binary("sub", begin, column), end, length) as row_start:
-        indices = [gang.load("i64", 0, slot) for slot in slots]
-        first = gang.intrinsic("smax", gang.binary("sub", begin, row_start), i64(0))
-        _emit_row(gang, indices, row_start, first, gang.intrinsic("smin", gang.binary("sub", end, row_start), length))
-        carry = i64(1)
-        for slot, index, extent in zip(slots[::-1], indices[::-1], outer_extents[::-1], strict=True):
-            following = gang.binary("add", index, carry)
-            wraps = gang.compare("eq", following, extent)
-            gang.store(gang.select(wraps, i64(0), following), slot)
-            carry = gang.convert("zext", wraps, "i64")
-
-
-def _emit_row(gang: Gang, outer: list[Operand], row_start: Operand, first: Operand, stop: Operand) -> None:
-    body, width = gang.lanes.function.body, gang.width
-
-    def emit_gang(column: Operand, is_masked: bool) -> None:
-        gang.indices, gang.thread = [*outer, column], gang.binary("add", row_start, column)
-        if is_masked:
-            left = gang.convert("trunc", gang.binary("sub", stop, column), "i32")
-            gang.mask = gang.compare("slt", constant_vector(I32, range(width)), gang.splat(left, width))
-        emit_region(gang, body)
-
-    if width == 1 or sum(_WEIGHTS.get(op.name, 1) for op in body.walk()) > _DUPLICATION_LIMIT:
-        with gang.counting(first, stop, width) as column:
-            emit_gang(column, is_masked=width > 1)
-        return
-    tail = gang.binary("sub", stop, gang.binary("and", gang.binary("sub", stop, first), i64(width - 1)))
-    with gang.counting(first, tail, width) as column:
-        emit_gang(column, is_masked=False)
-    with gang.when(gang.compare("slt", tail, stop)):
-        gang.is_tail = True
-        emit_gang(tail, is_masked=True)

@@ -12,21 +12,28 @@ from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Region, Value
 from treadle.passes.estimate import is_cheap
 from treadle.passes.lanes import Lanes
+from treadle.passes.prune import used_values
 
 _SHORT_LOOP = 256  # trips that need no poll
 
 
 def enter_kernel(unit: Unit, function: Function, grid: Operand, arguments: Operand) -> Gang:
     """Begin a function whose parameters are those of the kernel."""
-    specialised, params = unit.specialised, function.body.params
-    gang = Gang(unit, Lanes.of_kernel(function, unit.width, specialised.rank - 1))
+    specialised = unit.specialised
+    gang = Gang(unit, Lanes.of_kernel(function, unit.width, specialised.axis))
     gang.store(i32(services.FULL_TANK), gang.fuel)
     gang.extents = [gang.load("i64", 0, gang.advance(grid, 8 * axis)) for axis in range(specialised.rank)]
-    for param, offset in zip(params, specialised.offsets, strict=True):
+    load_arguments(gang, function, arguments)
+    return gang
+
+
+def load_arguments(gang: Gang, function: Function, arguments: Operand) -> None:
+    """Make ready to emit this form of the kernel too."""
+    gang.used |= used_values(function)
+    for param, offset in zip(function.body.params, gang.unit.specialised.offsets, strict=True):
         if param in gang.used:
             stored = gang.load(memory.stored_type(param.type), 0, gang.advance(arguments, offset))
             gang.held[param] = memory.from_stored(gang, stored, param.type)
-    return gang
 
 
 def emit_region(gang: Gang, region: Region) -> None:

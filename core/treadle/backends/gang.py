@@ -82,9 +82,11 @@ class Gang(MaskBody):
         """Zero, in the form that `model` is held in."""
         return Operand(scalar_type(model.type), 0 if self.lanes[model].exact else self.width, "zeroinitializer")
 
-    def distance(self, index: Value, stride: Value, fetch: Callable[[Value], Operand]) -> Operand:
-        """index * stride in 64 bits."""
-        is_checked = index.op is not None and index.op.name == "index"  # So it is not negative, and widens for free.
+    def distance(
+        self, index: Value, stride: Value, fetch: Callable[[Value], Operand], is_active: bool = True
+    ) -> Operand:
+        """index * stride in 64 bits. Unless it `is_active`, the distance must be right for an inactive lane too."""
+        is_checked = is_active and index.op is not None and index.op.name == "index"  # So it widens for free.
         factors = [self.convert("zext" if is_checked else "sext", fetch(index), "i64"), fetch(stride)]
         if factors[0].count != factors[1].count:
             factors = [factor if factor.count else self.splat(factor, self.width) for factor in factors]

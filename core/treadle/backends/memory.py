@@ -8,7 +8,7 @@ from treadle.backends import shuffles
 from treadle.backends.gang import Gang
 from treadle.backends.text import Operand, constant, constant_vector, i32, i64, scalar_type
 from treadle.ir.nodes import Op, Value
-from treadle.ir.scalars import BOOL, I64, PTR, Type
+from treadle.ir.scalars import BOOL, I32, I64, PTR, Type
 from treadle.passes.lookups import is_lookup
 from treadle.passes.provenance import offset_chain
 
@@ -32,8 +32,8 @@ def address_of(gang: Gang, pointer: Value) -> Address:
     spread = gang.lanes[root]
     address = Address(gang.operand(root), (spread.stride or 0) if spread.exact else 0, [], scale)
     for index, stride in terms:
-        while (op := index.op) and op.name == "cast" and op.args[0].op and op.args[0].op.name == "index":
-            index = op.args[0]  # It was checked at 32 bits, and is cheaper there.
+        if (op := index.op) and op.name == "cast" and op.args[0].type is I32 and not gang.lanes[index].exact:
+            index = op.args[0]  # It is cheaper at 32 bits.
         spread = gang.lanes[index]
         is_even = spread.exact and index.type is I64 and stride.const is not None
         if is_even or (gang.is_uniform(index) and gang.is_uniform(stride)):
@@ -327,7 +327,7 @@ def _access(gang: Gang, access: _Access, address: Address) -> list[Operand]:
     base = address.base
     for index, term_stride in address.terms:
         conditions.append(_is_evenly_spaced(gang, index))
-        base = gang.advance(base, gang.distance(index, term_stride, gang.first_lane))
+        base = gang.advance(base, gang.distance(index, term_stride, gang.first_lane, is_active=False))
     if not conditions:
         return access.block(base, stride, mask)
     return gang.either(

@@ -41,6 +41,15 @@ def sum_groups(gang: Gang, vectors: list[Operand]) -> Operand:
     return pair(pairs[0], pairs[-1], ("0145", "2367"))
 
 
+def running_sum(gang: Gang, integers: Operand) -> Operand:
+    """Each lane plus all before it."""
+    step, count = 1, integers.count
+    while step < count:
+        shifted = gang.shuffle(integers.named("zeroinitializer"), integers, range(count - step, 2 * count - step))
+        integers, step = gang.binary("add", integers, shifted), 2 * step
+    return integers
+
+
 def _mix(gang: Gang, first: Operand, second: Operand, pattern: str) -> Operand:
     """Digits up to 3 pick from a group of `first`, and the others from that of `second`."""
     picks = [int(digit) % 4 + int(digit) // 4 * first.count for digit in pattern]

@@ -9,6 +9,7 @@ from treadle.backends.target import Target
 from treadle.backends.text import Operand
 from treadle.caching import cached_property
 from treadle.ir.nodes import Function, Op
+from treadle.passes.interior import Interior
 from treadle.passes.spin_locks import may_wait_for_a_thread
 from treadle.passes.writes import SummedArray
 
@@ -30,7 +31,18 @@ class Specialised:
     rank: int
     width: int
     site_number: Callable[[Op], int]
-    sums: Sequence[SummedArray] = ()
+    sums: Sequence[SummedArray]
+    shape: Function  # gives the extents that `tid` ranges over; `extent` is still the launch's
+    interior: Interior | None
+
+    @property
+    def axis(self) -> int:
+        """The one that gangs run along."""
+        return len(self.shape.body.yields) - 1
+
+    @property
+    def forms(self) -> list[Function]:
+        return [self.kernel, self.interior.kernel] if self.interior else [self.kernel]
 
 
 class Unit(ABC):

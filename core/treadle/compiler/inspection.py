@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from treadle.backends import cpu, jit, nvptx
 from treadle.backends.target import gpu_target, host_target
+from treadle.backends.unit import Specialised
 from treadle.compiler.derivatives import INDIRECT, adjoint_of
 from treadle.compiler.lock import compiling
 from treadle.compiler.program import Program, program_of
@@ -45,12 +46,19 @@ def dump(
         program, target = program_of(kernel), host_target() if arch is None else gpu_target(arch)
         specialised = program.prepare(*_typical_launch(program), target)
         if stage == "ir":
-            return format_function(specialised.kernel)
+            return _format_forms(specialised)
         text = (nvptx if target.is_gpu else cpu).emit_module(specialised, target)
         if stage == "llvm":
             return text
         assembly = jit.assembly(text, target)
         return with_native_code(assembly, specialised, target) if target.is_gpu else assembly
+
+
+def _format_forms(specialised: Specialised) -> str:
+    if not (interior := specialised.interior):
+        return format_function(specialised.kernel)
+    inside = f"# Inside the margins {interior.margins}\n{format_function(interior.kernel)}"
+    return f"{inside}\n# At the edges\n{format_function(specialised.kernel)}"
 
 
 def compile_modules(modules: Iterable[Module], arch: int | None = None) -> list[Any]:

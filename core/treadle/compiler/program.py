@@ -7,6 +7,7 @@ from treadle import config
 from treadle.backends.target import Target, gpu_target, host_target
 from treadle.backends.unit import Specialised
 from treadle.compiler.lock import compiling
+from treadle.compiler.pipeline import Pipeline
 from treadle.compiler.signature import Signature
 from treadle.compiler.sites import Sites
 from treadle.compiler.variants import DeviceVariant, Variant, build_for_cpu, build_for_gpu
@@ -17,27 +18,15 @@ from treadle.frontend.limits import MAX_LOCAL_BYTES
 from treadle.ir import evaluate
 from treadle.ir.nodes import Function
 from treadle.ir.scalars import Number
-from treadle.ir.verifier import verify
-from treadle.passes.cell_order import follow_cell_order
-from treadle.passes.convoys import form_convoys
 from treadle.passes.escapes import refuse_escapes
 from treadle.passes.facts import Facts
 from treadle.passes.finite import check_finite
-from treadle.passes.halves import expand_halves
 from treadle.passes.inline import inline
-from treadle.passes.joins import join_accesses
 from treadle.passes.local_memory import local_bytes
-from treadle.passes.lookups import hoist_lookups
 from treadle.passes.provenance import Provenance, is_local
-from treadle.passes.rows import unroll_row_walks
-from treadle.passes.sharing import share_loads
-from treadle.passes.specialise import specialise
-from treadle.passes.staggering import stagger_sums
-from treadle.passes.walks import check_walks_once
-from treadle.passes.width import choose_width
-from treadle.passes.writes import cheapen_writes, summed_arrays
 
 _MAX_VARIANTS = 12  # Launches of yet other kinds share code that assumes nothing.
+_MAX_BOLD_VARIANTS = 6
 
 
 class Program:
@@ -76,38 +65,19 @@ class Program:
             for guard, variant in known:
                 if evaluate.run(guard, arguments, extent)[0]:
                     return variant
-            specialised = self.prepare(extent, arguments if len(known) < _MAX_VARIANTS else None, target)
+            observed = arguments if len(known) < _MAX_VARIANTS else None
+            specialised = self.prepare(extent, observed, target, is_bold=len(known) < _MAX_BOLD_VARIANTS)
             known.append((specialised.guard, (build_for_gpu if target.is_gpu else build_for_cpu)(specialised, target)))
             return known[-1][1]
 
-    def prepare(self, extent: Sequence[int], arguments: Sequence[Number] | None, target: Target) -> Specialised:
+    def prepare(
+        self, extent: Sequence[int], arguments: Sequence[Number] | None, target: Target, is_bold: bool = True
+    ) -> Specialised:
         """Run the passes for a launch like this one."""
         kernel = inline(check_finite(self.lowered)) if config.verify_fp else self.inlined
-        arrays, facts = self.signature.as_addressed, Facts(kernel, extent, arguments)
-        is_tuned = not target.is_gpu and config.simd_width != 1  # One lane by request is the plain form.
-        if is_tuned:
-            kernel = share_loads(kernel, arrays, facts, target.lanes)
-        kernel = specialise(kernel, arrays, facts)
-        kernel = cheapen_writes(kernel, arrays, facts, is_tuned or target.is_gpu, target.is_x86)
-        if is_tuned:
-            kernel = join_accesses(unroll_row_walks(kernel, target.lanes, facts.rank - 1), arrays, facts)
-        sums = () if target.is_gpu else summed_arrays(kernel, arrays, facts)
-        if self.uses_handles:
-            kernel = hoist_lookups(kernel)
-        if self.uses_handles and is_tuned:
-            kernel = follow_cell_order(kernel, arrays, facts)
-        for_gangs = form_convoys(kernel) if self.uses_handles and target.lanes > 1 else kernel
-        width = choose_width(for_gangs, facts, target.lanes, config.simd_width)
-        if width == 1 and is_tuned:
-            kernel = check_walks_once(kernel)
-        kernel = expand_halves(for_gangs if width > 1 else kernel, target.converts_float16)
-        if width > 1:
-            stagger_sums(kernel, width, facts.rank - 1)
-        guard = expand_halves(facts.guard(), converts_float16=False)
-        verify(kernel)
-        return Specialised(
-            kernel, guard, self.signature.leaf_offsets, self.size, len(extent), width, self._sites.number, sums
-        )
+        facts = Facts(kernel, extent, arguments)
+        pipeline = Pipeline(self.signature, facts, target, config.simd_width, self.uses_handles, is_bold)
+        return pipeline.run(kernel, self._sites.number)
 
     def fault(
         self, site: int, thread: int, values: Sequence[int], extent: Sequence[int], block: bytes | None

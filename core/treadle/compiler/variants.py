@@ -43,7 +43,7 @@ class DeviceVariant:
 
 def build_for_cpu(specialised: Specialised, target: Target) -> Variant:
     admits, run, sums = _load(specialised, target, guard_only=False)
-    work = estimate.work_of(specialised.kernel.body)
+    work = estimate.work_of(specialised.forms[-1].body)
     has_loops = estimate.is_unbounded(specialised.kernel)
     costs = work.nanoseconds(specialised.width), work.contention_nanoseconds()
     return Variant(admits, run, specialised.width, has_loops, *costs, sums)
@@ -76,11 +76,11 @@ def _native_code(specialised: Specialised, build: Callable[[NativeCode], T]) -> 
 
 
 def _key(specialised: Specialised, target: Target, guard_only: bool = False) -> str:
-    functions = [specialised.guard] if guard_only else [specialised.guard, specialised.kernel]
+    functions = [specialised.guard] if guard_only else [specialised.guard, specialised.shape, *specialised.forms]
     options = (specialised.offsets, specialised.size, specialised.rank, specialised.width, target, llvm_version())
     return cache.key_of(
         *(format_function(function, specialised.site_number) for function in functions),
-        repr((options, specialised.sums)),
+        repr((options, specialised.sums, specialised.interior and specialised.interior.margins)),
     )
 
 

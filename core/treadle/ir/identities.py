@@ -56,6 +56,11 @@ def _select(builder: "Builder", condition: Value, then: Value, otherwise: Value)
     return None
 
 
+def _reflexive(answer: Value) -> Callable[..., Value | None]:
+    """An integer compared with itself, as in the tests for NaN of a generic `min`."""
+    return lambda builder, a, b: answer if a is b and not a.type.is_float else None
+
+
 def simplify_cast(builder: "Builder", value: Value, target: Type) -> Value | None:
     if value.type is target:
         return value
@@ -72,6 +77,9 @@ IDENTITIES: dict[str, Callable[..., Value | None]] = {
     "sub": _sub,
     "mul": _mul,
     "div": lambda builder, a, b: a if b.const == 1 else None,
+    "eq": _reflexive(TRUE),
+    "ne": _reflexive(FALSE),
+    "lt": _reflexive(FALSE),
     "and": _and,
     "or": _or,
     "not": lambda builder, a: _operand(a, "not"),

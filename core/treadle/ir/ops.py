@@ -23,6 +23,7 @@ A built-in such as `sin` is a `call` to a function of that name until inlining, 
 | overlapping | integer | | Itself; a hint that threads close in space count through much the same values |
 | least | unsigned integer | | Its minimum over the gang's active lanes. No result may depend on who shares a gang |
 | renumber | thread | | The number by which faults name this thread from here on. Only `passes/cell_order.py` makes it |
+| threads | | | Marks the end of a kernel's ops that need run only once for any number of threads |
 | local | | bytes | Uninitialised memory of this thread's own, or `Zeroed` |
 | heap | bytes | `Site` | The thread's one block that can grow, now at least this large. It may have moved. |
 | load | pointer | byte offsets | One result for each offset |
@@ -58,7 +59,7 @@ CHECKS = frozenset({"index", "require"})
 LOOPS = frozenset({"for", "while"})
 # Kept even when nothing uses their results.
 EFFECTS = WRITES | CHECKS | {"print", "extern", "renumber"}
-ALL = PURE | EFFECTS | LOOPS | {"least", "local", "heap", "load", "call", "if"}
+ALL = PURE | EFFECTS | LOOPS | {"least", "threads", "local", "heap", "load", "call", "if"}
 # A hint on a short `for`: no trip touches memory that another writes, and each carried value only folds in one
 # term for each trip. Code for one thread may then run the trips side by side in SIMD lanes.
 SWEEP = "sweep"

@@ -51,6 +51,8 @@ def _is_well_typed(op: Op) -> bool:
             return args == results and args[0].is_int
         case "renumber":
             return args == [I64] and not results
+        case "threads":
+            return not args and not results
         case "local":
             return not args and results == [PTR] and op.attr > 0
         case "heap":

@@ -10,6 +10,7 @@ from treadle.ir.scalars import I64, Number
 from treadle.passes.prune import prune
 
 LARGE_LAUNCH = 4096  # threads, enough to repay code of their own
+_ZERO = const(I64, 0)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Facts:
         self.builder = Builder()
         self.params = [self.builder.param(param.type) for param in kernel.body.params]
         self.rank = len(extent)
+        self.grid = [self.extent(axis) for axis in range(self.rank)]  # what `tid` ranges over, until it is reshaped
         self._extent = extent
         self._observed = None if arguments is None else dict(zip(self.params, arguments, strict=True))
         self._evaluated = 0
@@ -42,24 +44,39 @@ class Facts:
 
     def lift(self, value: Value) -> Value | None:
         """`value` in terms of `params`, if it is the same for every thread of a launch."""
-        if value.const is not None:
-            return value
-        if value not in self._lifted:
-            self._lifted[value] = self._lift_op(value)
-        return self._lifted[value]
+        pending = [value]
+        while pending:  # An unrolled loop can make a chain too long for recursion.
+            top = pending[-1]
+            if top.const is not None or top in self._lifted:
+                pending.pop()
+            elif (op := top.op) is None or op.name not in evaluate.EVALUABLE:
+                self._lifted[top] = self.extent(op.attr) if op and op.name == "extent" else None
+            elif (missing := next((arg for arg in op.args if not self._known(arg)), None)) is None:
+                self._lifted[top] = self.builder.pure(op.name, *filter(None, map(self._known, op.args)), attr=op.attr)
+            elif missing in self._lifted:
+                self._lifted[top] = None
+            else:
+                pending.append(missing)
+        return self._known(value)
 
-    def _lift_op(self, value: Value) -> Value | None:
-        op = value.op
-        if op and op.name == "extent":
-            return self.extent(op.attr)
-        if op is None or op.name not in evaluate.EVALUABLE:
-            return None
-        args = []
-        for arg in op.args:
-            if not (lifted := self.lift(arg)):
-                return None
-            args.append(lifted)
-        return self.builder.pure(op.name, *args, attr=op.attr)
+    def _known(self, value: Value) -> Value | None:
+        return value if value.const is not None else self._lifted.get(value)
+
+    def lower(self, value: Value, builder: Builder, params: Sequence[Value]) -> Value:
+        """The reverse of `lift`: builds `value` in a function that has these parameters."""
+        done = dict(zip(self.params, params, strict=True))
+
+        def copy(each: Value) -> Value:
+            if each.op and each not in done:
+                done[each] = builder.pure(each.op.name, *map(copy, each.op.args), attr=each.op.attr)
+            return done.get(each, each)
+
+        return copy(value)
+
+    @property
+    def axis(self) -> int:
+        """The one that gangs run along."""
+        return len(self.grid) - 1
 
     def extent(self, axis: int) -> Value:
         return self.builder.pure("extent", attr=axis) if axis < self.rank else const(I64, 1)
@@ -69,6 +86,9 @@ class Facts:
         for axis in range(self.rank):
             total = self.builder.pure("mul", total, self.extent(axis))
         return total
+
+    def is_large(self) -> bool:
+        return self.holds(self.builder.pure("le", const(I64, LARGE_LAUNCH), self.threads()))
 
     def observe(self, value: Value) -> Number:
         assert self._observed is not None
@@ -87,6 +107,22 @@ class Facts:
             "and", self._guard, condition if answer else self.builder.pure("not", condition)
         )
         return answer
+
+    def grants(self, *conditions: Value) -> bool:
+        """As `holds`, but after a no the guard admits either answer. For conditions that may change at each launch."""
+        condition = self.builder.all(conditions)
+        is_observed = self._observed is not None and self.observe(condition)
+        return condition is TRUE or bool(is_observed and self.holds(condition))
+
+    def divides(self, divisor: Value, value: Value) -> bool:
+        return value is divisor or self.grants(self.builder.pure("eq", self.builder.pure("rem", value, divisor), _ZERO))
+
+    def shape(self) -> Function:
+        """A function of the kernel's parameters that gives `grid`."""
+        builder = Builder()
+        params = [builder.param(param.type) for param in self.params]
+        builder.current.yields = [self.lower(extent, builder, params) for extent in self.grid]
+        return Function("shape", builder.current)
 
     def guard(self) -> Function:
         """A function of the kernel's parameters that says whether every answer so far is the same."""

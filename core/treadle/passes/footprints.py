@@ -28,12 +28,12 @@ class Footprint:
     def __init__(self, kernel: Function, array: ArrayParameter, kinds: Container[str]) -> None:
         facts = Facts(kernel, (1,) * _MAX_AXES, None)
         facts.bind(kernel)
-        ranges, params = Ranges(kernel, facts), kernel.body.params
+        ranges, params = Ranges.of_kernel(kernel, facts), kernel.body.params
         accesses = [_indices(pointer, params, array) for pointer in _pointers(kernel, params[array.data], kinds)]
         self._counts: list[int] = []  # of the bounds on each axis, with none for a whole axis
         yields: list[Value] = []
         for axis in range(len(array.shape)):
-            bounds = [index and ranges.of(index) for index in dict.fromkeys(access[axis] for access in accesses)]
+            bounds = [index and ranges.derived(index) for index in dict.fromkeys(access[axis] for access in accesses)]
             known = [bound for bound in bounds if bound] if all(bounds) else []
             self._counts.append(len(known))
             yields += [value for bound in known for value in (bound.valid, bound.low, bound.high)]

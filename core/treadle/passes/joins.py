@@ -4,20 +4,24 @@ A gang pays for each access that is not a plain vector, and little more for furt
 moves up to an earlier one, a write moves down to a later one, and what was just read is not read again.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Region, Value
 from treadle.ir.rewrite import Rewriter
-from treadle.ir.scalars import Type
+from treadle.ir.scalars import I64, Type
 from treadle.passes.aliasing import Aliasing
 from treadle.passes.facts import ArrayParameter, Facts
-from treadle.passes.provenance import offset_chain
+from treadle.passes.lanes import ANY_WIDTH, Lanes
+from treadle.passes.provenance import fixed_offset, offset_chain
 from treadle.passes.prune import prune, used_values
 
 _MAX_SPAN = 256  # bytes from the first field of a joined access to its last
 _MAX_CROSSED = 256  # accesses that another may move past, which keeps the pass linear
+
+_Anchors = dict[tuple[Value, Value, Value], tuple[Value, int]]  # by row, index and stride: a pointer and its shift
 
 
 def join_accesses(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts) -> Function:
@@ -57,14 +61,16 @@ class _Group:
 class _Planner:
     def __init__(self, aliasing: Aliasing) -> None:
         self.aliasing = aliasing
+        self.lanes = functools.cache(lambda: Lanes.of_kernel(aliasing.kernel, ANY_WIDTH, aliasing.facts.axis))
         self.used = used_values(aliasing.kernel)
         self.groups: dict[Op, _Group] = {}
 
     def plan(self, region: Region) -> None:
         reads: dict[Value, _Group] = {}  # by base
         writes: dict[Value, _Group] = {}
+        anchors: _Anchors = {}
         for op in region.ops:
-            if access := self._describe(op):
+            if access := self._describe(op, anchors):
                 self._place(access, reads, writes)
                 continue
             for inner in Region(ops=[op]).walk():
@@ -74,14 +80,11 @@ class _Planner:
                 if has_effects or inner.name in ("load", "call", "while"):
                     writes.clear()
 
-    def _describe(self, op: Op) -> _Access | None:
+    def _describe(self, op: Op, anchors: _Anchors) -> _Access | None:
         is_sum = op.name == "atomic" and op.attr.kind == "add" and self.used.isdisjoint(op.results)
         if not (op.name in ("load", "store", "stream") or is_sum):
             return None
-        base, start, root = op.args[0], 0, offset_chain(op.args[0])[0]
-        while base.op and base.op.name == "offset" and all(arg.const is not None for arg in base.op.args[1:]):
-            start += base.op.args[1].const * base.op.args[2].const
-            base = base.op.args[0]
+        root, (base, start) = offset_chain(op.args[0])[0], self._base_of(op.args[0], anchors)
         types = {value.type for value in (*op.results, *op.args[1:])}
         if root not in self.aliasing.arrays or len(types) != 1:
             return None
@@ -89,6 +92,20 @@ class _Planner:
         return _Access(
             op, root, base, types.pop(), dict(zip(offsets, op.args[1:] or [None] * len(offsets), strict=True))
         )
+
+    def _base_of(self, pointer: Value, anchors: _Anchors) -> tuple[Value, int]:
+        """In `a[3 * i]` and `a[3 * i + 1]`, the first is the base of both. Not so in a stencil, whose lanes overlap."""
+        base, start = fixed_offset(pointer)
+        if not (base.op and base.op.name == "offset" and base.op.args[2].const is not None):
+            return base, start
+        row, index, stride = base.op.args
+        shift = 0
+        while index.type is I64 and (op := index.op) and op.name == "add" and op.args[1].const is not None:
+            index, shift = op.args[0], shift + op.args[1].const
+        if self.lanes()[index].stride in (0, 1, -1):
+            return base, start
+        anchor, anchor_shift = anchors.setdefault((row, index, stride), (base, shift))
+        return anchor, start + (shift - anchor_shift) * stride.const
 
     def _place(self, access: _Access, reads: dict[Value, _Group], writes: dict[Value, _Group]) -> None:
         is_load = access.kind == "load"

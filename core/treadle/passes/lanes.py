@@ -17,6 +17,7 @@ class Spread(NamedTuple):
 
 UNIFORM = Spread(0, True)
 VARYING = Spread(None, False)
+ANY_WIDTH = 8  # for a pass that comes before the width is chosen; spreads are the same at every width but 1
 
 
 def _likely(stride: int | None) -> Spread:

@@ -100,6 +100,14 @@ def private_locals(function: Function) -> set[Value]:
     return found
 
 
+def fixed_offset(pointer: Value) -> tuple[Value, int]:
+    """The pointer that `pointer` is a constant number of bytes from, and that number."""
+    distance = 0
+    while (op := pointer.op) and op.name == "offset" and all(arg.const is not None for arg in op.args[1:]):
+        pointer, distance = op.args[0], distance + op.args[1].const * op.args[2].const
+    return pointer, distance
+
+
 def offset_chain(pointer: Value) -> tuple[Value, list[tuple[Value, Value]]]:
     """The pointer that `pointer` is an offset from, and each (index, stride) that was added to it."""
     terms: list[tuple[Value, Value]] = []

@@ -10,7 +10,7 @@ from treadle.ir import ops
 from treadle.ir.nodes import TRUE, Function, Op, Value, const
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I32, I64, U32
-from treadle.passes.lanes import UNIFORM, Lanes
+from treadle.passes.lanes import ANY_WIDTH, UNIFORM, Lanes
 from treadle.passes.prune import prune
 
 _TRIPS = 4
@@ -19,11 +19,11 @@ _MAX_OPS = 60  # In a longer body the gathers matter little, and the copies cost
 _COPYABLE = ops.PURE | {"load", "store", "atomic"}
 
 
-def unroll_row_walks(kernel: Function, native: int, axis: int) -> Function:
+def unroll_row_walks(kernel: Function, axis: int) -> Function:
     loops = {op: steps for op in kernel.body.walk() if _is_candidate(op) and (steps := _steps(op))}
     if not loops:
         return kernel
-    lanes = Lanes.of_kernel(kernel, native, axis)
+    lanes = Lanes.of_kernel(kernel, ANY_WIDTH, axis)
     chosen = {loop: steps for loop, steps in loops.items() if not lanes.diverges(loop) and _gains(loop, steps, lanes)}
     return prune(_Unroller(chosen).rewrite(kernel)) if chosen else kernel
 

@@ -13,12 +13,12 @@ from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I32, I64
 from treadle.passes.aliasing import Aliasing
 from treadle.passes.facts import ArrayParameter, Facts
-from treadle.passes.lanes import UNIFORM, Lanes
+from treadle.passes.lanes import ANY_WIDTH, UNIFORM, Lanes
 from treadle.passes.provenance import offset_chain
 from treadle.passes.prune import prune
 
 
-def share_loads(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts, native: int) -> Function:
+def share_loads(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts) -> Function:
     """It comes before `specialise`, while a checked index can still be told from one that the library vouches for."""
     found = list(kernel.body.walk())
     counts = Counter(op.args[0] for op in found if op.name == "load")
@@ -27,7 +27,7 @@ def share_loads(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts
     candidates = repeated + [op for loads in lifts.values() for op in loads]
     if not candidates:
         return kernel
-    lanes = Lanes.of_kernel(kernel, native, facts.rank - 1)
+    lanes = Lanes.of_kernel(kernel, ANY_WIDTH, facts.axis)
     roots = {op: offset_chain(op.args[0])[0] for op in candidates if lanes[op.args[0]] != UNIFORM}
     facts.bind(kernel)
     aliasing = Aliasing(kernel, arrays, facts)

@@ -30,6 +30,13 @@ def choose_width(kernel: Function, facts: Facts, native: int, wanted: int | None
     return width
 
 
+def cost_per_thread(kernel: Function, facts: Facts, native: int) -> float:
+    """In simple ops, at the better of one lane and a register's worth, of which short rows leave some empty."""
+    length, lanes = int(facts.observe(facts.grid[-1])), Lanes.of_kernel(kernel, native, facts.axis)
+    alone, together = _Costs(lanes, {}).of(kernel.body, is_masked=length < 2 * native)
+    return min(alone, together * (length + -length % native) / length)
+
+
 def _fastest(kernel: Function, facts: Facts, native: int) -> int:
     if any(op.name in ("load", "store", "stream") and len(op.attr) > _MAX_FIELDS for op in kernel.reachable_ops()):
         return 1
@@ -38,7 +45,7 @@ def _fastest(kernel: Function, facts: Facts, native: int) -> int:
         return native if "least" in names and _has_rows_of(facts, native) else 1
     if any(op.attr is ops.SWEEP for op in kernel.body.walk()):  # It has its own use for the lanes.
         return 1
-    lanes = Lanes.of_kernel(kernel, native, facts.rank - 1)
+    lanes = Lanes.of_kernel(kernel, native, facts.axis)
     alone, together = _Costs(lanes, {}).of(kernel.body, is_masked=False)
     # Lanes cannot help a kernel that mostly gathers, or whose rows leave most of them empty.
     needed = int(native * together / max(alone, 1)) + 1
@@ -65,9 +72,15 @@ def _is_one_chain(kernel: Function, lanes: Lanes) -> bool:
     """Whether it gathers, computes and scatters, or adds up the trips of a loop. Each step waits for the last."""
     return any(
         (op.name == "atomic" and op.results[0].type.is_float and not sliding_row(op, lanes))
-        or (op.name == "for" and not lanes.diverges(op) and any(result.type.is_float for result in op.results))
+        or (op.name == "for" and not lanes.diverges(op) and _carries_floats(op, lanes))
         for op in kernel.body.walk()
     )
+
+
+def _carries_floats(loop: Op, lanes: Lanes) -> bool:
+    """In its values, or at a fixed place in a local array."""
+    held = [op.args[1] for op in loop.regions[0].ops if op.name == "store" and op.args[0] in lanes.interleaved]
+    return any(value.type.is_float for value in (*loop.results, *held))
 
 
 def _sums_overlap(kernel: Function, lanes: Lanes) -> bool:
@@ -85,9 +98,7 @@ def _sums_lanes_in_a_loop(kernel: Function, lanes: Lanes) -> bool:
 
 def _has_rows_of(facts: Facts, length: int, threads: int = 0) -> bool:
     pure = facts.builder.pure
-    return facts.holds(
-        pure("le", const(I64, length), facts.extent(facts.rank - 1)), pure("le", const(I64, threads), facts.threads())
-    )
+    return facts.holds(pure("le", const(I64, length), facts.grid[-1]), pure("le", const(I64, threads), facts.threads()))
 
 
 def _fills_local_array(op: Op) -> bool:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from treadle.caching import cached_property
 from treadle.ir import ops
 from treadle.ir.builder import Builder
 from treadle.ir.nodes import Function, Op, Value, const
@@ -15,6 +16,7 @@ from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import F32, I64, UNSIGNED, Type
 from treadle.passes.aliasing import Aliasing
 from treadle.passes.facts import ArrayParameter, Facts
+from treadle.passes.ownership import Ownership
 from treadle.passes.provenance import is_local, offset_chain
 from treadle.passes.prune import prune, used_values
 
@@ -67,6 +69,10 @@ class _Planner(Aliasing):
         self.reorder = reorder
         self.used = used_values(kernel)
 
+    @cached_property
+    def ownership(self) -> Ownership:
+        return Ownership(self.kernel, self.facts)
+
     def plan(self, stream: bool) -> dict[Op, str]:
         plan = {}
         for op in self.kernel.body.walk():
@@ -105,43 +111,12 @@ class _Planner(Aliasing):
         return all(map(self._only_adds, self.accesses[root]))
 
     def _is_private(self, root: Value, array: ArrayParameter, atomics: list[Op]) -> bool:
-        """Whether each thread has elements of its own: some index of each atomic is each thread index, shifted."""
-        owners = []
-        for op in atomics:
-            base, terms = offset_chain(op.args[0])
-            strides = [self.facts.lift(stride) for _, stride in terms]
-            if base is not root or not all(self._is_axis_stride(array, stride) for stride in strides):
-                return False
-            if len(set(strides)) < len(strides):  # A view of a view: its indices add up.
-                return False
-            owners.append({(self._thread_axis(index), index, stride) for index, stride in terms})
-        shared = set.intersection(*owners)
-        if not {axis for axis, _, _ in shared}.issuperset(range(self.facts.rank)):
-            return False
+        """Whether each thread has elements of its own."""
         if any(op.name == "extern" for op in self.accesses[root]):  # A snippet can hold atomics on any element.
             return False
         others = [other for other, uses in self.accesses.items() if any(op.name in ("atomic", "extern") for op in uses)]
-        return self.facts.holds(self._has_distinct_elements(array), *self.apart(root, others))
-
-    def _is_axis_stride(self, array: ArrayParameter, stride: Value | None) -> bool:
-        return stride is not None and (
-            stride.const is not None or stride in (self.facts.params[k] for k in array.strides)
-        )
-
-    def _thread_axis(self, index: Value) -> int | None:
-        op = index.op
-        if op and op.name in ("add", "sub"):
-            moving = [arg for arg in op.args if not self.facts.lift(arg)]
-            return self._thread_axis(moving[0]) if len(moving) == 1 else None
-        return op.attr if op and op.name == "tid" else None
-
-    def _has_distinct_elements(self, array: ArrayParameter) -> Value:
-        builder, params = self.facts.builder, self.facts.params
-        conditions, inner = [], const(I64, array.item_size)
-        for size, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
-            conditions.append(builder.pure("le", inner, params[stride]))
-            inner = builder.pure("mul", params[size], params[stride])
-        return builder.all(conditions)
+        is_exclusive = self.ownership.is_exclusive(root, array, [op.args[0] for op in atomics])
+        return is_exclusive and self.facts.holds(*self.apart(root, others))
 
     def _is_reduction(self, root: Value, accesses: list[Op]) -> bool:
         """Whether nothing in the launch can tell when the updates happen."""
