@@ -234,3 +234,16 @@ def test_a_body_that_computes_on_the_host_warns_that_the_derivative_stops(mode):
     derivative = getattr(operator_of(tr.op(through_numpy, outputs={"y": "x"})), mode)
     with pytest.warns(UserWarning, match="stops where its values go to the host"):
         derivative([0], [0]).run(X, W)
+
+
+def test_a_shortcut_keeps_what_any_numbers_would_overwrite():
+    @tr.kernel
+    def cube_three(x: tr.array[float], start: int):
+        i = start + tr.tid()
+        x[i] = x[i] * x[i] * x[i]
+
+    x = np.linspace(2, 3, 40, dtype=np.float32)
+    gradient = operator_of(tr.op(cube_three, inout=["x"], dim=3)).vjp([0], [0])
+    for start in 0, 0, 0, 1, 30:
+        wanted = np.where((start <= np.arange(40)) & (np.arange(40) < start + 3), 3 * x * x, 1)
+        np.testing.assert_allclose(gradient.run(x, start, np.ones_like(x))[0], wanted, rtol=1e-6)

@@ -13,7 +13,7 @@ from treadle.frontend.kernel import Kernel
 from treadle.ir.scalars import U64
 from treadle.passes import footprints
 from treadle.passes.footprints import Box, Footprint
-from treadle.runtime import handle_ids, handles
+from treadle.runtime import captures, handle_ids, handles
 from treadle.runtime.arguments import Packed, pointed_to
 from treadle.runtime.array import array
 from treadle.runtime.device import device_at, devices_in_use
@@ -124,7 +124,7 @@ class Boxes:
 
     def find(self, extent: tuple[int, ...], block: bytes, a: array) -> Box | None:
         """The box for a launch in which the array is `a`, or None for all of it."""
-        if self._footprint.is_whole:
+        if self._footprint.is_whole or ((trace := captures.current_trace()) and trace.numbers_vary):
             return None
         key = extent, a.shape, self._relevant_bytes(block)
         try:

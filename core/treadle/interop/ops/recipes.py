@@ -38,7 +38,7 @@ class Recipe(core.Recipe):
         if isinstance(operator, Batched) and not operator.summed_halves(specs):
             specs, counts = operator.items(specs)
             loops, summed, operator = operator.loops(counts), sorted(operator.summed), operator.item
-        trace = Trace(device)
+        trace = Trace(device, numbers_vary=patched is not None)
         with observing.tracing(operator, specs) as self._watch:
             buffers, steps = _traced(trace, operator, specs, summed)
         used = {pointer.buffer for step in steps for pointer in step.pointers}

@@ -85,8 +85,9 @@ class _Accesses:
 
 
 class Trace(graphs.Graph):
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, numbers_vary: bool) -> None:
         super().__init__(device)
+        self.numbers_vary = numbers_vary  # Replays give kernels other numbers, so no step may be chosen by these.
         self.steps: list[Step] = []
         self.kept: dict[int, Any] = {}  # what the steps need besides their buffers
         self._buffers: list[Buffer] = []  # by address
