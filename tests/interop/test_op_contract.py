@@ -248,3 +248,12 @@ def test_an_op_is_copied_and_pickled_as_a_function_is():
     assert copy.copy(local) is copy.deepcopy(local) is local
     with pytest.raises(pickle.PicklingError, match=r"op `scale_kernel` is pickled by its name.*at the top level"):
         pickle.dumps(local)
+
+
+def test_a_required_keyword_may_follow_a_default():
+    def body(x: tr.array[float], a: float = 2.0, *, b: float, y: tr.array[float]):
+        tr.launch(scale_kernel, len(x), [x, a * b, y])
+
+    op = tr.op(body, outputs={"y": "x"})
+    assert repr(op) == "<treadle op body(x, a=2.0, b) -> y>"
+    np.testing.assert_array_equal(op(X, b=3.0), 6 * X)

@@ -12,7 +12,6 @@ from treadle.types.arrays import MAX_RANK, ArrayType
 from treadle.types.composites import composite
 from treadle.types.describe import accepts, is_composite, is_generic, type_name
 
-IDS = (scalars.handle, scalars.uint64)
 SHORT_IDS = (scalars.int32, scalars.uint32)  # all that default JAX has
 
 
@@ -51,7 +50,7 @@ def _folded(spec: TensorSpec, wanted: ArrayType) -> TensorSpec | None:
 def _viewed_scalar(stored: Any, wanted: Any) -> Any:
     if wanted in scalars.SCALARS and host_values.same_scalars(stored, wanted):
         return wanted
-    return wanted if wanted in IDS and stored in SHORT_IDS else stored
+    return wanted if wanted in scalars.ID_TYPES and stored in SHORT_IDS else stored
 
 
 def as_value(spec: TensorSpec, wanted: Any, what: str) -> tuple[Any, Any]:

@@ -5,17 +5,8 @@ from typing import Any
 from treadle.frontend.kernel import kernel
 from treadle.stdlib.language import tid
 from treadle.types.arrays import ArrayType
-from treadle.types.scalars import int32, uint64
 
 _Values: Any = ArrayType(Any)
-_ShortIds: Any = ArrayType(int32)
-_Ids: Any = ArrayType(uint64)
-
-
-@kernel
-def widen_ids(ids: _ShortIds, wide: _Ids) -> None:
-    i = tid()
-    wide[i] = uint64(ids[i])
 
 
 @kernel

@@ -5,7 +5,7 @@ import inspect
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from treadle.interop.ops import bytecode
 from treadle.interop.ops.declaration import Declaration
 from treadle.interop.ops.frameworks import Framework, common_framework
 from treadle.interop.ops.objects import Stamped, meshes_with_points, settle, with_points_last
-from treadle.interop.ops.primal import Primal
 from treadle.runtime.handles import Handle
 from treadle.runtime.tensor_rules import is_tensor
+
+if TYPE_CHECKING:
+    from treadle.interop.ops.primal import Primal
 
 _Route = Callable[..., Sequence[Any]]
 
@@ -44,9 +46,9 @@ class Op:
     @property
     def __signature__(self) -> inspect.Signature:
         kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-        return inspect.Signature(
-            [inspect.Parameter(name, kind, default=self._defaults.get(name, empty)) for name in self._names]
-        )
+        parameters = [inspect.Parameter(name, kind, default=self._defaults.get(name, empty)) for name in self._names]
+        # A function's keyword-only parameters can lack a default after one that has it.
+        return inspect.Signature(parameters, __validate_parameters__=False)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._count:
@@ -82,7 +84,9 @@ class Op:
         takes_value = self._declaration.takes_value
         return [k for k, name in enumerate(self._names) if types[k] is np.ndarray and takes_value(name)]
 
-    def _operator(self, meshes: tuple[int, ...]) -> Primal:
+    def _operator(self, meshes: tuple[int, ...]) -> "Primal":
+        from treadle.interop.ops.primal import Primal  # which would slow down `import treadle`
+
         if meshes not in self._operators:
             self._operators[meshes] = Primal(self._declaration, meshes)
         return self._operators[meshes]

@@ -127,18 +127,18 @@ class Primal(Operator):
 
 def _is_only_numbers(type_: Any) -> bool:
     if isinstance(type_, ArrayType):
-        return getattr(type_.dtype, "_scalar_", None) not in dtypes.IDS
+        return getattr(type_.dtype, "_scalar_", None) not in scalars.ID_TYPES
     return getattr(type_, "_scalar_", None) in scalars.FLOATS
 
 
 def _needs_widening(spec: TensorSpec, elements: TensorSpec) -> bool:
-    return spec.dtype in dtypes.SHORT_IDS and elements.dtype._scalar_ in dtypes.IDS
+    return spec.dtype in dtypes.SHORT_IDS and elements.dtype._scalar_ in scalars.ID_TYPES
 
 
 def _widened(ids: array, spec: TensorSpec) -> array:
-    from treadle.interop.ops.kernels import widen_ids
+    from treadle.interop.ops.kernels import convert
 
     count = size_of(spec)
     wide = empty(count, scalars.uint64, ids.device)
-    launch(widen_ids, count, [viewed(ids, TensorSpec((count,), scalars.int32)), wide])
+    launch(convert, count, [viewed(ids, TensorSpec((count,), scalars.int32)), wide])
     return wide

@@ -21,6 +21,7 @@ from treadle.runtime.array import array
 from treadle.runtime.handles import Handle
 from treadle.runtime.recording import paused
 from treadle.runtime.tensor_rules import is_tensor, materialised
+from treadle.types import scalars
 from treadle.types.arrays import MAX_RANK, ArrayType
 from treadle.types.structs import Struct
 
@@ -88,7 +89,7 @@ class Watch:
             named = [each for a in filter(handle_ids.may_hold_ids, arrays) for each in self._named_in(a)]
             return [*arrays, *handles.find(ids), *named]
         element = type_.dtype if isinstance(type_, ArrayType) else type_
-        if operand is None or getattr(element, "_scalar_", None) not in dtypes.IDS:
+        if operand is None or getattr(element, "_scalar_", None) not in scalars.ID_TYPES:
             return []
         if not is_tensor(operand):
             return handles.find(map(int, operand) if element._shape_ else [int(operand)])
