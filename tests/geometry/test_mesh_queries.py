@@ -163,6 +163,16 @@ def test_no_ray_escapes_a_closed_mesh_through_an_edge_or_a_vertex(scale, shift):
     assert_array_equal(casts["crossings"] % 2, 1)
 
 
+def test_rays_are_precise_on_long_thin_faces():
+    rng = np.random.default_rng(6)
+    along, across, normal = np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    points = np.float32([-5 * along, 5 * along - 1e-4 * across, 5 * along + 1e-4 * across])
+    targets = rng.dirichlet([9, 9, 9], 100) @ points
+    directions = normal + rng.uniform(-0.5, 0.5, (100, 3))
+    hits = cast(make_mesh(points, [0, 1, 2]), targets - 0.01 * directions, directions)["first"]
+    assert_allclose(hits["t"], 0.01, atol=1e-5)
+
+
 def test_a_ray_starts_at_zero_and_stops_short_of_its_limit():
     mesh, down = make_mesh(*cube()), np.array([[0, 0, -1]] * 2)
     starts = np.array([[0.5, 0.2, 1], [0.5, 0.2, 3]])

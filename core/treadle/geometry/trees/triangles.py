@@ -1,4 +1,4 @@
-"""Points and rays against one triangle. None branches, except rarely, so a leaf's eight run side by side.
+"""Points and rays against one triangle. None branches, so a leaf's eight run side by side.
 
 A search and the differentiable evaluation after it use the same function, so they agree.
 """
@@ -12,10 +12,10 @@ from treadle.stdlib.language import where
 from treadle.stdlib.linalg import cross, dot
 from treadle.stdlib.norms import length_sq
 from treadle.stdlib.scalar import abs
-from treadle.stdlib.toolkit import helper
+from treadle.stdlib.toolkit import helper, primitive
 from treadle.stdlib.traversals import advance
 from treadle.types.aliases import vec3
-from treadle.types.numbers import float32, float64, int64
+from treadle.types.numbers import float32, int64
 
 _TRIANGLES_SIZE = Triangles._size_
 _ROUNDING = 1 + 2**-20
@@ -76,8 +76,8 @@ def furthest_on_triangle(point: vec3, a: vec3, b: vec3, c: vec3) -> Any:
 
 
 # ---- Rays, after Woop, Benthin and Wald, "Watertight Ray/Triangle Intersection" (2013) ----
-# Space is turned and sheared so that the ray is the z axis. Two triangles then compute the same number, but for its
-# sign, for the edge that they share, so no ray passes between them.
+# Space is turned and sheared so that the ray is the z axis. Two triangles then agree exactly on which side of
+# the edge that they share it passes, so no ray slips between them.
 
 
 @helper
@@ -119,18 +119,16 @@ def sheared_corners_in(slot: Any, leaf: Any, rows: Any, frame: Any) -> Any:
 
 
 @helper
-def _edge_function(p: vec3, q: vec3, precision: type) -> float:
-    return float32(precision(p[0]) * precision(q[1]) - precision(p[1]) * precision(q[0]))
+def _edge_function(p: vec3, q: vec3) -> float:
+    """By Kahan's difference of products, which keeps its precision where they cancel, as on a long thin triangle."""
+    product = p[1] * q[0]
+    return primitive("fma", p[0], q[1], -product) + primitive("fma", -p[1], q[0], product)
 
 
 @helper
 def ray_weights(a: vec3, b: vec3, c: vec3) -> Any:
     """The barycentric weights of the ray in a sheared triangle, not yet divided by their sum. Their signs are exact."""
-    edges = ((b, c), (c, a), (a, b))
-    u, v, w = [_edge_function(p, q, float32) for p, q in edges]
-    if (u == 0.0) | (v == 0.0) | (w == 0.0):  # Rounding can lose a sign, but never flips one.
-        u, v, w = [_edge_function(p, q, float64) for p, q in edges]
-    return u, v, w
+    return _edge_function(b, c), _edge_function(c, a), _edge_function(a, b)
 
 
 @helper
