@@ -145,6 +145,9 @@ tr_memory_usage tr_get_memory_usage(void);
 /* Copies between arrays of the target's shape, as if the source were read in full first. Only `data`, `shape` and
  * `strides` are used. Overlap may need a temporary, hence TR_OUT_OF_MEMORY. */
 tr_status tr_copy(const tr_array* target, const tr_array* source, int32_t rank, size_t element_size);
+/* Copies `count` pieces, each an address and then a number of bytes, into consecutive bytes at `whole` if it `gathers`,
+ * and otherwise out of those. No piece may overlap them. */
+void tr_copy_pieces(void* whole, const uint64_t* pieces, size_t count, int32_t gathers);
 /* Sets every element. `element` must not lie inside the target. */
 void tr_fill(const tr_array* target, int32_t rank, const void* element, size_t element_size);
 

@@ -1,6 +1,7 @@
 import gc
 import pickle
 import weakref
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from programs import run_python
 
 import treadle as tr
 
@@ -58,6 +60,32 @@ def test_copies_and_fills_agree_with_numpy(counts, data):
     assert_array_equal(provider.values(), values)
     fa.assign(values[::-1])
     assert_array_equal(provider.values(), values[::-1])
+
+
+@pytest.mark.cpu_only
+def test_copies_in_a_process_that_has_queued_nothing():
+    """The host then moves the buckets itself."""
+    run_python("-c", "import test_fabric_arrays as tests; tests.copy_every_way()", PYTHONPATH=Path(__file__).parent)
+
+
+def copy_every_way():
+    tr.set_device("cpu")
+    values, provider = points([3, 0, 7000, 1])
+    fa, out = tr.fabricarray(provider, "a"), tr.zeros(len(values), tr.vec3)
+    assert fa._can_copy_at_once()
+    for target in out, out[::-1]:
+        tr.copy(target, fa)
+        assert_array_equal(target.numpy(), values)
+    tr.copy(fa, out)
+    assert_array_equal(provider.values(), values[::-1])
+    tr.copy(fa, out[::-1])
+    tr.copy(fa, fa, dest_offset=1, count=5)
+    values[1:6] = values[:5]
+    assert_array_equal(fa.numpy(), values)
+    fa.fill_(2.0)
+    assert (provider.values() == 2).all()
+    with pytest.raises(ValueError, match="read-only"):
+        tr.copy(np.broadcast_to(values, values.shape), fa)
 
 
 def test_long_buckets_are_copied_one_by_one(device):

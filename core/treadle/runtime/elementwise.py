@@ -10,6 +10,7 @@ from treadle.runtime import host_values, transfer
 from treadle.runtime.arguments import MAX_EXTENT, launchable_parts
 from treadle.runtime.array import array
 from treadle.runtime.copying import copy, copy_all, kept_by, run_of
+from treadle.runtime.creation import full
 from treadle.runtime.device import Device
 from treadle.runtime.launch import launch
 from treadle.runtime.layout import Shape
@@ -29,6 +30,10 @@ def _byte_ranges(a: Any) -> list[tuple[int, int]]:
 
 def _long_runs(a: Any) -> Sequence[tuple[int, array]]:
     return () if isinstance(a, array) else a._long_runs()
+
+
+def _can_copy_at_once(a: Any) -> bool:
+    return not isinstance(a, array) and a._can_copy_at_once()
 
 
 def _is_disturbed(source: Any, target: Any) -> bool:
@@ -104,6 +109,8 @@ def gathered(source: Any, requires_grad: bool) -> array:
     result.requires_grad = requires_grad
     if isinstance(source, array):
         copy(result, source)
+    elif source._can_copy_at_once():
+        source._copy_at_once(result, gathers=True)
     elif runs := source._long_runs():
         for start, items in runs:
             copy_all(run_of(result, start, items.size), items)
@@ -180,7 +187,15 @@ def move(target: Any, source: Any) -> None:
     if source.dtype is not target.dtype:
         source = source if isinstance(source, array) else staged(source)
         source = source._view(target.dtype, source.shape, source.strides)
-    if runs := _long_runs(target):
+    if _can_copy_at_once(target):
+        is_ready = isinstance(source, array) and source.is_contiguous and not _is_disturbed(source, target)
+        target._copy_at_once(source if is_ready else staged(source), gathers=False)
+    elif _can_copy_at_once(source):
+        if isinstance(target, array) and target.is_contiguous and target.writable and not _is_disturbed(source, target):
+            source._copy_at_once(target, gathers=True)
+        else:
+            copy(target, staged(source))
+    elif runs := _long_runs(target):
         source = source if isinstance(source, array) and not _is_disturbed(source, target) else staged(source)
         for start, items in runs:
             copy_all(items, run_of(source, start, items.size))
@@ -196,6 +211,9 @@ def fill(target: Any, element: Any) -> None:
     if runs := target._long_runs():
         for _, items in runs:
             items.fill_(element)
+        return
+    if target._can_copy_at_once():
+        target._copy_at_once(full(target.shape, element, target.dtype, target.device), gathers=False)
         return
     kernel = kernel_for(None, Mapping(target.ndim, (Operand(target.dtype),), (type(target),)))
     _wait_for_host(target)

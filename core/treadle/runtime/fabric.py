@@ -6,13 +6,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
-from treadle._native import core
+from treadle._native import core, ffi, lib
 from treadle.runtime import layout
 from treadle.runtime.array import _Element, _InKernels, _Rank, array
 from treadle.runtime.device import Device, get_device
 from treadle.runtime.indirect import Indirect, Selection, check_described, index_array
 from treadle.runtime.layout import Shape
-from treadle.runtime.recording import current_tape, paused
+from treadle.runtime.recording import before_write, current_tape, paused
 from treadle.types import scalars
 from treadle.types.composites import matrix, quaternion, vector
 from treadle.types.indirect import Fabric, IndexedFabric, bucket_type
@@ -47,6 +47,7 @@ class fabricarray(_Borrowed, Fabric, _InKernels[_Element, _Rank]):
     _count: int
     _span: tuple[int, int]
     _runs: builtins.list[tuple[int, array]]
+    _pieces: Any  # for `tr_copy_pieces`, unless this is only a part of the attribute
 
     def __new__(cls, data: Any = None, attrib: str | None = None, dtype: Any = Any, ndim: int | None = None) -> Self:
         if data is None:
@@ -77,7 +78,8 @@ class fabricarray(_Borrowed, Fabric, _InKernels[_Element, _Rank]):
             table = array(buckets, bucket, device=device)
         access = _entry(described, "access", what)
         self = cls._made(element, rank, buckets=table, _first=0, _count=sum(counts), access=access)
-        vars(self).update(_span=span, _runs=[(int(each.start), each.items) for each in buckets])
+        pieces = ffi.new("uint64_t[]", [number for low, high in ranges for number in (low, high - low)])
+        vars(self).update(_span=span, _runs=[(int(each.start), each.items) for each in buckets], _pieces=pieces)
         check_described(self, dtype, ndim)
         return self
 
@@ -106,7 +108,21 @@ class fabricarray(_Borrowed, Fabric, _InKernels[_Element, _Rank]):
 
     def _block(self, ranges: Sequence[slice]) -> Self:
         kept = range(self._first, self._first + self._count)[ranges[0]]
-        return self._made(self.dtype, self.ndim, **vars(self) | {"_first": kept.start, "_count": len(kept)})
+        changes = {"_first": kept.start, "_count": len(kept)} | ({"_pieces": None} if len(kept) < self.size else {})
+        return self._made(self.dtype, self.ndim, **vars(self) | changes)
+
+    def _can_copy_at_once(self) -> bool:
+        if self._pieces is None or not self.buckets._is_idle or current_tape() is not None:
+            return False
+        low, high = self._span
+        return not core.is_guarded(array._alias(scalars.uint8, (high - low,), (1,), low, None, True))
+
+    def _copy_at_once(self, line: array, gathers: bool) -> None:
+        if gathers:
+            before_write(line)
+        lib.tr_copy_pieces(ffi.cast("void*", line._address), self._pieces, len(self._runs), gathers)
+        if gathers:
+            line._notify_written()
 
     def _long_runs(self) -> Sequence[tuple[int, array]]:
         first, stop = int(self._first), int(self._first) + self.size

@@ -1,4 +1,4 @@
-"""What indexed and Fabric arrays share in Python. Their elements are always reached by a kernel."""
+"""What indexed and Fabric arrays share in Python. Their elements are reached through tables."""
 
 import builtins
 import math
@@ -70,6 +70,14 @@ class Indirect(IndirectStruct, Arithmetic):
     def _long_runs(self) -> Sequence[tuple[int, array]]:
         """The start and memory of each contiguous run of elements, if they are few enough to copy one by one."""
         return ()
+
+    def _can_copy_at_once(self) -> bool:
+        """Whether the host can move the elements itself, with `_copy_at_once`."""
+        return False
+
+    def _copy_at_once(self, line: array, gathers: bool) -> None:
+        """Copy into a contiguous array of other memory if it `gathers`, and otherwise out of that."""
+        raise NotImplementedError
 
     def _byte_ranges(self) -> builtins.list[tuple[int, int]]:
         """Ranges of addresses that cover the elements, then each array of indices."""

@@ -214,6 +214,24 @@ tr_status tr_copy(const tr_array* target, const tr_array* source, int32_t rank, 
     return TR_OK;
 }
 
+void tr_copy_pieces(void* whole, const uint64_t* pieces, size_t count, int32_t gathers) {
+    constexpr uint64_t short_piece = 64 << 10;  // bytes, for which one thread is enough
+    char* next = static_cast<char*>(whole);
+    for (size_t k = 0; k < count; ++k) {
+        char* piece = reinterpret_cast<char*>(pieces[2 * k]);
+        const uint64_t bytes = pieces[2 * k + 1];
+        char *to = gathers ? next : piece, *from = gathers ? piece : next;
+        if (bytes <= short_piece) {
+            std::memcpy(to, from, bytes);
+        } else {
+            const tr_array target{to, nullptr, {static_cast<int64_t>(bytes)}, {1}, 1, 1};
+            const tr_array source{from, nullptr, {static_cast<int64_t>(bytes)}, {1}, 1, 1};
+            run(simplify(target, source, 1, 1));
+        }
+        next += bytes;
+    }
+}
+
 void tr_fill(const tr_array* target, int32_t rank, const void* element, size_t element_size) {
     if (is_empty(*target, rank, element_size)) return;
     tr_array source{};
