@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -117,6 +119,16 @@ def test_a_copy_is_safe_from_writes_while_jax_still_reads():
     pending = late(tr.to_jax(a, copy=True), jnp.eye(256))
     a.fill_(2.0)
     assert tr.from_jax(pending).list() == [1] * 64  # which also has to wait for the result
+
+
+def test_conversions_leave_nothing_for_the_garbage_collector():
+    a, objects = tr.ones(8, float), []
+    for _ in range(3):
+        for _ in range(500):
+            tr.to_jax(a)
+        sys._clear_type_cache()  # It keeps names that native code made.
+        objects.append(sys.getallocatedblocks())
+    assert max(np.diff(objects)) < 100
 
 
 def test_a_sharded_array_can_be_copied():

@@ -1,5 +1,6 @@
 """JAX arrays as Treadle arrays, and back."""
 
+import sys
 from typing import Any
 
 import jax
@@ -10,6 +11,10 @@ import treadle as tr
 from treadle.interop import Converter
 
 _ALIGNMENT = 64  # of the memory that XLA uses in place
+
+# A dead JAX array leaves an object behind until JAX next computes or Python next collects, and a loop of conversions
+# causes neither. This is what JAX calls at those times. It is private, and all is correct without it.
+_release_dead_arrays = getattr(sys.modules.get("jaxlib._jax"), "collect_garbage", lambda: None)
 
 
 def from_jax(jax_array: jax.Array, dtype: Any = None, *, copy: bool = False) -> tr.array:
@@ -39,6 +44,7 @@ def to_jax(warp_array: tr.array, *, copy: bool = False) -> jax.Array:
         warp_array = tr.clone(warp_array, requires_grad=False)  # JAX's own copy=True still shares aligned memory
     elif cause := _why_jax_cannot_share(warp_array):
         raise BufferError(f"JAX cannot share this array's memory, as {cause}; pass copy=True for a copy")
+    _release_dead_arrays()
     return jax.dlpack.from_dlpack(_Unpinned(warp_array) if warp_array.pinned else warp_array, copy=False)
 
 
