@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.18...3.31)
 project(treadle LANGUAGES C CXX)
 
+if(WIN32)
+  message(FATAL_ERROR "Treadle does not support Windows: its core uses POSIX threads.")
+endif()
+
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
