@@ -1,5 +1,6 @@
 """`.nvdb` files: what is saved comes back, and no file can do harm."""
 
+import gzip
 import io
 import os
 import struct
@@ -108,6 +109,48 @@ def test_feature_arrays_are_checked_views():
         volume.feature_array(1)
 
 
+# ---- Quantised grids ----
+
+
+def quantised_file(tmp_path, code, widths):
+    """A file of two leaves and a feature array, and its values. No writer here makes these."""
+    grid = bytes_of(Volume.allocate([0, 0, 0], [7, 7, 15], 1.0, -1.0))
+    parts, rng, leaves, values = records_of(grid), np.random.default_rng(0), [], []
+    for width, leaf in zip(widths, parts["leaf"], strict=True):
+        codes = rng.integers(2**width, size=512)
+        flags = width.bit_length() - 1 << 5 if code == 16 else 0
+        head = leaf.tobytes()[:15] + bytes([flags]) + b"\xff" * 64 + struct.pack("<ff8x", -3.0, 0.25)
+        leaves.append(head + np.packbits(codes[:, None] >> np.arange(width) & 1, bitorder="little").tobytes())
+        values.append(codes.reshape(8, 8, 8) / 4 - 3)
+    parts["lower"]["slots"]["child"][0, 1] -= parts["leaf"].itemsize - len(leaves[0])
+    packed = np.frombuffer(b"".join(leaves), np.uint8)
+    whole = with_feature(grid, "mass", [1, 2, 3])
+    whole = np.concatenate([grid[: -parts["leaf"].nbytes], packed, whole[len(grid) :]])
+    header = whole[: layout.GRID.itemsize].view(layout.GRID)
+    header["type"], header["size"], header["feature_count"] = code, len(whole), 1
+    header["features_at"] = len(grid) - parts["leaf"].nbytes + len(packed)
+    data = saved(tmp_path, "none")[:BODY_AT] + whole.tobytes()
+    struct.pack_into("<Q", data, ENTRY_AT, len(whole))
+    return data, np.concatenate(values, axis=2)
+
+
+@pytest.mark.parametrize(("code", "widths"), [(13, (4, 4)), (14, (8, 8)), (15, (16, 16)), (16, (1, 16)), (16, (8, 2))])
+def test_quantised_grids_become_floats(tmp_path, code, widths):
+    data, values = quantised_file(tmp_path, code, widths)
+    volume = Volume.load_from_nvdb(data + STORED.read_bytes())
+    np.testing.assert_array_equal(values_at(volume, [*np.ndindex(values.shape), (8, 0, 0)]), [*values.flat, -1])
+    assert volume.dtype is wp.float32 and volume.feature_array(0).numpy().tolist() == [1, 2, 3]
+    assert volume.load_next_grid().get_grid_info().name == "grid 0"
+
+
+@pytest.mark.filterwarnings("error")
+def test_fuzzed_quantised_files_are_refused_or_safe(tmp_path):
+    data = np.frombuffer(quantised_file(tmp_path, 16, (2, 4))[0], np.uint8)
+    layout_alone = structural_offsets(bytes_of(Volume.allocate([0, 0, 0], [7, 7, 15], 1.0))) + BODY_AT
+    offsets = [layout_alone[layout_alone < len(data)], np.arange(len(data) - 900, len(data))]
+    fuzz(Volume.load_from_nvdb, [(data, each) for each in offsets])
+
+
 # ---- Saving is atomic ----
 
 
@@ -169,8 +212,10 @@ def test_a_truncated_or_overlong_file_is_refused(codec, tmp_path):
         (lambda data: b"\xef\xbb\xbf" + data, "not a NanoVDB file"),
         (lambda data: b"version https://git-lfs", "starts with b'version '"),
         (lambda data: b" BDV" + bytes(99), "convert OpenVDB files"),
+        (gzip.compress, "unpack it first"),
+        (lambda data: two_grids(), "open a bare grid"),
     ],
-    ids=["line ends", "encoding", "byte order mark", "pointer", "OpenVDB"],
+    ids=["line ends", "encoding", "byte order mark", "pointer", "OpenVDB", "gzip", "bare"],
 )
 def test_files_that_were_handled_as_text_and_other_formats_are_refused(damage, message):
     with pytest.raises(ValueError, match=message):

@@ -219,7 +219,10 @@ class Volume(Handle):
 
     @classmethod
     def load_from_nvdb(cls, file_or_buffer: Any, device: DeviceLike = None) -> Self:
-        """Load the first grid of a `.nvdb` file, given as a path, a binary file or bytes. See `load_next_grid`."""
+        """Load the first grid of a `.nvdb` file, given as a path, a binary file or bytes. See `load_next_grid`.
+
+        Quantised grids become grids of float32.
+        """
         return cls._from_bytes(files.read_file(file_or_buffer), device)
 
     @classmethod

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from treadle.geometry.nanovdb import layout
-from treadle.geometry.nanovdb.grid import check_size, unpack_bits
-from treadle.geometry.nanovdb.layout import GRID, LEAF, LEAF_VOXELS, LOWER, TREE, UPPER, GridType, Level
+from treadle.geometry.nanovdb.grid import check_size, count_bits, unpack_bits
+from treadle.geometry.nanovdb.layout import GRID, LEAF, LOWER, TREE, UPPER, GridType, Level
 
 _INT32 = np.iinfo(np.int32)
 
@@ -30,14 +30,14 @@ class Topology:
     @classmethod
     def of_voxels(cls, voxels: np.ndarray) -> "Topology":
         corners, leaves = _group(voxels)
-        is_active = np.zeros(len(corners) * LEAF_VOXELS, bool)
-        is_active[leaves * LEAF_VOXELS + LEAF.slot_of(voxels)] = True
-        return cls(corners, np.packbits(is_active, bitorder="little").reshape(-1, 64))
+        slots, active = LEAF.slot_of(voxels), np.zeros(len(corners) * 64, np.uint8)
+        np.bitwise_or.at(active, leaves * 64 + (slots >> 3), (1 << (slots & 7)).astype(np.uint8))
+        return cls(corners, active.reshape(-1, 64))
 
     def counts(self) -> tuple[int, int, int, int]:
         """The numbers of active voxels, leaves, lower nodes and upper nodes."""
         lowers, uppers = (len(_first_children(self.corners, level)) for level in (LOWER, UPPER))
-        return int(np.count_nonzero(unpack_bits(self.active))), len(self.corners), lowers, uppers
+        return int(count_bits(self.active, "<u8").sum()), len(self.corners), lowers, uppers
 
 
 def _group(voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -123,14 +123,14 @@ def build_grid(
 
 def _fill_leaves(leaves: np.ndarray, topology: Topology, type_: GridType, values: Any) -> np.ndarray:
     """Returns the bounds of the active voxels of each leaf."""
-    rows = topology.active.reshape(-1, 8, 8)  # a byte for each x and y, and a bit for each z
-    along_z = unpack_bits(np.bitwise_or.reduce(topology.active, axis=1)[:, None])
-    occupied = np.stack([rows.any(axis=2), rows.any(axis=1), along_z], axis=1)
+    planes = topology.active.view("<u8")  # a word for each x, with a byte for each y and a bit for each z
+    rows = np.bitwise_or.reduce(planes, axis=1)[:, None].view(np.uint8)
+    occupied = np.stack([planes != 0, rows != 0, unpack_bits(np.bitwise_or.reduce(rows, axis=1)[:, None])], axis=1)
     low, high = occupied.argmax(axis=-1), 7 - occupied[..., ::-1].argmax(axis=-1)
     leaves["low"], leaves["extent"], leaves["flags"] = topology.corners + low, high - low, layout.HAS_BOUNDS
     leaves["active"] = topology.active
     if type_.is_index:
-        running = unpack_bits(topology.active).reshape(-1, 8, 64).sum(axis=-1, dtype=np.uint64).cumsum(axis=1)
+        running = count_bits(topology.active, "<u8").cumsum(axis=1, dtype=np.uint64)
         leaves["first_index"] = 1 + running[:, -1].cumsum() - running[:, -1]
         leaves["running_counts"] = (running[:, :-1] << np.arange(0, 63, 9, dtype=np.uint64)).sum(axis=1)
     else:

@@ -9,12 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from treadle.geometry.nanovdb import codecs, layout
-from treadle.geometry.nanovdb.grid import check_version, read_grid, read_header, whole_grid
+from treadle.geometry.nanovdb import codecs, layout, quantised
+from treadle.geometry.nanovdb.grid import check_memory, check_version, is_known, read_grid, read_header, whole_grid
 from treadle.geometry.nanovdb.layout import FILE_ENTRY, FILE_HEADER, GRID, HEADER_BYTES, TREE
 
 _MAX_NAME_BYTES = 2**16
 _MAX_GRIDS = 2**16 - 1  # in a segment
+_OTHER_FORMATS = {
+    b" BDV": "convert OpenVDB files with `nanovdb_convert`",
+    b"\x1f\x8b": "unpack it first, or pass `gzip.open(path)`",
+    layout.GRID_MAGIC: "open a bare grid with `Volume(np.fromfile(path, np.uint8))`",
+}
 
 
 def read_file(source: Any) -> np.ndarray:
@@ -44,10 +49,9 @@ class _Reader:
     def grids(self) -> np.ndarray:
         magic = self._read_at_most(8)
         if magic not in (layout.MAGIC, layout.FILE_MAGIC):
-            hint = "; convert OpenVDB files with `nanovdb_convert`" if magic.startswith(b" BDV") else ""
-            raise ValueError(
-                f"this is not a NanoVDB file: it {f'starts with {magic!r}' if magic else 'is empty'}{hint}"
-            )
+            reason = f"starts with {magic!r}" if magic else "is empty"
+            hint = next((f"; {advice}" for start, advice in _OTHER_FORMATS.items() if magic.startswith(start)), "")
+            raise ValueError(f"this is not a NanoVDB file: it {reason}{hint}")
         while magic:
             if magic not in (layout.MAGIC, layout.FILE_MAGIC):
                 raise ValueError(f"corrupt NanoVDB file: byte {self.position - len(magic):,} is past its last grid")
@@ -69,14 +73,20 @@ class _Reader:
             raise ValueError(f"truncated or corrupt NanoVDB file: more should follow its {self.position:,} bytes")
         return data
 
+    def _next_word(self) -> int:
+        return int.from_bytes(self._read_at_most(4), "little")
+
     def _segment(self, header: Any) -> None:
+        # Older releases start a bare grid like a file. Its version comes next, after a checksum.
+        if not self.starts and not is_known(int(header["version"])) and is_known(self._next_word()):
+            raise ValueError(f"this is not a NanoVDB file; {_OTHER_FORMATS[layout.GRID_MAGIC]}")
         check_version(int(header["version"]))
         if header["codec"] >= len(codecs.CODECS):
             raise ValueError(f"corrupt NanoVDB file: there is no codec number {header['codec']}")
         if header["count"] == 0:
             raise ValueError("the NanoVDB file has no grids")
         sizes = [self._entry() for _ in range(header["count"])]
-        _check_memory(len(self.data) + sum(sizes))
+        check_memory(len(self.data) + sum(sizes))
         for size in sizes:
             self._grid(codecs.decode(self._read, size, codecs.CODECS[header["codec"]]), size)
 
@@ -101,14 +111,9 @@ class _Reader:
             raise ValueError(f"corrupt NanoVDB file: it lists {size:,} bytes for a grid that has {own_size:,}")
         for piece in pieces:
             self.data += piece
+        if quantised.is_quantised(np.frombuffer(self.data, np.uint8)[start:]):
+            self.data[start:] = quantised.expanded(np.frombuffer(self.data[start:], np.uint8)).data
         self.starts.append(start)
-
-
-def _check_memory(size: int) -> None:
-    """A small file can unpack to any size, and the system would sooner end the process than refuse it memory."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if 2 * size > memory:  # Loading makes one copy.
-        raise ValueError(f"the NanoVDB file is too large: it unpacks to {size:,} bytes, and there are {memory:,}")
 
 
 def _number(grids: list[np.ndarray]) -> None:

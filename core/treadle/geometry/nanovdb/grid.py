@@ -1,6 +1,7 @@
-"""Checks the bytes of a grid, and reads its tree into plain tables. Nothing else follows an offset in a grid."""
+"""Checks the bytes of a grid, and reads its tree into plain tables."""
 
 import itertools
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from treadle.geometry.nanovdb import layout
 from treadle.geometry.nanovdb.layout import GRID, LEAF, LEAF_VOXELS, LOWER, TREE, UPPER, GridType, Level, offset_of
 
-_FIRST_VERSION_WITH_VALUE_SIZES = layout.MAJOR_VERSION << 21 | 5 << 10
+_BITS_IN_BYTE = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 _STATISTICS = 4  # indices that each node of an index grid may spend on them
 
 
@@ -71,14 +72,37 @@ def unpack_bits(masks: np.ndarray) -> np.ndarray:
     return np.unpackbits(masks, axis=-1, bitorder="little").view(bool)
 
 
+def count_bits(masks: np.ndarray, word: str) -> np.ndarray:
+    """The set bits in each `word` of some rows of bytes."""
+    counts = _BITS_IN_BYTE.take(masks).view(word)
+    ones = np.ones(counts.itemsize, np.uint8).view(word)
+    return counts * ones >> 8 * (counts.itemsize - 1)  # The highest byte of the product is the sum of all.
+
+
+def places_of(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns of the true entries. Where those are few, it is ten times as fast as `np.nonzero`."""
+    return np.divmod(np.flatnonzero(chosen), chosen.shape[1])
+
+
+def is_known(version: int) -> bool:
+    return version >> 21 == layout.MAJOR_VERSION
+
+
 def check_version(version: int) -> None:
-    if version >> 21 != layout.MAJOR_VERSION:
+    if not is_known(version):
         raise ValueError(f"NanoVDB version {version >> 21} is not supported, only version {layout.MAJOR_VERSION}")
 
 
 def check_size(size: int) -> None:
     if size > layout.MAX_GRID_BYTES:
         raise ValueError(f"a grid of {size:,} bytes is too large: it must be under 8 GiB")
+
+
+def check_memory(size: int) -> None:
+    """A small file can unpack to any size, and the system would sooner end the process than refuse it memory."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if 2 * size > memory:  # Loading makes one copy.
+        raise ValueError(f"the NanoVDB file is too large: it unpacks to {size:,} bytes, and there are {memory:,}")
 
 
 def read_header(data: np.ndarray) -> Any:
@@ -107,7 +131,7 @@ def whole_grid(data: np.ndarray) -> np.ndarray:
 
 def read_grid(data: np.ndarray) -> Grid:
     """The first grid in `data`, or a ValueError that says what is wrong with it."""
-    header, parts = read_header(data), _Parts(whole_grid(data))
+    header, parts = read_header(data), Parts(whole_grid(data))
     type_ = layout.type_with_code(int(header["type"]))
     if not type_.is_supported:
         supported = ", ".join(each.name for each in layout.TYPES if each.is_supported)
@@ -150,7 +174,7 @@ def read_grid(data: np.ndarray) -> Grid:
     )
 
 
-class _Parts:
+class Parts:
     """Hands out runs of records that lie inside the grid."""
 
     def __init__(self, data: np.ndarray) -> None:
@@ -220,10 +244,10 @@ class _Linker:
         nodes, table, start = run.nodes, run.nodes["slots"], run.at if len(run.nodes) else 0
         has_child = unpack_bits(nodes["has_child"])
         links = np.full(has_child.shape, self.background, np.int32)
-        rows, slots = np.nonzero(self._differ(table["value"]) & ~has_child)
+        rows, slots = places_of(self._differ(table["value"]) & ~has_child)
         offsets = start + rows * nodes.itemsize + offset_of(nodes.dtype, "slots") + slots * table.itemsize
         links[rows, slots] = ~(offsets // 4)
-        rows, slots = np.nonzero(has_child)
+        rows, slots = places_of(has_child)
         offsets = start + rows * nodes.itemsize + table["child"][rows, slots]
         links[rows, slots], child_corners = children.adopt(offsets, corners[rows] + run.level.corner_of(slots))
         return links, child_corners
@@ -234,7 +258,7 @@ def _indices(type_: GridType, runs: dict[Level, _Run], root_tiles: int) -> tuple
     shape = (len(leaves), LEAF_VOXELS // 32)
     if type_.indexes_only_active:
         masks = np.array(leaves["active"])
-        counts = unpack_bits(masks).reshape(*shape, 32).sum(axis=-1)
+        counts = count_bits(masks, "<u4").astype(np.int64)
     else:
         masks, counts = np.full((len(leaves), 64), 255, np.uint8), np.full(shape, 32)
     totals = counts.sum(axis=1)
@@ -252,12 +276,12 @@ def _indices(type_: GridType, runs: dict[Level, _Run], root_tiles: int) -> tuple
     return masks.view("<u4"), (firsts[:, None] + counts.cumsum(axis=1) - counts).astype(np.int32), voxel_count
 
 
-def _features(parts: _Parts, header: Any) -> tuple[Feature, ...]:
+def _features(parts: Parts, header: Any) -> tuple[Feature, ...]:
     table_at, found = int(header["features_at"]), []
     entries = parts.take("feature table", table_at, layout.FEATURE, int(header["feature_count"]))
     for number, entry in enumerate(entries):
         type_, at, count = layout.type_with_code(int(entry["type"])), int(entry["at"]), int(entry["count"])
-        if header["version"] >= _FIRST_VERSION_WITH_VALUE_SIZES:
+        if header["version"] >= layout.FIRST_VERSION_WITH_VALUE_SIZES:
             at, value_size = table_at + number * entries.itemsize + at, int(entry["value_size"])
         else:
             value_size = type_.dtype._size_ if type_.dtype else 1

@@ -17,6 +17,7 @@ from treadle.types import aliases, numbers
 MAGIC, GRID_MAGIC, FILE_MAGIC = b"NanoVDB0", b"NanoVDB1", b"NanoVDB2"
 MAJOR_VERSION = 32
 VERSION = MAJOR_VERSION << 21 | 6 << 10
+FIRST_VERSION_WITH_VALUE_SIZES = MAJOR_VERSION << 21 | 5 << 10
 NO_CHECKSUM = 2**64 - 1
 HAS_BOUNDS, IS_BREADTH_FIRST = 2, 32
 INDEX_CLASS = 8
@@ -94,6 +95,11 @@ GRID = _record(
 TREE = _record(offsets=("<i8", 4), counts=("<u4", 3), active_tiles=("<u4", 3), active_voxels="<u8")
 HEADER_BYTES = GRID.itemsize + TREE.itemsize
 FEATURE = _record(at="<i8", count="<u8", value_size="<u4", semantic="<u4", data_class="<u4", type="<u4", name="S256")
+# A code for each voxel follows. It stands for `least + code * quantum`, as do the statistics.
+QUANTISED_LEAF = _record(
+    low=("<i4", 3), extent=("u1", 3), flags="u1", active=("u1", 64), least="<f4", quantum="<f4", lowest="<u2",
+    highest="<u2", mean="<u2", deviation="<u2",
+)  # fmt: skip
 
 FILE_HEADER = _record(magic="S8", version="<u4", count="<u2", codec="<u2", padded_to=1)
 FILE_ENTRY = _record(
@@ -173,7 +179,7 @@ _NAMES_AND_DTYPES = (
 )  # fmt: skip
 TYPES = tuple(GridType(code, name, dtype) for code, (name, dtype) in enumerate(_NAMES_AND_DTYPES))
 VALUE_TYPES = {each.dtype: each for each in TYPES if each.is_supported and not each.is_index}
-INDEX, ON_INDEX = TYPES[19], TYPES[20]
+FLOAT, INDEX, ON_INDEX = TYPES[1], TYPES[19], TYPES[20]
 
 
 def type_with_code(code: int) -> GridType:

@@ -19,7 +19,7 @@ from treadle.frontend.literals import settle
 from treadle.frontend.places import Memory
 from treadle.frontend.values import Typed
 from treadle.geometry.nanovdb import layout
-from treadle.geometry.nanovdb.grid import Grid
+from treadle.geometry.nanovdb.grid import Grid, places_of
 from treadle.geometry.nanovdb.layout import LEAF, LOWER, ROOT_SHIFT, UPPER
 from treadle.ir.nodes import const
 from treadle.ir.scalars import I64, U32
@@ -103,7 +103,7 @@ def _directory(grid: Grid) -> tuple[np.ndarray, np.ndarray] | None:
     cubes = [(grid.root_corners[is_tile] >> 3, 2 ** (ROOT_SHIFT - 3), grid.root_links[is_tile])]
     for level in (UPPER, LOWER):
         links = grid.links[level]
-        nodes, slots = np.nonzero((links != grid.background) & ((links < 0) | (level is LOWER)))
+        nodes, slots = places_of((links != grid.background) & ((links < 0) | (level is LOWER)))
         corners = grid.corners[level][nodes] + level.corner_of(slots)
         cubes.append((corners >> 3, 2 ** (level.shift - 3), links[nodes, slots]))
     ends = [end for blocks, width, _ in cubes if len(blocks) for end in (blocks.min(0), blocks.max(0) + width - 1)]
