@@ -200,6 +200,28 @@ def test_a_bad_index_leaves_the_output_untouched(use):
 
 
 @pytest.mark.parametrize(
+    "use",
+    [
+        lambda a, indices: a[indices].fill_(1.0),
+        lambda a, indices: tr.copy(a[indices], tr.ones(4)),
+        lambda a, indices: tr.copy(a, tr.ones(4)[indices]),
+        lambda a, indices: tr.copy(a.reshape((2, 2)), tr.ones(4)[indices]),
+        lambda a, indices: tr.copy(a.reshape((4, 1))[indices], tr.ones(4), count=4),
+        lambda a, indices: tr.map(lambda x: (x, x), tr.ones(4), out=[a, tr.zeros(4)[indices]]),
+    ],
+)
+def test_so_it_does_on_a_queued_stream(device, use):
+    a = tr.zeros(4)
+    with tr.ScopedStream(tr.Stream(device)):
+        use(a, ints([0, 1, 2, 4]))
+        with pytest.raises(IndexError, match="index 4, at position 3 of its array"):
+            tr.synchronize()
+        assert a.list() == [0] * 4
+        use(a, ints([0, 1, 2, 3]))
+        assert a.list() == [1] * 4
+
+
+@pytest.mark.parametrize(
     ("use", "error", "message"),
     [
         (lambda a: a[np.array([0])], TypeError, "axis 0 must be int32, not int64"),

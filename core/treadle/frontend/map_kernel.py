@@ -110,7 +110,7 @@ class MapKernel(Kernel):
                     wanted = type_name(type_.dtype)
                     raise Problem(f"`{self.name}` gives {describe(result)}, but its output array holds {wanted}")
                 element("dest" if callee is None else f"output{number}", type_, thread).write(ctx, value)
-        masks = [element(f"mask{axis}", MASK, [thread[axis]]).read(ctx).leaf for axis in mapping.masked]
+        masks = [element(f"mask{k}", MASK, [thread[axis]]).read(ctx).leaf for k, axis in enumerate(mapping.masked)]
         builder.branch(builder.all(masks), work, nodes.Region())
         self.parameters, self._function = tuple(parameters), nodes.Function(self.key, body)
 

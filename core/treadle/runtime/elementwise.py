@@ -147,54 +147,90 @@ def check_indices(*arrays: Any) -> None:
             _index_kernels().check(selection)
 
 
+def gate_for(*arrays: Any) -> array | None:
+    """A queued stream goes on after a fault. There, check the indices, and give a bool to mask all writes with."""
+    selections = [selection for a in arrays for selection in _selections(a)]
+    if not selections or get_stream(selections[0].indices.device)._is_immediate:
+        return None
+    return _index_kernels().gate(selections)
+
+
+def _as_masks(gate: array | None, shape: Shape) -> list[array]:
+    """Of the first axis."""
+    return [] if gate is None else [gate._view(gate.dtype, shape[:1], (0,))]
+
+
 def write(
-    function: Any, operands: Sequence[Operand], inputs: Sequence[Any], outputs: Sequence[Any], **where: Any
+    function: Any,
+    operands: Sequence[Operand],
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    gate: array | None,
+    **where: Any,
 ) -> None:
     """Map into existing arrays, as if every input were read first. Where an index repeats, its last value stays."""
     shape, types = outputs[0].shape, tuple([each.__treadle_type__ for each in outputs])
     if len(outputs) > 1 and any(isinstance(each, IndirectArray) for each in outputs):
-        return _write_separately(function, operands, inputs, outputs, **where)
+        return _write_separately(function, operands, inputs, outputs, gate, **where)
     operands, inputs, outputs = list(operands), list(inputs), [_with_safe_indices(each) for each in outputs]
     for k, source in enumerate(inputs):
         if isinstance(source, ARRAYS) and any(_is_disturbed(source, target) for target in outputs):
             inputs[k] = staged(source)
             operands[k] = operands[k]._replace(type=inputs[k].__treadle_type__)
-    selections = _selections(outputs[0])
-    kernel = kernel_for(function, Mapping(len(shape), tuple(operands), types, tuple([s.axis for s in selections])))
+    selections, gates = _selections(outputs[0]), _as_masks(gate, shape)
+    masked = tuple([each.axis for each in selections] + [0] * len(gates))
+    kernel = kernel_for(function, Mapping(len(shape), tuple(operands), types, masked))
     if 0 in shape:
         return None
-    check_indices(*inputs)
-    return run(kernel, inputs, outputs, [_index_kernels().last_occurrences(each) for each in selections], **where)
+    if gate is None:
+        check_indices(*inputs)
+    masks = [_index_kernels().last_occurrences(each) for each in selections]
+    return run(kernel, inputs, outputs, masks + gates, **where)
 
 
 def _write_separately(
-    function: Any, operands: Sequence[Operand], inputs: Sequence[Any], outputs: Sequence[Any], **where: Any
+    function: Any,
+    operands: Sequence[Operand],
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    gate: array | None,
+    **where: Any,
 ) -> None:
     """Each output has repeats of its own, so they cannot share the choice of which threads run."""
     shape, device = outputs[0].shape, outputs[0].device
     results = [array._new(each.dtype, shape, None, device, False, zeroed=False) for each in outputs]
     for result, output in zip(results, outputs, strict=True):
         result.requires_grad = output.requires_grad and current_tape() is not None
-    write(function, operands, inputs, results, **where)
-    check_indices(*outputs)
+    write(function, operands, inputs, results, gate, **where)
+    if gate is None:
+        check_indices(*outputs)
     for output, result in zip(outputs, results, strict=True):
-        copy(output, result)
+        move(output, result, gate)
+        output._hold(kept_by(result))
 
 
-def move(target: Any, source: Any) -> None:
+def move(target: Any, source: Any, gate: array | None) -> None:
     """Copy between arrays of any kinds that have one shape and device, and whose elements have the same bits."""
     _wait_for_host(target, source)
     if source.dtype is not target.dtype:
         source = source if isinstance(source, array) else staged(source)
         source = source._view(target.dtype, source.shape, source.strides)
-    if _can_copy_at_once(target):
+    if gate is not None or not _move_in_runs(target, source):
+        write(None, [Operand(source.__treadle_type__)], [source], [target], gate)
+
+
+def _move_in_runs(target: Any, source: Any) -> bool:
+    """Do what `move` does without a kernel, if each side is made of few enough runs of elements."""
+    if isinstance(target, array) and isinstance(source, array):
+        copy_all(target, source)
+    elif _can_copy_at_once(target):
         is_ready = isinstance(source, array) and source.is_contiguous and not _is_disturbed(source, target)
         target._copy_at_once(source if is_ready else staged(source), gathers=False)
     elif _can_copy_at_once(source):
         if isinstance(target, array) and target.is_contiguous and target.writable and not _is_disturbed(source, target):
             source._copy_at_once(target, gathers=True)
         else:
-            copy(target, staged(source))
+            move(target, staged(source), None)
     elif runs := _long_runs(target):
         source = source if isinstance(source, array) and not _is_disturbed(source, target) else staged(source)
         for start, items in runs:
@@ -203,7 +239,8 @@ def move(target: Any, source: Any) -> None:
         for start, items in runs:
             copy_all(run_of(target, start, items.size), items)
     else:
-        write(None, [Operand(source.__treadle_type__)], [source], [target])
+        return False
+    return True
 
 
 def fill(target: Any, element: Any) -> None:
@@ -215,10 +252,11 @@ def fill(target: Any, element: Any) -> None:
     if target._can_copy_at_once():
         target._copy_at_once(full(target.shape, element, target.dtype, target.device), gathers=False)
         return
-    kernel = kernel_for(None, Mapping(target.ndim, (Operand(target.dtype),), (type(target),)))
     _wait_for_host(target)
-    check_indices(target)
-    run(kernel, [element], [_with_safe_indices(target)], ())
+    if not (gates := _as_masks(gate_for(target), target.shape)):
+        check_indices(target)
+    kernel = kernel_for(None, Mapping(target.ndim, (Operand(target.dtype),), (type(target),), (0,) * len(gates)))
+    run(kernel, [element], [_with_safe_indices(target)], gates)
 
 
 def _index_kernels() -> ModuleType:

@@ -1,11 +1,13 @@
 """What runs ahead of a write through arrays of indices: their check, and the choice among repeated ones."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from treadle.frontend.function import helper
 from treadle.frontend.kernel import kernel
 from treadle.runtime.arguments import MAX_EXTENT
 from treadle.runtime.array import array
+from treadle.runtime.creation import ones
 from treadle.runtime.launch import launch
 from treadle.runtime.recording import paused
 from treadle.stdlib.atomics import atomic_max
@@ -33,6 +35,14 @@ def _require_in_range(index: Any, position: int, axis: int, size: int64) -> None
 def check_indices(indices: array[int], axis: int, size: int64) -> None:
     i = tid()
     _require_in_range(indices[i], i, axis, size)
+
+
+@kernel
+def close_gate(indices: array[int], axis: int, size: int64, is_open: array[bool]) -> None:
+    i = tid()
+    if not -size <= int64(indices[i]) < size:
+        is_open[0] = False
+        _require_in_range(indices[i], i, axis, size)
 
 
 @kernel
@@ -72,6 +82,15 @@ def award_targets(indices: array[int], owners: array[int], distinct: array[int],
 def check(selection: "Selection") -> None:
     axis, indices, size = selection
     launch(check_indices, indices.size, [indices, axis, size], record_tape=False)
+
+
+def gate(selections: Sequence["Selection"]) -> array:
+    """Check the indices, and give one bool that is true if all are in range."""
+    with paused():
+        is_open = ones(1, scalars.bool, selections[0].indices.device)
+        for axis, indices, size in selections:
+            launch(close_gate, indices.size, [indices, axis, size, is_open])
+    return is_open
 
 
 def last_occurrences(selection: "Selection") -> array:

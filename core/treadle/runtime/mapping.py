@@ -70,7 +70,8 @@ def map(
     outputs = _outputs(func, operands, out, shape)
     if return_kernel:
         return kernel_for(func, Mapping(len(shape), operands, tuple([each.__treadle_type__ for each in outputs])))
-    elementwise.write(func, operands, values, outputs, device=device, block_dim=block_dim)
+    gate = elementwise.gate_for(*arrays, *outputs)
+    elementwise.write(func, operands, values, outputs, gate, device=device, block_dim=block_dim)
     return out
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from treadle.runtime import elementwise, transfer
 from treadle.runtime.array import array
-from treadle.runtime.copying import copy
+from treadle.runtime.copying import copy, run_of
 from treadle.runtime.device import Device
 from treadle.runtime.elementwise import ARRAYS
 from treadle.runtime.layout import Shape
@@ -37,16 +37,20 @@ def copy_run(dest: Any, src: Any, dest_offset: int, src_offset: int, count: int,
     _check_stream(dest, src, stream)
     if not count:
         return
-    if dest.device is src.device and dest.shape == src.shape and count == src.size:
+    is_local = dest.device is src.device
+    if is_local and dest.shape == src.shape and count == src.size:
         with _in_order(dest.device, stream):
-            elementwise.move(dest, src)
+            elementwise.move(dest, src, elementwise.gate_for(dest, src))
         return
+    if not isinstance(src, array) and src.ndim == 1:
+        src, src_offset = src._block([slice(src_offset, src_offset + count)]), 0
+    blocks = _views_of_run(dest, dest_offset, count)
+    with _in_order(dest.device, stream):
+        gate = elementwise.gate_for(*blocks, *([src] if is_local else []))
     if not isinstance(src, array):
-        if src.ndim == 1:
-            src, src_offset = src._block([slice(src_offset, src_offset + count)]), 0
         with _in_order(src.device, stream):
             src = elementwise.staged(src)
-        if isinstance(dest, array):
+        if isinstance(dest, array) and gate is None:
             copy(dest, src, dest_offset, src_offset, count, stream)
             return
 
@@ -54,13 +58,21 @@ def copy_run(dest: Any, src: Any, dest_offset: int, src_offset: int, count: int,
         run = array._new(src.dtype, (count,), None, dest.device, False, zeroed=False)
         run.requires_grad = src.requires_grad and current_tape() is not None
     copy(run, src, 0, src_offset, count, stream)
-    ranges = _blocks(dest.shape, dest_offset, dest_offset + count)
-    blocks = [dest[each] if isinstance(dest, array) else dest._block(each) for each in ranges]
     with _in_order(dest.device, stream):
-        elementwise.check_indices(*blocks[1:])
+        if gate is None:
+            elementwise.check_indices(*blocks[1:])
         done = 0
         for block in blocks:
-            copy(block, run[done : (done := done + block.size)].reshape(block.shape))
+            elementwise.move(block, run_of(run, done, block.size).reshape(block.shape), gate)
+            done += block.size
+
+
+def _views_of_run(a: Any, start: int, count: int) -> list[Any]:
+    if not isinstance(a, array):
+        return [a._block(each) for each in _blocks(a.shape, start, start + count)]
+    if a.is_contiguous:
+        return [run_of(a, start, count)]
+    return [a[each] for each in _blocks(a.shape, start, start + count)]
 
 
 def _blocks(shape: Shape, start: int, stop: int) -> Iterator[tuple[slice, ...]]:
