@@ -257,3 +257,18 @@ def test_a_required_keyword_may_follow_a_default():
     op = tr.op(body, outputs={"y": "x"})
     assert repr(op) == "<treadle op body(x, a=2.0, b) -> y>"
     np.testing.assert_array_equal(op(X, b=3.0), 6 * X)
+
+
+def test_the_op_of_a_method_follows_a_deep_copy_of_its_object():
+    class Model:
+        def __init__(self):
+            self.op, self.factor = tr.op(self.body, outputs={"y": "x"}), 2.0
+
+        def body(self, x: tr.array[float], y: tr.array[float]):
+            tr.launch(scale_kernel, len(x), [x, self.factor, y])
+
+    model = Model()
+    twin = copy.deepcopy(model)
+    twin.factor = 3.0
+    np.testing.assert_array_equal([model.op(X), twin.op(X)], [2 * X, 3 * X])
+    assert copy.deepcopy(model.op) is model.op

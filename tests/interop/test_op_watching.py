@@ -8,6 +8,7 @@ import pytest
 from op_kernels import (
     ORIGINS,
     TRIANGLE,
+    coupled_kernel,
     first_heights,
     heights,
     heights_kernel,
@@ -158,6 +159,34 @@ def test_an_object_that_the_function_builds_each_time_may_change():
     gradient = pullback(op, 0, ORIGINS)
     op(0, ORIGINS)
     np.testing.assert_allclose(gradient()[:, 2], SLOPES, rtol=1e-6)
+
+
+@pytest.mark.parametrize("make", [np.float32, lambda values: tr.array(values, dtype=float)])
+def test_a_function_must_find_the_same_arrays_again(make):
+    state = types.SimpleNamespace(weights=make([3, 4]), scratch=tr.zeros(2), total=None)
+
+    def body(x: tr.array[float], y: tr.array[float]):
+        state.total, unused = tr.zeros(1), tr.array(np.random.default_rng().random(2), dtype=float)
+        tr.copy(state.scratch, unused)
+        tr.launch(coupled_kernel, 2, [state.scratch, unused, 0.0, tr.empty(2), tr.zeros(1)])
+        tr.launch(coupled_kernel, 2, [x, state.weights, 1.0, tr.empty(2), state.total])
+        tr.copy(y, state.total)
+
+    gradient = pullback(tr.op(body, outputs={"y": 1}), X, wrt=0)
+    state.weights = make([3, 4])
+    assert gradient().tolist() == [6, 16]
+    state.weights = make([5, 6])
+    with pytest.raises(tr.GradientError, match="found another in its place"):
+        gradient()
+
+
+def test_a_function_must_find_the_same_objects_again_unless_it_makes_them():
+    meshes = [triangle_mesh()]
+    found = pullback(outer_body(lambda: meshes[-1].id), 0, ORIGINS)
+    made = pullback(outer_body(lambda: meshes.append(triangle_mesh()) or meshes[-1].id), 0, ORIGINS)
+    np.testing.assert_allclose(made()[:, 2], SLOPES, rtol=1e-6)
+    with pytest.raises(tr.GradientError, match=r"read <Mesh .*found another in its place"):
+        found()
 
 
 def test_a_function_must_give_its_kernels_the_same_numbers_again():

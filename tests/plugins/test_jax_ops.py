@@ -10,6 +10,7 @@ from op_kernels import (
     TRIANGLE,
     coupled,
     coupled_maths,
+    cubes,
     first_heights,
     gather,
     generic,
@@ -189,20 +190,8 @@ def test_mistakes_name_their_cause():
 
 
 def test_an_order_that_cannot_be_given_raises():
-    @tr.func
-    def cube(x: float):
-        return x * x * x
-
-    @tr.func_grad(cube)
-    def _(x: float, adj_result: float):
-        tr.adjoint[x] += 3.0 * x * x * adj_result
-
-    @tr.kernel
-    def cubes(x: tr.array[float], y: tr.array[float]):
-        y[tr.tid()] = cube(x[tr.tid()])
-
     def loss(x):
-        return tr.op(cubes, outputs={"y": "x"})(x).sum()
+        return cubes(x).sum()
 
     assert_close(jax.grad(loss)(X), 3 * X * X)
     with pytest.raises(tr.GradientError, match="func_grad"):

@@ -60,7 +60,7 @@ class _Reverse(Operator):
             tape.watch(operands[k], viewed_like(gradient, operands[k]))
         with tape:
             self.inner._execute(specs[:n], operands[:n], results[:m], device)
-        check_repeated(tape)
+        check_repeated(tape, [*operands, *results])
         seeds = zip(self.of, operands[n:], strict=True)
         tape.backward(grads={results[k]: viewed_like(seed, results[k]) for k, seed in seeds})
 

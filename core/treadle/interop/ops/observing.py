@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.compiler.widening import Widened
 from treadle.errors import GradientError
+from treadle.interop.ops import replacements
 from treadle.interop.ops.constants import key_of
 from treadle.interop.ops.objects import version_of, warn_of_lost_gradient
 from treadle.interop.ops.operator import Operator
+from treadle.interop.ops.replacements import Found, owner_of
 from treadle.interop.ops.specs import TensorSpec
 from treadle.interop.ops.watching import Watch
 from treadle.ir.scalars import I64, PTR, U64
 from treadle.runtime.array import array
-from treadle.runtime.handles import Handle
+from treadle.runtime.handles import Handle, live_on
 from treadle.runtime.plan import Plan
 from treadle.runtime.recording import Call, current_tape
 from treadle.runtime.streams import Stream
@@ -35,8 +37,10 @@ _traced: "weakref.WeakValueDictionary[tuple[Any, ...], FunctionWatch]" = weakref
 class FunctionWatch(Watch):
     def __init__(self, primal: "Primal") -> None:
         super().__init__(primal)
-        self.found: set[array | Handle] = set()  # outside the arguments
+        self.found: set[Found] = set()  # outside the arguments
+        self.own: weakref.WeakSet[Found] = weakref.WeakSet()  # the owners of the arguments, and of what was written
         self.numbers: dict[Plan, set[tuple[Any, ...]]] = defaultdict(set)  # that each kernel was given
+        self._suspects: list[tuple[Found, Callable[[], Any]]] | None = None  # during an eager derivative
 
     def note_reads(self, operands: Sequence[Any]) -> None:
         super().note_reads(operands)
@@ -52,19 +56,50 @@ class FunctionWatch(Watch):
         with _in_force(self):
             return run(*operands)
 
+    def repeat(self, run: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        devices = {each.device for each in self.found if isinstance(each, Handle)}
+        objects = {each for device in devices for each in live_on(device)}
+        suspects = self._suspects = []
+        results = super().repeat(run, operands)
+        self._suspects = None
+        for old, new in suspects:
+            if new() in objects if isinstance(old, Handle) else new() is not None:
+                raise GradientError(
+                    f"the function of op `{self.primal.name}` read {old!r}, but found another in its place when it ran "
+                    "again for its derivative; pass what changes as an argument"
+                )
+        return results
+
+    def check_inputs(self, tape: Tape, own: Iterable[Any]) -> None:
+        if self.found and self._suspects is not None:
+            inputs = replacements.inputs_of(tape, {*self.own, *_owners(own)})
+            self._suspects += replacements.suspects(self.found, inputs)
+
+    def check_numbers(self, tape: Tape) -> None:
+        plans = {plan.kernel: plan for plan in self.numbers}
+        for record in tape.launches:
+            if not isinstance(record, LaunchRecord):
+                continue
+            kernel = record.use.kernel
+            plan = plans.get(kernel.primal if isinstance(kernel, Widened) else kernel)
+            if plan is not None and _numbers_in(plan, record.call) not in self.numbers[plan]:
+                raise GradientError(
+                    f"the function of op `{self.primal.name}` ran again for its derivative, and gave kernel "
+                    f"`{record.name}` other numbers than before; pass what changes, such as a seed, as an argument"
+                )
+
 
 class _Observer(Forward):
     """Notes what a function reads without having written it. With no seeds, forward mode adds no work."""
 
-    def __init__(self, watch: FunctionWatch, own: Sequence[Any]) -> None:
+    def __init__(self, watch: FunctionWatch) -> None:
         super().__init__()
         self._watch = watch
-        self._own = weakref.WeakSet(each._root if isinstance(each, array) else each for each in own)
 
     def _note(self, reads: Iterable[Any], writes: Iterable[Any]) -> None:
-        self._own.update(a._root for a in writes if a is not None)
+        self._watch.own.update(a._root for a in writes if a is not None)
         for each in reads:
-            if each is not None and (each._root if isinstance(each, array) else each) not in self._own:
+            if each is not None and owner_of(each) not in self._watch.own:
                 self._watch.found.add(each)
 
     def _launch(self, plan: Plan, call: Call) -> None:
@@ -102,8 +137,13 @@ def observing(own: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
     watch = _current.get()
     if watch is None or watch.has_run or current_tape() is not None:
         return contextlib.nullcontext()
-    values = (each.stored if type(each) is TensorValue else each for each in own)
-    return _Observer(watch, [each for each in values if isinstance(each, array | Handle)])
+    watch.own.update(_owners(own))
+    return _Observer(watch)
+
+
+def _owners(operands: Iterable[Any]) -> list[Found]:
+    values = (each.stored if type(each) is TensorValue else each for each in operands)
+    return [owner_of(each) for each in values if isinstance(each, array | Handle)]
 
 
 @contextlib.contextmanager
@@ -133,21 +173,11 @@ def _in_force(watch: FunctionWatch | None) -> Iterator[None]:
         _current.reset(token)
 
 
-def check_repeated(tape: Tape) -> None:
-    """Raise if a function has given its kernels other numbers for a derivative than it did in the call."""
-    if (watch := _current.get()) is None or not watch.numbers:
-        return
-    plans = {plan.kernel: plan for plan in watch.numbers}
-    for record in tape.launches:
-        if not isinstance(record, LaunchRecord):
-            continue
-        kernel = record.use.kernel
-        plan = plans.get(kernel.primal if isinstance(kernel, Widened) else kernel)
-        if plan is not None and _numbers_in(plan, record.call) not in watch.numbers[plan]:
-            raise GradientError(
-                f"the function of op `{watch.primal.name}` ran again for its derivative, and gave kernel "
-                f"`{record.name}` other numbers than before; pass what changes, such as a seed, as an argument"
-            )
+def check_repeated(tape: Tape, own: Iterable[Any]) -> None:
+    """Compare what a function has just done for a derivative, on the operands and results `own`, with its call."""
+    if (watch := _current.get()) is not None:
+        watch.check_numbers(tape)
+        watch.check_inputs(tape, own)
 
 
 def _numbers_in(plan: Plan, call: Call) -> tuple[Any, ...]:

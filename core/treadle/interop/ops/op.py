@@ -1,5 +1,6 @@
 """`op`."""
 
+import copy
 import functools
 import inspect
 import pickle
@@ -119,8 +120,13 @@ class Op:
     def __copy__(self) -> "Op":
         return self
 
-    def __deepcopy__(self, memo: Any) -> "Op":
-        return self
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Op":
+        body = self._declaration.body
+        if not inspect.ismethod(body) or id(body.__self__) not in memo:
+            return self
+        declaration = copy.copy(self._declaration)  # The op of a method follows its object, as the method would.
+        declaration.body = copy.deepcopy(body, memo)
+        return Op(declaration)
 
     def __reduce__(self) -> str:
         for name, value in _named_in(self.__module__):
