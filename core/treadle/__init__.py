@@ -16,6 +16,12 @@ from treadle.errors import CompileError as CompileError
 from treadle.errors import GradientError as GradientError
 from treadle.errors import HandleError as HandleError
 from treadle.errors import PluginError as PluginError
+from treadle.errors import WarpCodegenAttributeError as WarpCodegenAttributeError
+from treadle.errors import WarpCodegenError as WarpCodegenError
+from treadle.errors import WarpCodegenIndexError as WarpCodegenIndexError
+from treadle.errors import WarpCodegenKeyError as WarpCodegenKeyError
+from treadle.errors import WarpCodegenTypeError as WarpCodegenTypeError
+from treadle.errors import WarpCodegenValueError as WarpCodegenValueError
 from treadle.frontend.function import Function as Function
 from treadle.frontend.function import func as func
 from treadle.frontend.gradients import func_grad as func_grad

@@ -7,6 +7,15 @@ class CompileError(RuntimeError):
     """A kernel or function cannot be compiled. The message shows the file, line and source text."""
 
 
+# Warp has a class for each kind of mistake. With these names, `except` clauses for any of them keep working.
+WarpCodegenError = CompileError
+WarpCodegenAttributeError = CompileError
+WarpCodegenIndexError = CompileError
+WarpCodegenKeyError = CompileError
+WarpCodegenTypeError = CompileError
+WarpCodegenValueError = CompileError
+
+
 class GradientError(RuntimeError):
     """A derivative would be wrong, so it is refused. The message says where, and what to do."""
 

@@ -169,7 +169,7 @@ def test_a_sentinel_is_equal_in_either_spelling():
     [
         ("v = wp.vec3()\ny = v.length()", "write length(v)"),
         ("y = wp.vec3().w", "has no attribute `w`"),
-        ("y = np.sqrt(x[0])", "use Treadle's `sqrt`"),
+        ("y = np.round(x[0])", "use Treadle's `round`"),
         ("y = n[0] ** 2", "floats only"),
         ("y = wp.select(True, 1.0, 2.0)", "use `where(c, if_true, if_false)`"),
     ],

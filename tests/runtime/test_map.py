@@ -188,7 +188,7 @@ def nothing(x):
         (lambda a: tr.map(tr.add, 1, 2, out=a), ValueError, "at least one array"),
         (lambda a: tr.map(tr.add, a, "1"), TypeError, "input 1 .* not str"),
         (lambda a: tr.map(3, a), TypeError, "function first"),
-        (lambda a: tr.map(np.sin, a), TypeError, "plain Python"),
+        (lambda a: tr.map(np.sinc, a), TypeError, "plain Python"),
         (lambda a: tr.map(nothing, a), TypeError, "returns None"),
         (lambda a: tr.map(lambda x, y: x, a), TypeError, "'y'"),
         (lambda a: tr.map(lambda x: x.w, a), tr.CompileError, r"no attribute `w`\n.*test_map\.py"),

@@ -168,3 +168,33 @@ def test_types_equal():
     assert types.types_equal(wp.array(dtype=int), wp.array[wp.int32])
     assert not types.types_equal(wp.vec4, wp.quat)
     assert not types.types_equal(str, str)
+
+
+def test_other_libraries_vectors_and_arrays_give_components():
+    class Foreign:
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return (1.0, 2.0, 3.0)[index]
+
+    @wp.struct
+    class Body:
+        position: wp.vec3
+
+    assert wp.vec3(Foreign()) == wp.transform(Foreign()).p == Body(Foreign()).position == (1, 2, 3)
+    assert wp.vec3((ctypes.c_float * 3)(1, 2, 3)) == (1, 2, 3)
+    assert wp.vec3(wp.array([[1, 2, 3]], dtype=wp.vec3).numpy()) == (1, 2, 3)
+    assert wp.mat22(np.arange(4).reshape(1, 2, 2)) == [[0, 1], [2, 3]]
+
+
+def test_a_tensor_gives_components_only_to_a_constructor():
+    torch = pytest.importorskip("torch")
+
+    @wp.struct
+    class Body:
+        position: wp.vec3
+
+    assert wp.transform(torch.ones(3), torch.eye(4)[3]) == (1, 1, 1, 0, 0, 0, 1)
+    with pytest.raises(TypeError, match="must be vec3f, not Tensor"):
+        Body(torch.ones(3))

@@ -58,3 +58,9 @@ def test_ctypes_equivalents(dtype):
     assert ctype is dtype._type_
     assert ctypes.sizeof(ctype) == wp.types.type_size_in_bytes(dtype)
     assert bytes(ctype(1)) == pack(dtype, 1, "it")
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="NumPy asks for `__numpy_dtype__` since 2.4")
+def test_numpy_takes_a_scalar_type_as_a_dtype():
+    assert np.zeros(1, dtype=wp.float16).dtype == np.float16
+    assert np.dtype(wp.bfloat16).name == "bfloat16"

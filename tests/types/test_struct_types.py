@@ -154,3 +154,16 @@ def test_fields_may_be_named_to_and_vars():
         weight: float
 
     assert (Edge(2).to, Weighted().to, Weighted().vars, Weighted(vars=5).vars) == (2, 0, 4, 5)
+
+
+def test_a_structs_own_init_may_leave_fields_out():
+    @wp.struct
+    class Ball:
+        radius: float
+        hits: int
+        mass: float = 2.0
+
+        def __init__(self, diameter):
+            self.radius = diameter / 2
+
+    assert Ball(3.0).numpy_value().tolist() == (1.5, 0, 2.0)

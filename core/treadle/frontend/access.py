@@ -1,22 +1,33 @@
 """Subscripts, attributes and unpacking. Each takes a place or a value, and gives a place where it can."""
 
+import builtins
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from treadle.frontend import arrays, indirect, limits
+from treadle.frontend import advice, arrays, indirect, limits
 from treadle.frontend.arrays import Array, Shape, checked_index
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
-from treadle.frontend.library import adjoint, explain_missing
+from treadle.frontend.library import adjoint, explain_missing, is_treadle
 from treadle.frontend.literals import as_loose_as, unify
 from treadle.frontend.places import Memory, Place, Size, Temporary, value_of
-from treadle.frontend.values import Range, ThreadIndex, Typed, adopt, constant_int, constant_of, describe, is_literal
+from treadle.frontend.values import (
+    Range,
+    ThreadIndex,
+    Typed,
+    adopt,
+    constant_int,
+    constant_of,
+    describe,
+    is_array,
+    is_literal,
+)
 from treadle.ir.nodes import Site, Value, const, verbatim
 from treadle.ir.scalars import I32, I64
 from treadle.types import composites, scalars
 from treadle.types.arrays import MAX_RANK, ArrayType
-from treadle.types.describe import is_composite, is_indirect
+from treadle.types.describe import is_array_type, is_composite, is_indirect
 from treadle.types.structs import is_struct_type
 
 
@@ -133,15 +144,11 @@ def attribute(ctx: Context, base: Any, field: str, name: str) -> Any:
     type_ = base.type
     if isinstance(type_, ArrayType):
         array = Array.of(base.read(ctx), name)
-        if field == "size":
-            return Size(scalars.int32, array.count(ctx.builder), f"the size of `{name}`")
-        return arrays.attribute(ctx, array, field)
+        return _total_size(ctx, array) if field == "size" else arrays.attribute(ctx, array, field)
     if is_indirect(type_):
         return _indirect_attribute(ctx, base.read(ctx), field, name)
     if is_struct_type(type_):
-        if field not in type_._fields_:
-            raise Problem(f"struct `{type_.__name__}` has no field `{field}`; it has {', '.join(type_._fields_)}")
-        return base.part(type_._fields_[field].type, type_._fields_[field].leaves)
+        return _struct_attribute(base, field, name)
     if field == "dtype":
         return type_._scalar_
     if is_composite(type_) and field in ("length", "shape"):
@@ -150,7 +157,22 @@ def attribute(ctx: Context, base: Any, field: str, name: str) -> Any:
         with as_problem():
             part, positions = composites.subscript(type_, [type_._named_[field]])
         return base.part(composites.quaternion(type_._scalar_) if field == "q" else part, positions)
-    raise Problem(f"`{name}` is {type_.__name__}, which has no attribute `{field}`")
+    raise Problem(f"`{name}` is {type_.__name__}, which has no attribute `{field}`{advice.for_attribute(field, name)}")
+
+
+def _total_size(ctx: Context, array: Array) -> Size:
+    return Size(scalars.int32, array.count(ctx.builder), f"the size of `{array.name}`")
+
+
+def _struct_attribute(base: Place, field: str, name: str) -> Any:
+    type_ = base.type
+    if field in type_._fields_:
+        return base.part(type_._fields_[field].type, type_._fields_[field].leaves)
+    if not hasattr(type_, field):
+        raise Problem(f"struct `{type_.__name__}` has no field `{field}`; it has {', '.join(type_._fields_)}")
+    if hasattr(type(member := getattr(type_, field)), "__get__"):
+        raise Problem(f"`{field}` is a method or property, which kernels cannot use; write a @func that takes `{name}`")
+    return adopt(member, f"{name}.{field}")
 
 
 def _indirect_attribute(ctx: Context, value: Typed, field: str, name: str) -> Any:
@@ -158,7 +180,7 @@ def _indirect_attribute(ctx: Context, value: Typed, field: str, name: str) -> An
         return getattr(value.type, field)
     outline = indirect.outline_of(ctx, value, name)
     if field == "size":
-        return Size(scalars.int32, outline.count(ctx.builder), f"the size of `{name}`")
+        return _total_size(ctx, outline)
     if field == "shape":
         return Shape(outline)
     kind = value.type._kind_.__name__
@@ -172,12 +194,14 @@ def _size_attribute(type_: Any, field: str) -> Any:
 def _python_attribute(base: Any, field: str, name: str) -> Any:
     if field == "dtype" and is_literal(base):
         return scalars.OF_PYTHON[type(base)]
-    if field == "value" and is_literal(base):  # It was the member of an enum.
+    if field == "value" and is_literal(base):  # It was the member of an enum, perhaps in a variable or a tuple.
         return base
     if field == "dtype" and isinstance(base, type) and (scalar := getattr(base, "_scalar_", None)):
         return scalar
     if field in ("length", "shape") and is_composite(base):
         return _size_attribute(base, field)
+    if field in ("int", "float") and is_treadle(base):  # Warp has these two only in kernels.
+        return getattr(builtins, field)
     if isinstance(base, Shape | Range) or is_literal(base):
         raise Problem(f"`{name}` has no attribute `{field}` in a kernel")
     try:
@@ -188,8 +212,10 @@ def _python_attribute(base: Any, field: str, name: str) -> Any:
 
 def items_of(ctx: Context, value: Any) -> tuple[Any, ...]:
     """What a tuple, shape, vector or matrix (by rows) consists of."""
-    if type(value) is tuple:
-        return value
+    if isinstance(value, tuple):  # A named tuple's items are still Python's.
+        return value if type(value) is tuple else adopt(tuple(value), type(value).__name__)
+    if is_array(value):
+        raise Problem("an array cannot be unpacked; `*a[0:3]` and `*a[i : i + 3]` give the elements of a slice")
     if isinstance(value, Shape):
         return value.sizes(ctx.builder)
     if isinstance(value, Typed) and is_composite(value.type):
@@ -202,6 +228,28 @@ def items_of(ctx: Context, value: Any) -> tuple[Any, ...]:
             raise Problem(f"this range must be unrolled, but has more than {limits.MAX_STATIC_TRIPS} items")
         return items[:: -1 if value.backwards else 1]
     raise Problem(f"{describe(value)} cannot be unpacked or iterated over")
+
+
+def slice_items(ctx: Context, base: Any, keys: Sequence[Any], name: str) -> tuple[Any, ...]:
+    """What `base[keys]` consists of. The elements of an array's slice are read one by one, so each must be there."""
+    type_: Any = getattr(base, "type", None)
+    *leading, last = keys
+    if not (is_array_type(type_) and isinstance(last, slice) and len(keys) == type_.ndim):
+        return items_of(ctx, value_of(ctx, subscript(ctx, base, keys, name)))
+    indices = _slice_indices(ctx, last)
+    return tuple(value_of(ctx, subscript(ctx, base, (*leading, index), name)) for index in indices)
+
+
+def _slice_indices(ctx: Context, key: slice) -> Sequence[Any]:
+    if (length := _moving_slice_length(key)) is not None:
+        start = key.start.leaf
+        steps = items_of(ctx, Range(0, length, 1))
+        return [Typed(key.start.type, (ctx.builder.pure("add", start, const(start.type, k)),)) for k in steps]
+    known = _constant_slice(key)
+    start, step = known.start or 0, 1 if known.step is None else known.step
+    if known.stop is None or min(start, known.stop) < 0 or (step < 0 and known.start is None):
+        raise Problem("to be unpacked, the slice of an array needs an end and bounds that are not negative: `*a[0:3]`")
+    return items_of(ctx, Range(start, known.stop, step))
 
 
 def unpack(ctx: Context, value: Any, count: int) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from treadle.frontend import advice
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.values import Typed, describe, is_scalar
@@ -77,7 +78,7 @@ def index_leaf(key: Any) -> Value:
         return const(I64, key)
     if isinstance(key, Typed) and is_scalar(key) and key.leaf.type.is_int:
         return key.leaf
-    raise Problem(f"an index must be an integer of at most 64 bits, not {describe(key)}")
+    raise Problem(f"an index must be an integer of at most 64 bits, not {describe(key)}{advice.for_index(key)}")
 
 
 def checked_index(builder: Builder, key: Any, size: Value, axis: int, name: str) -> Value:
@@ -85,11 +86,16 @@ def checked_index(builder: Builder, key: Any, size: Value, axis: int, name: str)
     return builder.index(index_leaf(key), size, Site(template, IndexError, array=name))
 
 
+def check_key_count(name: str, dtype: Any, rank: int, keys: Sequence[Any]) -> None:
+    if len(keys) > rank:
+        counts = f"{rank} dimension{'s' * (rank != 1)}, but got {len(keys)} indices"
+        raise Problem(f"`{name}` has {counts}{advice.for_extra_indices(dtype)}")
+
+
 def select(ctx: Context, array: Array, keys: Sequence[Any]) -> Array:
     """`array[keys]` as a view, which has rank 0 if `keys` name one element."""
     builder, rank = ctx.builder, len(array.shape)
-    if len(keys) > rank:
-        raise Problem(f"`{array.name}` has {rank} dimension{'s' * (rank != 1)}, but got {len(keys)} indices")
+    check_key_count(array.name, array.dtype, rank, keys)
     data, grad, shape, strides = array.data, array.grad, [], []
     for axis, (key, size, stride) in enumerate(zip(keys, array.shape, array.strides, strict=False)):
         if isinstance(key, slice):

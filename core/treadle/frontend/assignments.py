@@ -3,7 +3,7 @@
 import ast
 from typing import Any
 
-from treadle.frontend import access, local_arrays, operators, variables
+from treadle.frontend import access, advice, local_arrays, operators, variables
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
 from treadle.frontend.expressions import operand_of, plain_value, text_of
@@ -24,6 +24,8 @@ def assign(ctx: Context, target: ast.expr, value: Any) -> None:
     if isinstance(target, ast.Name):
         assign_variable(ctx, target.id, local_arrays.owned(ctx, value))
     elif isinstance(target, ast.Tuple | ast.List):
+        if starred := next((element for element in target.elts if isinstance(element, ast.Starred)), None):
+            raise Problem(advice.unsupported(starred))
         items = local_arrays.copied(ctx, access.unpack(ctx, value, len(target.elts)))
         for element, item in zip(target.elts, items, strict=True):
             assign(ctx, element, item)

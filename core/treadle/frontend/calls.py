@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.frontend import constructors, references
+from treadle.frontend import advice, constructors, references
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import Function, Overload
-from treadle.frontend.library import BUILTINS, builtin_for
+from treadle.frontend.library import builtin_for
 from treadle.frontend.literals import as_loose_as
 from treadle.frontend.overloads import is_variadic, resolve, typed_arguments
 from treadle.frontend.places import Place
@@ -84,11 +84,12 @@ def _callable_type(callee: Any) -> Any:
         try:
             return as_type(callee)
         except TypeError:
-            raise Problem(f"the Python class `{callee.__name__}` cannot be called in a kernel") from None
+            remedy = advice.for_python_callable(callee.__name__, is_class=True)
+            raise Problem(f"the Python class `{callee.__name__}` cannot be called in a kernel{remedy}") from None
     if hasattr(callee, "launch_state"):
         raise Problem(f"`{callee.key}` is a kernel, so it cannot be called; make it a function with @func")
     if callable(callee):
         name = getattr(callee, "__name__", type(callee).__name__)
-        advice = f"use Treadle's `{name}`" if name in BUILTINS else "write it as a @func, or call it inside static()"
-        raise Problem(f"`{name}` is plain Python, so a kernel cannot call it; {advice}")
+        remedy = advice.for_python_callable(name, is_class=False)
+        raise Problem(f"`{name}` is plain Python, so a kernel cannot call it{remedy}")
     raise Problem(f"{describe(callee)} cannot be called")

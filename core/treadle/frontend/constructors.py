@@ -75,7 +75,7 @@ def _infer(pattern: Any, parts: list[tuple[tuple[int, ...], list[Any]]]) -> Any:
 
 def _struct(ctx: Context, type_: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Typed:
     with as_problem():
-        given = field_arguments(type_, args, keywords)
+        given = type_._defaults_ | field_arguments(type_, args, keywords)
     leaves: list[Any] = []
     for name, field in type_._fields_.items():
         value = given.get(name)

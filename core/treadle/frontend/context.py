@@ -20,6 +20,7 @@ class Lessons:
     literal_types: dict[Hashable, Any] = field(default_factory=dict)  # by origin
     carried: dict[Hashable, dict[str, Any]] = field(default_factory=dict)  # by loop: variables, each with a sample
     in_memory: dict[str, Any] = field(default_factory=dict)  # large variables with run-time indices, and their types
+    inherited: dict[str, Any] = field(default_factory=dict)  # variables that start as the global of their name
 
 
 class Context(ABC):
@@ -54,8 +55,16 @@ class Context(ABC):
     def execute(self, statement: ast.stmt) -> None: ...
 
     @abstractmethod
-    def look_up(self, name: str, optional: bool = False) -> Any:
-        """The value of a name that is not a variable. None if it is `optional` and there is none."""
+    def look_up(self, name: str) -> Any:
+        """The value of a name that is not yet a variable."""
+
+    @abstractmethod
+    def function_named(self, name: str) -> Any:
+        """The function or type that `name` means around this function, whatever its variables are; or None."""
+
+    @abstractmethod
+    def outer_attribute(self, node: ast.Attribute) -> Any:
+        """The attribute of an outer object that a kernel cannot hold, such as an array's `dtype`; or None."""
 
     @abstractmethod
     def static(self, call: ast.Call) -> Any:

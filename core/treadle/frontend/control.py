@@ -81,9 +81,18 @@ def assertion(ctx: Context, node: ast.Assert) -> None:
     leaf = truth(ctx, condition)
     if leaf.const:
         return
-    message = ctx.evaluate(node.msg) if node.msg else f"assertion failed: {ast.unparse(node.test)}"
-    if not isinstance(message, str):
-        raise Problem("the message of an `assert` must be a string")
+    message = _message(ctx, node)
     if ctx.is_library and not isinstance(condition, Typed):
         raise Problem(message)
     ctx.builder.require(leaf, (), Site(verbatim(message), AssertionError))
+
+
+def _message(ctx: Context, node: ast.Assert) -> str:
+    """A user's f-string is shown as it is written, since only Python could fill it in."""
+    if node.msg is None:
+        return f"assertion failed: {ast.unparse(node.test)}"
+    is_formatted = isinstance(node.msg, ast.JoinedStr) and not ctx.is_library
+    message = ast.unparse(node.msg) if is_formatted else ctx.evaluate(node.msg)
+    if not isinstance(message, str):
+        raise Problem("the message of an `assert` must be a string")
+    return message

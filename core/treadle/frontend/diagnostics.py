@@ -43,6 +43,19 @@ def as_problem() -> Iterator[None]:
         raise Problem(str(error)) from None
 
 
+@contextmanager
+def as_python_error(name: str) -> Iterator[None]:
+    """Around lowering a call from Python of the function `name`. A problem with no location lies in the arguments."""
+    try:
+        yield
+    except Problem as problem:
+        if problem.locations:
+            raise problem.as_error() from None
+        raise (OverflowError if isinstance(problem, DoesNotFit) else TypeError)(problem.message) from None
+    except RecursionError:
+        raise CompileError(f"`{name}` has an expression that is nested too deeply") from None
+
+
 def describe_fault(message: str, kernel: str, thread: str, location: Location | None) -> str:
     """The text of a run-time error."""
     text = f"{message}\n  in kernel `{kernel}`, thread {thread}"

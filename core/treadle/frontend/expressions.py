@@ -38,13 +38,18 @@ def _name(ctx: Context, node: ast.Name) -> Any:
 
 
 def _attribute(ctx: Context, node: ast.Attribute) -> Any:
+    if (value := ctx.outer_attribute(node)) is not None:
+        return value
     return access.attribute(ctx, ctx.locate(node.value), node.attr, text_of(node.value))
 
 
 def _subscript(ctx: Context, node: ast.Subscript) -> Any:
-    base = ctx.locate(node.value)
+    return access.subscript(ctx, ctx.locate(node.value), _keys(ctx, node), text_of(node.value))
+
+
+def _keys(ctx: Context, node: ast.Subscript) -> tuple[Any, ...]:
     key = ctx.evaluate(node.slice)
-    return access.subscript(ctx, base, key if type(key) is tuple else (key,), text_of(node.value))
+    return key if type(key) is tuple else (key,)
 
 
 def _slice(ctx: Context, node: ast.Slice) -> slice:
@@ -65,6 +70,9 @@ def _tuple(ctx: Context, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
 
 
 def _starred(ctx: Context, node: ast.Starred) -> tuple[Any, ...]:
+    match node.value:
+        case ast.Subscript(slice=ast.Slice() | ast.Tuple(elts=[*_, ast.Slice()])) as sliced:
+            return access.slice_items(ctx, ctx.locate(sliced.value), _keys(ctx, sliced), text_of(sliced.value))
     return access.items_of(ctx, ctx.evaluate(node.value))
 
 
@@ -126,10 +134,18 @@ def _conditional(ctx: Context, node: ast.IfExp) -> Any:
     return choose(ctx, condition, lambda: plain_value(ctx, node.body), lambda: plain_value(ctx, node.orelse))
 
 
+def _callee(ctx: Context, node: ast.expr) -> Any:
+    """As in Warp, a variable that cannot be called hides no function: `length = length(v)` works."""
+    if isinstance(node, ast.Name) and not callable(variables.unwrap(ctx.variables.get(node.id))):
+        return ctx.function_named(node.id) or ctx.evaluate(node)
+    callee = ctx.evaluate(node)
+    if is_literal(callee) and isinstance(node, ast.Attribute) and node.attr in BUILTINS:
+        raise Problem(f"`{node.attr}` is not a method; write {node.attr}({text_of(node.value)})")
+    return callee
+
+
 def _call(ctx: Context, node: ast.Call) -> Any:
-    callee = ctx.evaluate(node.func)
-    if is_literal(callee) and isinstance(node.func, ast.Attribute) and node.func.attr in BUILTINS:
-        raise Problem(f"`{node.func.attr}` is not a method; write {node.func.attr}({text_of(node.func.value)})")
+    callee = _callee(ctx, node.func)
     if callee is BUILTINS["static"]:
         return ctx.static(node)
     args: list[Any] = []

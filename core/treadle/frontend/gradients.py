@@ -286,9 +286,6 @@ def _initial_adjoint(builder: Builder, value: Any, shadows: Iterator[tuple[Value
         strides = tuple(builder.pure("select", exists, stride, const(I64, 0)) for stride in array.strides)
         return replace(array, data=data, grad=const(PTR, 0), strides=strides, writable=TRUE).value()
     if is_struct_type(value.type):
-        fields = [
-            Typed(each.type, value.leaves[each.leaves.start : each.leaves.stop])
-            for each in value.type._fields_.values()
-        ]
-        return Typed(value.type, leaves_of(_initial_adjoint(builder, tuple(fields), shadows)))
+        fields = tuple(map(value.field, value.type._fields_))
+        return Typed(value.type, leaves_of(_initial_adjoint(builder, fields, shadows)))
     return Typed(value.type, [const(leaf.type, 0) for leaf in value.leaves])

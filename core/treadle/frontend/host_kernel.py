@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from treadle.errors import CompileError
 from treadle.frontend import calls
-from treadle.frontend.context import Lessons, Retry
-from treadle.frontend.diagnostics import DoesNotFit, Problem
+from treadle.frontend.diagnostics import as_python_error
 from treadle.frontend.function import Function, Parameter
 from treadle.frontend.kernel import Kernel
 from treadle.frontend.literals import settle
-from treadle.frontend.lowering import Lowering, Session
+from treadle.frontend.lowering import Lowering, lower_directly
 from treadle.frontend.module import as_module
 from treadle.frontend.overloads import resolve, typed_arguments
 from treadle.frontend.values import Typed, leaves_of, with_leaves
@@ -43,24 +41,12 @@ class HostKernel(Kernel):
 
     def __init__(self, function: Function[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.key, self.is_generic, self.launch_state, self.compiled = function.key, False, None, None
-        session = Session(as_module(function.__module__).options["max_unroll"], {})
-        lessons = Lessons()
-        try:
+        with as_python_error(self.key):
             self.binding = resolve(function, args, keywords)
-            while True:
-                try:
-                    self._lower_call(Lowering(session, self.binding.overload, lessons, False), function)
-                    break
-                except Retry:
-                    continue
-        except Problem as problem:
-            if problem.locations:
-                raise problem.as_error() from None
-            raise (OverflowError if isinstance(problem, DoesNotFit) else TypeError)(problem.message) from None
-        except RecursionError:
-            raise CompileError(f"`{self.key}` has an expression that is nested too deeply") from None
+            max_unroll = as_module(function.__module__).options["max_unroll"]
+            lower_directly(self.binding.overload, max_unroll, self._lower_call)
 
-    def _lower_call(self, ctx: Lowering, function: Function[..., Any]) -> None:
+    def _lower_call(self, ctx: Lowering) -> None:
         builder, overload = ctx.builder, self.binding.overload
 
         def as_parameter(value: Any) -> Any:
@@ -87,7 +73,7 @@ class HostKernel(Kernel):
             builder.emit("store", (data, *part.leaves), (), tuple(offset + at for _, at in part.type._leaves_))
         inputs = [Parameter(name, part.type) for name, value in self.inputs.items() for part in typed_parts(value)]
         self.parameters = (*inputs, Parameter("<result>", _OUTPUT))
-        self._function = nodes.Function(function.key, builder.current)
+        self._function = nodes.Function(self.key, builder.current)
 
     def lower(self) -> nodes.Function:
         return self._function

@@ -17,11 +17,6 @@ from treadle.types.indirect import INDEX_FIELDS, Fabric, Indexed
 _ZERO, _ONE, _NULL = const(I64, 0), const(I64, 1), const(PTR, 0)
 
 
-def _field(value: Typed, name: str) -> Typed:
-    field = value.type._fields_[name]
-    return Typed(field.type, value.leaves[field.leaves.start : field.leaves.stop])
-
-
 def _item(ctx: Context, array: Array, key: Any) -> Memory:
     return Memory.element(arrays.select(ctx, array, [key]))
 
@@ -34,34 +29,33 @@ def _member(place: Memory, name: str) -> Memory:
 def outline_of(ctx: Context, value: Typed, name: str) -> Array:
     """An array without memory that has the shape of `value`. Only the outer axis of an array of arrays has a size."""
     if issubclass(value.type, Indexed):
-        data = Array.of(_field(value, "data"), name)
-        lists = [Array.of(_field(value, field), name) for field in INDEX_FIELDS[: value.type.ndim]]
+        data = Array.of(value.field("data"), name)
+        lists = [Array.of(value.field(field), name) for field in INDEX_FIELDS[: value.type.ndim]]
         pairs = zip(lists, data.shape, strict=True)
         shape = tuple(ctx.builder.pure("select", each.present, each.shape[0], size) for each, size in pairs)
     elif issubclass(value.type, Fabric):
-        shape = _field(value, "_count").leaves
+        shape = value.field("_count").leaves
     else:
-        shape = Array.of(_field(value, "indices"), name).shape
+        shape = Array.of(value.field("indices"), name).shape
     return Array(value.type.dtype, _NULL, _NULL, shape, (), TRUE, presence(value), name)
 
 
 def subscript(ctx: Context, value: Typed, keys: Sequence[Any], name: str) -> Any:
     """The place of an element, or with fewer keys an array of lower rank."""
-    if len(keys) > (rank := value.type.ndim):
-        raise Problem(f"`{name}` has {rank} dimension{'s' * (rank != 1)}, but got {len(keys)} indices")
+    arrays.check_key_count(name, value.type.dtype, value.type.ndim, keys)
     if not keys or any(isinstance(key, slice) for key in keys):
         raise Problem(f"`{name}` is {value.type.__name__}, which takes only integer indices in a kernel")
     if issubclass(value.type, Indexed):
         return _select(ctx, value, keys, name)
     if issubclass(value.type, Fabric):
         return _find(ctx, value, keys, name, name)
-    position = _item(ctx, Array.of(_field(value, "indices"), name), keys[0]).read(ctx)
-    return _find(ctx, _field(value, "fa"), [position, *keys[1:]], f"{name}.fa", name)
+    position = _item(ctx, Array.of(value.field("indices"), name), keys[0]).read(ctx)
+    return _find(ctx, value.field("fa"), [position, *keys[1:]], f"{name}.fa", name)
 
 
 def _select(ctx: Context, value: Typed, keys: Sequence[Any], name: str) -> Any:
-    builder, data = ctx.builder, Array.of(_field(value, "data"), name)
-    lists = [_field(value, field) for field in INDEX_FIELDS[: value.type.ndim]]
+    builder, data = ctx.builder, Array.of(value.field("data"), name)
+    lists = [value.field(field) for field in INDEX_FIELDS[: value.type.ndim]]
     positions = []
     for axis, (key, listed, size) in enumerate(zip(keys, lists, data.shape, strict=False)):
         indices = Array.of(listed, name)
@@ -81,9 +75,9 @@ def _select(ctx: Context, value: Typed, keys: Sequence[Any], name: str) -> Any:
 
 
 def _find(ctx: Context, value: Typed, keys: Sequence[Any], outer_name: str, name: str) -> Any:
-    builder, buckets = ctx.builder, Array.of(_field(value, "buckets"), name)
-    position = checked_index(builder, keys[0], _field(value, "_count").leaf, 0, outer_name)
-    position = builder.pure("add", position, _field(value, "_first").leaf)
+    builder, buckets = ctx.builder, Array.of(value.field("buckets"), name)
+    position = checked_index(builder, keys[0], value.field("_count").leaf, 0, outer_name)
+    position = builder.pure("add", position, value.field("_first").leaf)
     bucket = Memory.element(arrays.at(builder, buckets, [_bucket_number(ctx, buckets, position)]))
     within = builder.pure("sub", position, _member(bucket, "start").read(ctx).leaf)
 

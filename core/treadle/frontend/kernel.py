@@ -100,6 +100,30 @@ class Kernel:
                 types[k] = scalars.float32
         return self.instantiate(types)
 
+    def add_overload(self, arg_types: Mapping[str, Any] | Sequence[Any]) -> "Kernel":
+        """The same as `overload(kernel, arg_types)`."""
+        if not self.is_generic:
+            raise TypeError(f"kernel `{self.key}` is not generic, so it cannot be overloaded")
+        instance = self.instantiate(self._in_order(arg_types))
+        instance._is_declared = True
+        return instance
+
+    def get_overload(self, arg_types: Mapping[str, Any] | Sequence[Any]) -> "Kernel | None":
+        """The concrete form with these types if it has been declared or launched, or else None."""
+        return self.overloads.get(self._in_order(arg_types))
+
+    def _in_order(self, arg_types: Mapping[str, Any] | Sequence[Any]) -> tuple[Any, ...]:
+        types = {parameter.name: parameter.type for parameter in self.parameters}
+        if not isinstance(arg_types, Mapping):
+            if len(arg_types) != len(types):
+                raise TypeError(
+                    f"an overload of kernel `{self.key}` needs {len(types)} types, or a dict of them by name"
+                )
+            arg_types = dict(zip(types, arg_types, strict=True))
+        if unknown := arg_types.keys() - types.keys():
+            raise TypeError(f"kernel `{self.key}` has no parameter `{min(unknown)}`")
+        return tuple(as_type(type_) for type_ in (types | dict(arg_types)).values())
+
     def lower(self) -> nodes.Function:
         """The IR of this concrete kernel, with one parameter for each leaf of each of its own."""
         session = Session((self.module.options | self.options)["max_unroll"], dict(self._captured))
@@ -212,26 +236,9 @@ def overload(kernel: Kernel | Callable[..., Any], arg_types: Mapping[str, Any] |
     kernel's name and an empty body, it reads the types from the annotations and gives the generic kernel back.
     """
     if isinstance(kernel, Kernel):
-        return _declare(kernel, arg_types)
+        return kernel.add_overload(arg_types or ())
     generic = defining_scope(kernel).get(kernel.__name__) if inspect.isfunction(kernel) else None
     if not isinstance(generic, Kernel) or arg_types is not None:
         raise TypeError("overload() takes a generic kernel and types, or decorates a stub with that kernel's name")
-    _declare(generic, {name: type_ for name, type_ in annotations_of(kernel).items() if name != "return"})
+    generic.add_overload({name: type_ for name, type_ in annotations_of(kernel).items() if name != "return"})
     return generic
-
-
-def _declare(generic: Kernel, arg_types: Mapping[str, Any] | Sequence[Any] | None) -> Kernel:
-    if not generic.is_generic:
-        raise TypeError(f"kernel `{generic.key}` is not generic, so it cannot be overloaded")
-    types = {parameter.name: parameter.type for parameter in generic.parameters}
-    if not isinstance(arg_types, Mapping):
-        if arg_types is None or len(arg_types) != len(types):
-            raise TypeError(
-                f"an overload of kernel `{generic.key}` needs {len(types)} types, or a dict of them by name"
-            )
-        arg_types = dict(zip(types, arg_types, strict=True))
-    if unknown := arg_types.keys() - types.keys():
-        raise TypeError(f"kernel `{generic.key}` has no parameter `{min(unknown)}`")
-    instance = generic.instantiate([as_type(type_) for type_ in (types | dict(arg_types)).values()])
-    instance._is_declared = True
-    return instance

@@ -5,12 +5,18 @@ import difflib
 import math
 from typing import Any
 
+import numpy as np
+
 BUILTINS: dict[str, Any] = {}
 # Python functions and classes that mean a built-in when a kernel calls them, such as `zeros`.
 STAND_INS: dict[Any, Any] = {}
 
 _UNSUPPORTED_FAMILIES = {"tile": "tiles", "untile": "tiles", "launch_tiled": "tiles", "texture": "textures"}
-_MATH_NAMES = {"fabs": "abs"}
+_SYNONYMS = {
+    "fabs": "abs", "absolute": "abs", "power": "pow",
+    "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
+}  # fmt: skip
+_NUMPY_DIFFERS = ("array", "round", "sign")  # The built-ins of these names do something else.
 
 
 class Adjoints:
@@ -32,10 +38,11 @@ adjoint = Adjoints()
 
 
 def builtin_for(callee: Any) -> Any:
-    """The built-in that a Python callable such as `abs` or `math.sin` means in a kernel, or None."""
+    """The built-in that a Python callable such as `abs`, `math.sin` or `numpy.sin` means in a kernel, or None."""
     name = getattr(callee, "__name__", "")
-    if getattr(builtins, name, None) is callee or getattr(math, name, None) is callee:
-        return BUILTINS.get(_MATH_NAMES.get(name, name))
+    modules = (builtins, math) if name in _NUMPY_DIFFERS else (builtins, math, np)
+    if any(vars(module).get(name) is callee for module in modules):
+        return BUILTINS.get(_SYNONYMS.get(name, name))
     return next((builtin for stand_in, builtin in STAND_INS.items() if stand_in is callee), None)
 
 
@@ -49,8 +56,12 @@ def unsupported_feature(name: str) -> str | None:
     return None
 
 
+def is_treadle(module: Any) -> bool:
+    return getattr(module, "__name__", None) == "treadle"
+
+
 def explain_missing(owner: Any, name: str, owner_name: str) -> str:
-    if getattr(owner, "__name__", None) == "treadle" and (reason := unsupported_feature(name)):
+    if is_treadle(owner) and (reason := unsupported_feature(name)):
         return reason
     close = difflib.get_close_matches(name, dir(owner), 1)
     return f"`{owner_name}` has no attribute `{name}`" + (f"; did you mean `{close[0]}`?" if close else "")

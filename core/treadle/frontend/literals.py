@@ -14,6 +14,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from treadle.frontend import advice
 from treadle.frontend.context import Context, Retry
 from treadle.frontend.diagnostics import DoesNotFit, Problem
 from treadle.frontend.values import Typed, describe, is_array, is_indirect_array, is_literal, is_scalar, presence
@@ -78,8 +79,8 @@ def coerce(ctx: Context, value: Any, type_: Any, what: str) -> Typed:
     """Like `try_coerce`, but it raises an error that begins with `what`."""
     if coerced := try_coerce(ctx, value, type_):
         return coerced
-    hint = f"; convert it with {type_name(type_)}(...)" if is_scalar(value) and type_ in scalars.SCALARS else ""
-    raise Problem(f"{what} must be {type_name(type_)}, not {describe(value)}{hint}")
+    remedy = advice.for_conversion(type_, value)
+    raise Problem(f"{what} must be {type_name(type_)}, not {describe(value)}{remedy}")
 
 
 def component(ctx: Context, value: Any, scalar: Any, what: str) -> Typed:
@@ -262,7 +263,7 @@ def cast(ctx: Context, value: Any, scalar: Any) -> Typed:
     if is_literal(value):
         return Typed(scalar, (const(scalar._ir_, value),))
     if not is_scalar(value):
-        raise Problem(f"{scalar.__name__}() takes a scalar, not {describe(value)}")
+        raise Problem(f"{scalar.__name__}() takes a scalar, not {describe(value)}{advice.for_misused(value)}")
     return Typed(scalar, (ctx.builder.cast(value.leaf, scalar._ir_),))
 
 

@@ -1,27 +1,28 @@
 """Drives the lowering of a function, and of each function that it calls."""
 
 import ast
-import difflib
+import contextlib
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-from treadle.frontend import assignments, calls, control, expressions, limits, local_arrays, loops, variables
+from treadle.frontend import advice, assignments, calls, control, expressions, limits, local_arrays, loops, variables
 from treadle.frontend.calls import Lowered
 from treadle.frontend.context import Context, Lessons, Retry
 from treadle.frontend.diagnostics import DoesNotFit, Problem
 from treadle.frontend.function import Overload, is_user_function
 from treadle.frontend.gradients import GivenRules
-from treadle.frontend.library import BUILTINS, unsupported_feature
+from treadle.frontend.library import BUILTINS
 from treadle.frontend.literals import settle, truth
 from treadle.frontend.patterns import is_reference
 from treadle.frontend.places import Address, Memory, value_of
-from treadle.frontend.source import MISSING, Source
+from treadle.frontend.scope import Scope
+from treadle.frontend.source import Source
 from treadle.frontend.statics import evaluate_static
-from treadle.frontend.values import adopt, is_literal, leaves_of, outline, with_leaves, zero
+from treadle.frontend.values import is_literal, leaves_of, outline, with_leaves, zero
 from treadle.frontend.variables import LIVE, RESULT, RETURNED, Conflict
 from treadle.ir import nodes
 from treadle.ir.nodes import Location, Site
-from treadle.types import aliases, scalars
 
 _STATEMENTS: dict[type, Callable[[Context, Any], Any]] = {
     ast.Assign: assignments.plain,
@@ -37,14 +38,6 @@ _STATEMENTS: dict[type, Callable[[Context, Any], Any]] = {
     ast.Expr: lambda ctx, node: ctx.evaluate(node.value),
     ast.Pass: lambda ctx, node: None,
 }
-_CONSTRUCT_NAMES = {
-    "AsyncFor": "`async for`", "AsyncFunctionDef": "`async def`", "AsyncWith": "`async with`",
-    "ClassDef": "a nested `class`", "Delete": "`del`", "Dict": "a dict", "DictComp": "a dict comprehension",
-    "FunctionDef": "a nested function (`def`)", "GeneratorExp": "a generator expression", "ImportFrom": "`import`",
-    "JoinedStr": "an f-string", "ListComp": "a list comprehension", "NamedExpr": "an assignment expression (`:=`)",
-    "Set": "a set", "SetComp": "a set comprehension", "Starred": "a starred name (`*`)", "TryStar": "`try`",
-    "YieldFrom": "`yield from`",
-}  # fmt: skip
 
 _lowered_builtins: dict[Any, Lowered] = {}
 
@@ -108,6 +101,14 @@ class Session:
                 raise
 
 
+def lower_directly(overload: Overload, max_unroll: int, build: Callable[["Lowering"], None]) -> None:
+    """Run `build`, which makes IR that has no source of its own, until it has learned all that it needs."""
+    session, lessons = Session(max_unroll, {}), Lessons()
+    while True:
+        with contextlib.suppress(Retry):
+            return build(Lowering(session, overload, lessons, is_kernel=False))
+
+
 def _in_builtin(name: str, message: str) -> str:
     return message if name == "product" or message.startswith(f"{name}()") else f"{name}(): {message}"
 
@@ -132,6 +133,8 @@ class Lowering(Context):
         self.memory = {name: Memory.local(self, type_) for name, type_ in self.lessons.in_memory.items()}
         for memory in self.memory.values():  # for the paths that do not assign them
             memory.write(self, zero(memory.type))
+        for name, value in self.lessons.inherited.items():
+            assignments.assign_variable(self, name, value)
         given = {}
         for name, value in arguments.items():
             given[name] = with_leaves(value, iter([builder.param(leaf.type) for leaf in leaves_of(value)]))
@@ -181,8 +184,7 @@ class Lowering(Context):
         outer = self.node, self.builder.location
         self._move_to(node)
         if type(node) not in rules:
-            kind = type(node).__name__
-            raise Problem(f"{_CONSTRUCT_NAMES.get(kind, f'`{kind.lower()}`')} is not supported in kernels")
+            raise Problem(advice.unsupported(node))
         result = rules[type(node)](self, node)
         if is_literal(result) and isinstance(node, ast.Name | ast.Attribute):
             self.named_literals[result] = node
@@ -210,28 +212,26 @@ class Lowering(Context):
             raise Problem(f"this function unrolls to more than {limits.MAX_STATEMENTS} statements, which is the limit")
         self._apply(_STATEMENTS, statement)
 
-    def look_up(self, name: str, optional: bool = False) -> Any:
-        source, captured = self.overload.source, self.session.captured
+    def look_up(self, name: str) -> Any:
         if not name.isidentifier():
             raise Problem(f"`{name}` does not exist; adjoint[...] takes a parameter of the forward function")
-        if name in source.local_names and not optional:
-            return variables.read(self, name)
-        if (source, name) not in captured:
-            value = source.look_up(name)
-            if value is MISSING and optional:
-                return None
-            captured[source, name] = adopt(self._unprefixed(name) if value is MISSING else value, name)
-        return captured[source, name]
+        if name not in self.overload.source.local_names:
+            return self.scope.value(name, self.variables)
+        # As in Warp, `dt = dt * 0.5` reads the global. Loops and branches must see it as the variable's first value.
+        if name not in self.lessons.inherited and (value := self.scope.constant(name)) is not None:
+            self.lessons.inherited[name] = value
+            raise Retry
+        return variables.read(self, name)
 
-    def _unprefixed(self, name: str) -> Any:
-        """Built-ins and types work without the module's name in front."""
-        types = {each.__name__: each for each in scalars.SCALARS} | vars(aliases)
-        if found := BUILTINS.get(name) or types.get(name):
-            return found
-        known = [*self.variables, *self.overload.func.__globals__]
-        close = difflib.get_close_matches(name, known, 1)
-        hint = f"; did you mean `{close[0]}`?" if close else ""
-        raise Problem((name.startswith("tile_") and unsupported_feature(name)) or f"`{name}` is not defined{hint}")
+    def function_named(self, name: str) -> Any:
+        return self.scope.function(name)
+
+    def outer_attribute(self, node: ast.Attribute) -> Any:
+        return None if self.is_library else self.scope.attribute(node)
+
+    @cached_property
+    def scope(self) -> Scope:
+        return Scope(self.overload.source, self.session.captured)
 
     def static(self, call: ast.Call) -> Any:
         return evaluate_static(self, self.overload.source, call)

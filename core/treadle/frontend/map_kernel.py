@@ -1,19 +1,19 @@
 """The kernel of `map`: each thread reads its element of every input, calls a function, and stores the results."""
 
+import functools
 import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from treadle.errors import CompileError
 from treadle.frontend import access
 from treadle.frontend.context import Lessons, Retry
-from treadle.frontend.diagnostics import DoesNotFit, Problem
+from treadle.frontend.diagnostics import Problem, as_python_error
 from treadle.frontend.function import Function, Overload, Parameter
 from treadle.frontend.kernel import Kernel
 from treadle.frontend.lambdas import LambdaSource
 from treadle.frontend.library import builtin_for
 from treadle.frontend.literals import settle, try_coerce
-from treadle.frontend.lowering import Lowering, Session
+from treadle.frontend.lowering import Lowering, Session, lower_directly
 from treadle.frontend.module import as_module
 from treadle.frontend.overloads import resolve, typed_arguments
 from treadle.frontend.places import value_of
@@ -58,26 +58,19 @@ class MapKernel(Kernel):
         self.func, self.module, self.options, self.overloads = elementwise, module, {}, {}
         self.is_generic, self.launch_state, self.compiled = False, None, None
         self.mapping, callee = mapping, _as_callee(function)
+        with as_python_error(self.name):
+            self._build(callee)
+
+    def _build(self, callee: Any) -> None:
+        """With the first types for the plain numbers that work."""
         problems = []
-        for types in _typings(callee, mapping.inputs):
+        for types in _typings(callee, self.mapping.inputs):
+            build = functools.partial(self._lower_body, callee=callee, types=types)
             try:
-                self._build(callee, types)
-                return
+                return lower_directly(_BODY, self.module.options["max_unroll"], build)
             except Problem as problem:
                 problems.append(problem)
-            except RecursionError:
-                raise CompileError(f"`{self.name}` has an expression that is nested too deeply") from None
-        if problems[0].locations:
-            raise problems[0].as_error()
-        raise (OverflowError if isinstance(problems[0], DoesNotFit) else TypeError)(problems[0].message)
-
-    def _build(self, callee: Any, types: Sequence[Any]) -> None:
-        session, lessons = Session(self.module.options["max_unroll"], {}), Lessons()
-        while True:
-            try:
-                return self._lower_body(Lowering(session, _BODY, lessons, False), callee, types)
-            except Retry:
-                continue
+        raise problems[0]
 
     def _lower_body(self, ctx: Lowering, callee: Any, types: Sequence[Any]) -> None:
         builder, mapping, body = ctx.builder, self.mapping, ctx.builder.current

@@ -4,11 +4,11 @@ import ast
 import operator
 from typing import Any
 
-from treadle.frontend import literals
+from treadle.frontend import advice, literals
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import is_user_function
-from treadle.frontend.literals import as_loose_as, boolean, provisional, settle, truth, try_coerce, unify
+from treadle.frontend.literals import as_loose_as, boolean, provisional, truth, try_coerce, unify
 from treadle.frontend.overloads import has_overload
 from treadle.frontend.values import (
     Typed,
@@ -72,7 +72,7 @@ def _built_in_binary(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
         return result
     elif symbol == "+" and type(a) is type(b) and type(a) in (tuple, str):
         return a + b
-    raise Problem(f"`{symbol}` cannot combine {describe(a)} and {describe(b)}{_hint(symbol, a, b)}")
+    raise Problem(f"`{symbol}` cannot combine {describe(a)} and {describe(b)}{advice.for_operands(symbol, a, b)}")
 
 
 def variable_arithmetic(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
@@ -81,17 +81,6 @@ def variable_arithmetic(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
     if literals.leaves_int32(result, a, b) and not ctx.is_library:
         return binary(ctx, symbol, provisional(ctx, a, ctx.origin()), b)
     return result
-
-
-def _hint(symbol: str, a: Any, b: Any) -> str:
-    if is_composite_value(a) and is_composite_value(b) and a.type is b.type and symbol in ("*", "@", "/"):
-        return "; use cw_div()" if symbol == "/" else "; use dot(), cross() or cw_mul()"
-    if symbol == "**" and is_scalar(a) and not settle(a).leaf.type.is_float:
-        return "; it takes floats only"
-    kinds = [settle(value).type._scalar_ for value in (a, b) if isinstance(value, Typed) or type(value) is float]
-    if len(kinds) == 2 and None not in kinds and kinds[0] is not kinds[1]:
-        return "; typed values are never promoted, so convert one of them"
-    return ""
 
 
 def _on_scalars(ctx: Context, symbol: str, a: Typed, b: Typed) -> Value | None:
@@ -148,7 +137,7 @@ def _on_composites(ctx: Context, symbol: str, a: Any, b: Any) -> Typed | None:
 
 def _user_operator(ctx: Context, name: str, *operands: Any) -> Any:
     """The user's function that gives an operator a meaning for operands that have none, or None."""
-    function: Any = None if ctx.is_library else ctx.look_up(name, optional=True)
+    function: Any = None if ctx.is_library else ctx.function_named(name)
     return function if is_user_function(function) and has_overload(function, operands) else None
 
 
@@ -200,7 +189,7 @@ def compare(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
         return equal
     if symbol in ("is", "==") and not isinstance(a, Typed) and not isinstance(b, Typed):
         return _as_type_if_any(a) == _as_type_if_any(b)
-    raise Problem(f"`{symbol}` cannot compare {describe(a)} and {describe(b)}")
+    raise Problem(f"`{symbol}` cannot compare {describe(a)} and {describe(b)}{advice.for_comparison(a, b)}")
 
 
 def _as_type_if_any(value: Any) -> Any:

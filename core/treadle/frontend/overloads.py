@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.frontend import local_arrays
+from treadle.frontend import advice, local_arrays
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import Function, Overload
@@ -60,7 +60,7 @@ def _bind(overload: Overload, args: tuple[Any, ...], keywords: dict[str, Any]) -
     try:
         sources = overload.signature.bind(*range(len(args)), **named).arguments
     except TypeError as error:
-        raise Problem(str(error)) from None
+        raise Problem(f"{error}; it takes ({', '.join(overload.signature.parameters)})") from None
     arguments = {}
     for parameter in overload.parameters:
         source = sources.get(parameter.name)
@@ -83,10 +83,15 @@ def _cost(binding: Binding) -> tuple[bool, int, int]:
             continue
         if not matches(pattern, value):
             if not _can_adapt(pattern, value):
-                raise Problem(f"`{parameter.name}` must be {pattern_name(pattern)}, not {describe(value)}")
+                raise _mismatch(f"`{parameter.name}`", pattern, value)
             adapted += 1
         generic += 2 if pattern is Any else is_generic(pattern)
     return overload.is_library, adapted, generic
+
+
+def _mismatch(what: str, pattern: Any, value: Any) -> Problem:
+    remedy = "" if pattern is CompileTime else advice.for_argument(pattern, value)
+    return Problem(f"{what} must be {pattern_name(pattern)}, not {describe(value)}{remedy}")
 
 
 def _options(pattern: Any) -> list[Any]:
@@ -109,7 +114,7 @@ def conform(ctx: Context, pattern: Any, value: Any, what: str, preferred: Any = 
     if isinstance(pattern, Reference):
         pattern = pattern.target
     if not matches(pattern, value) and not _can_adapt(pattern, value):
-        raise Problem(f"{what} must be {pattern_name(pattern)}, not {describe(value)}")
+        raise _mismatch(what, pattern, value)
     if pattern is CompileTime:
         return python_value(value) if isinstance(value, Typed) else value
     if isinstance(pattern, tuple):

@@ -29,7 +29,7 @@ class OneOf:
 
 def as_pattern(annotation: Any) -> Any:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if annotation in (inspect.Parameter.empty, tuple) if isinstance(annotation, type) else False:
+    if annotation is inspect.Parameter.empty or annotation is tuple:
         return Any
     if annotation is None or annotation is NoneType:
         return None
@@ -38,7 +38,7 @@ def as_pattern(annotation: Any) -> Any:
     if origin in (typing.Union, UnionType) and not optional_array(annotation):
         return OneOf(tuple(map(as_pattern, arguments)))
     if origin is tuple:
-        return Any if Ellipsis in arguments else tuple(map(as_pattern, arguments))
+        return Any if not arguments or Ellipsis in arguments else tuple(map(as_pattern, arguments))
     if origin is Annotated and arguments[1] is CompileTime:
         return CompileTime
     base = origin or annotation

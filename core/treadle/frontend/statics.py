@@ -7,7 +7,8 @@ from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.source import MISSING, Source, evaluate_python, free_names
 from treadle.frontend.values import Typed, adopt, python_value
-from treadle.types.describe import is_array_type
+from treadle.types.composites import subscript
+from treadle.types.describe import is_array_type, is_composite
 
 
 class _RunTimeValue:
@@ -20,16 +21,26 @@ class _RunTimeValue:
     def __len__(self) -> int:
         return self.type._shape_[0] if self.type._shape_ else self.refuse()
 
+    def __getitem__(self, key: Any) -> "_RunTimeValue":
+        """An element, row or component, which has a type even where `key` is known only at run time."""
+        keys = [each if isinstance(each, slice) else 0 for each in (key if isinstance(key, tuple) else (key,))]
+        if is_composite(self.type):
+            return _RunTimeValue(self.name, subscript(self.type, keys)[0])
+        is_element = is_array_type(self.type) and keys == [0] * self.type.ndim
+        return _RunTimeValue(self.name, self.dtype) if is_element else self.refuse()
+
     def __getattr__(self, name: str) -> Any:
         if name == "ndim" and is_array_type(self.type):
             return self.type.ndim
+        if is_composite(self.type) and name in ("length", "shape"):
+            return self.type._length_ if name == "length" else self.type._shape_
         field = getattr(self.type, "_fields_", {}).get(name)
         return _RunTimeValue(f"{self.name}.{name}", field.type) if field else self.refuse()
 
     def refuse(self, *ignored: Any) -> NoReturn:
         raise Problem(f"static() needs values that are known at compile time, and `{self.name}` is not")
 
-    __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __index__ = __float__ = __getitem__ = refuse
+    __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __index__ = __float__ = __iter__ = refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __mod__ = __neg__ = refuse
 
 

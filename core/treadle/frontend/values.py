@@ -5,8 +5,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from treadle.frontend.diagnostics import Problem
 from treadle.ir.nodes import Value, const
 from treadle.ir.scalars import PTR
@@ -39,6 +37,11 @@ class Typed:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.type._shape_
+
+    def field(self, name: str) -> "Typed":
+        """A field of a struct."""
+        field = self.type._fields_[name]
+        return Typed(field.type, self.leaves[field.leaves.start : field.leaves.stop])
 
     def components(self) -> list["Typed"]:
         return [Typed(self.type._scalar_, (leaf,)) for leaf in self.leaves]
@@ -113,7 +116,16 @@ def describe(value: Any) -> str:
         return f"({', '.join(map(describe, value))})"
     if isinstance(value, type):
         return f"the type {value.__name__}"
+    if isinstance(value, str):
+        return f"the string {value!r}"
+    if callable(value) and hasattr(value, "__name__"):
+        return f"the function `{value.__name__}`"
     return "None" if value is None else f"a {type(value).__name__}"
+
+
+def is_outer_array(captured: Any) -> bool:
+    """Whether a Python object is an array of Treadle's or of another library."""
+    return hasattr(type(captured), "__dlpack__")
 
 
 def adopt(captured: Any, name: str) -> Any:
@@ -130,7 +142,7 @@ def adopt(captured: Any, name: str) -> Any:
         return Typed(type_, [const(scalar, scalar.from_bytes(data, offset)) for scalar, offset in type_._leaves_])
     if (number := scalars.as_number(captured)) is not None:
         return number
-    if isinstance(captured, np.ndarray) or hasattr(type(captured), "__dlpack__"):
+    if is_outer_array(captured):
         raise Problem(f"`{name}` is an array, so it cannot be captured; pass it as an argument")
     if type(captured) in (tuple, list):
         return tuple(adopt(item, name) for item in captured)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.frontend import limits
+from treadle.frontend import advice, limits
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
 from treadle.frontend.literals import as_loose_as, provisional, reassigned, unify
@@ -35,7 +35,10 @@ class Conflict:
     second: Any
 
     def explain(self) -> str:
-        return f"{describe(self.first)} on one path and {describe(self.second)} on another"
+        text = f"{describe(self.first)} on one path and {describe(self.second)} on another"
+        if any(isinstance(each, str) or callable(each) for each in (self.first, self.second)):
+            return f"{text}; strings, functions and types are not run-time values, so use each in its own branch"
+        return f"{text}; give both paths one type"
 
 
 def unwrap(binding: Any) -> Any:
@@ -48,7 +51,7 @@ def read(ctx: Context, name: str) -> Any:
     binding = ctx.variables[name]
     value = unwrap(binding)
     if isinstance(value, Conflict):
-        raise Problem(f"`{name}` is {value.explain()}; a variable keeps one type")
+        raise Problem(f"`{name}` is {value.explain()}")
     if isinstance(binding, Partial) and leaves_of(value):
         for loop in binding.loops:
             carry(ctx, loop, name, value)
@@ -76,9 +79,8 @@ def _keeping_type(ctx: Context, name: str, old: Any, new: Any) -> Any:
     if (kept := reassigned(ctx, old, new)) is not None:
         return kept
     held = {bool: "a bool", float: "a float", int: f"an int (write {old}.0 to make it a float)"}.get(type(old))
-    raise Problem(
-        f"`{name}` is {held or describe(old)}, so it cannot be assigned {describe(new)}; a variable keeps its type"
-    )
+    remedy = advice.for_reassignment(name, old, new)
+    raise Problem(f"`{name}` is {held or describe(old)}, so it cannot be assigned {describe(new)}{remedy}")
 
 
 def zero_like(value: Any) -> Any:

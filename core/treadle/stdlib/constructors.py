@@ -65,6 +65,7 @@ def quaternion(
 ) -> Any:
     """A quaternion from `x`, `y`, `z` and `w`, from the 3-vector `ijk` and `real`, or from `quat` cast to `dtype`."""
     parts = _given(x=x, y=y, z=z, w=w, ijk=ijk, real=real, quat=quat)
+    args, dtype = _split_dtype(args, dtype)
     return ctx.call(_pattern(composites.Quaternion, (4,), dtype), *args, **parts)
 
 
@@ -72,7 +73,13 @@ def quaternion(
 @intrinsic
 def transformation(ctx: Context, *args: Any, p: Any = None, q: Any = None, dtype: Any = None) -> Any:
     """A transform from a translation `p` and a rotation `q`, from seven scalars, or from another one."""
+    args, dtype = _split_dtype(args, dtype)
     return ctx.call(_pattern(composites.Transformation, (7,), dtype), *args, **_given(p=p, q=q))
+
+
+def _split_dtype(args: tuple[Any, ...], dtype: Any) -> tuple[tuple[Any, ...], Any]:
+    """`dtype` may also follow the components, without its name."""
+    return (args[:-1], args[-1]) if dtype is None and args and isinstance(args[-1], type) else (args, dtype)
 
 
 def _given(**parts: Any) -> dict[str, Any]:
@@ -149,7 +156,7 @@ def zeros(ctx: Context, shape: Any, dtype: Any = float) -> Any:
 
 @register
 @intrinsic
-def array(ctx: Context, *, ptr: Any, shape: Any, dtype: Any) -> Any:
+def array(ctx: Context, ptr: Any, shape: Any, dtype: Any) -> Any:
     """In a kernel: a contiguous array at the address `ptr`. Nothing checks that the memory is there."""
     builder = ctx.builder
     data = builder.pure("bitcast", coerce(ctx, ptr, scalars.uint64, "`ptr`").leaf, attr=PTR)

@@ -7,7 +7,7 @@ from treadle.frontend import access, indirect, variables
 from treadle.frontend.arrays import Array
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem, as_problem
-from treadle.frontend.function import intrinsic, register
+from treadle.frontend.function import also_named, intrinsic, register
 from treadle.frontend.library import BUILTINS, STAND_INS
 from treadle.frontend.literals import settle, truth
 from treadle.frontend.values import (
@@ -18,13 +18,13 @@ from treadle.frontend.values import (
     is_array,
     is_composite_value,
     is_indirect_array,
-    is_scalar,
     leaves_of,
     with_leaves,
 )
-from treadle.ir.scalars import BOOL
-from treadle.types import scalars
-from treadle.types.describe import as_type, type_of
+from treadle.ir.builder import Builder
+from treadle.ir.nodes import Value, const
+from treadle.ir.scalars import BOOL, UNSIGNED, Type
+from treadle.types.describe import as_type, has_pointers, is_generic, type_name, type_of
 
 _T = TypeVar("_T")
 
@@ -46,6 +46,7 @@ def block_dim(ctx: Context) -> int:
     return 1
 
 
+@also_named(arr="cond")
 @register
 @intrinsic
 def where(ctx: Context, cond: Any, value_if_true: Any, value_if_false: Any) -> Any:
@@ -60,15 +61,35 @@ def where(ctx: Context, cond: Any, value_if_true: Any, value_if_false: Any) -> A
 @register
 @intrinsic
 def cast(ctx: Context, a: Any, dtype: Any) -> Any:
-    """The bits of the scalar `a` as another scalar type of the same size."""
+    """The bytes of a scalar, a composite or a struct without arrays, as another such type of the same size."""
     with as_problem():
         target = as_type(dtype)
-    if not is_scalar(a) or target not in scalars.SCALARS:
-        raise Problem(f"cast() works between scalar types, not from {describe(a)} to {target.__name__}")
     value = settle(a)
-    if value.type._size_ != target._size_ or BOOL in (value.leaf.type, target._ir_):
-        raise Problem(f"cast() needs numbers of one size, not {describe(value)} and {target.__name__}")
-    return Typed(target, (ctx.builder.pure("bitcast", value.leaf, attr=target._ir_),))
+    if not isinstance(value, Typed) or is_generic(target) or has_pointers(value.type) or has_pointers(target):
+        raise Problem(f"cast() needs concrete types without arrays, not {describe(a)} and {type_name(target)}")
+    if value.type._size_ != target._size_:
+        sizes = f"{describe(value)} has {value.type._size_} bytes and {target.__name__} has {target._size_}"
+        raise Problem(f"cast() needs numbers of one size, but {sizes}; to convert a value, call the type")
+    sources = {offset: leaf for (_, offset), leaf in zip(value.type._leaves_, value.leaves, strict=True)}
+    return Typed(target, [_bytes_as(ctx.builder, sources, *leaf) for leaf in target._leaves_])
+
+
+def _bytes_as(builder: Builder, sources: dict[int, Value], type_: Type, offset: int) -> Value:
+    """The `type_` at a byte `offset` among scalars that are given by theirs. Padding reads as zero."""
+    whole = sources.get(offset)
+    if whole is not None and whole.type.size == type_.size and BOOL not in (whole.type, type_):
+        return whole if whole.type is type_ else builder.pure("bitcast", whole, attr=type_)
+    word = UNSIGNED[type_.size]
+    bits = const(word, 0)
+    for start in builtins.range(offset - 7, offset + type_.size):
+        if (leaf := sources.get(start)) is None or start + leaf.type.size <= offset:
+            continue
+        own = UNSIGNED[leaf.type.size]
+        piece = builder.cast(leaf, own) if leaf.type is BOOL else builder.pure("bitcast", leaf, attr=own)
+        piece = builder.pure("shr", piece, const(own, 8 * max(offset - start, 0)))
+        piece = builder.pure("shl", builder.cast(piece, word), const(word, 8 * max(start - offset, 0)))
+        bits = builder.pure("or", bits, piece)
+    return builder.cast(bits, BOOL) if type_ is BOOL else builder.pure("bitcast", bits, attr=type_)
 
 
 @register

@@ -42,8 +42,7 @@ def _layout(ctx: Context, value: Any, leaves: list[Value], digits: str = "") -> 
         kind, dtype = value.type._kind_.__name__, verbatim(value.type.dtype.__name__)
         return f"{kind}(shape={_tuple(['%d'] * len(shape))}, dtype={dtype})"
     if isinstance(value, Typed) and is_struct_type(value.type):
-        parts = {name: access.attribute(ctx, value, name, "").read(ctx) for name in value.type._fields_}
-        shown = ", ".join(f"{name}={_layout(ctx, part, leaves, digits)}" for name, part in parts.items())
+        shown = ", ".join(f"{name}={_layout(ctx, value.field(name), leaves, digits)}" for name in value.type._fields_)
         return f"{verbatim(value.type.__name__)}({shown})"
     if not is_composite_value(value) and not isinstance(value, tuple):
         return verbatim(getattr(value, "__name__", None) or str(value))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from treadle.frontend.function import also_named
 from treadle.stdlib.constructors import matrix_from_cols, transformation, vector
 from treadle.stdlib.norms import length, normalize
 from treadle.stdlib.precision import narrow, wide
@@ -65,6 +66,7 @@ def transform_inverse(xform: Transformation) -> Any:
     return transformation(-quat_rotate(back, xform.p), back)
 
 
+@also_named(mat="xform")
 @builtin
 def transform_vector(xform: Transformation | FloatMatrix44, vec: FloatVector3) -> Any:
     """A direction after a transform or a 4x4 matrix, whose translation is ignored."""
@@ -73,6 +75,7 @@ def transform_vector(xform: Transformation | FloatMatrix44, vec: FloatVector3) -
     return quat_rotate(xform.q, vec)
 
 
+@also_named(mat="xform")
 @builtin
 def transform_point(xform: Transformation | FloatMatrix44, point: FloatVector3) -> Any:
     """A point after a transform or a 4x4 matrix, whose last row is ignored."""

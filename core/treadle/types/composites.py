@@ -5,7 +5,7 @@ import copyreg
 import math
 import operator
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -258,13 +258,22 @@ def _rebuild(kind: Any, shape: tuple[int, ...], scalar: Any, data: bytes) -> Any
     return composite(kind, shape, scalar)._from_bytes(data)
 
 
+def is_sequence(value: Any) -> bool:
+    """Whether it has items in order. Other libraries' vectors, such as USD's, seldom register as a `Sequence`."""
+    if isinstance(value, str | bytes | Mapping | type):
+        return False
+    return hasattr(value, "__len__") and hasattr(value, "__getitem__")
+
+
 def _flatten(value: Any, what: str) -> tuple[tuple[int, ...], list[Number]]:
     """The shape of a scalar or of nested sequences, and their numbers in order."""
     if (number := as_number(value)) is not None:
         return (), [number]
     if isinstance(value, Composite):
         return value._shape_, value._numbers()
-    if isinstance(value, str | bytes) or not isinstance(value, Sequence | np.ndarray):
+    if hasattr(value, "tolist") and not isinstance(value, np.generic):  # an array of any library, at any rank
+        return _flatten(value.tolist(), what)
+    if not is_sequence(value):
         raise TypeError(f"{what} takes numbers, not {type(value).__name__}")
     items = [_flatten(item, what) for item in value]
     if len({shape for shape, _ in items}) > 1:
@@ -299,10 +308,9 @@ def constructor_arguments(cls: Any, args: Sequence[Any], keywords: dict[str, Any
 
 
 def _leading_size(value: Any) -> int | None:
-    if isinstance(value, Sequence | Composite):
-        return len(value)
-    shape = getattr(value, "shape", ())  # NumPy's, or that of a value inside the compiler
-    return shape[0] if shape else None
+    if (shape := getattr(value, "shape", None)) is not None:  # an array's, or that of a value inside the compiler
+        return shape[0] if shape else None
+    return len(value) if is_sequence(value) else None
 
 
 def arrange(cls: Any, parts: Sequence[tuple[tuple[int, ...], Sequence[Any]]]) -> list[Any]:
@@ -314,6 +322,8 @@ def arrange(cls: Any, parts: Sequence[tuple[tuple[int, ...], Sequence[Any]]]) ->
         return components * length
     if len(components) != length:
         raise ValueError(f"{cls.__name__} has {length} components, but got {len(components)}")
+    if shapes == [(1, *cls._shape_)]:  # what `numpy()` gives for an array of one element
+        return components
     if len(cls._shape_) == 2:
         fits = shapes in ([cls._shape_], [(length,)], [()] * length, [cls._shape_[1:]] * cls._shape_[0])
     else:

@@ -1,12 +1,11 @@
 """Python values to the bytes that kernels read, and back."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from treadle.types import scalars
-from treadle.types.composites import Composite
+from treadle.types.composites import Composite, is_sequence
 from treadle.types.describe import accepts, as_type, is_composite, type_name
 from treadle.types.scalars import DataType, Identified, ScalarValue, as_number, fit
 
@@ -21,13 +20,20 @@ def pack(dtype: Any, value: Any, what: str) -> bytes:
     elif isinstance(value, DataType) and not isinstance(value, ScalarValue):
         if accepts(dtype, as_type(type(value))):
             return bytes(value._bytes)  # type: ignore[attr-defined]
-    elif is_composite(dtype) and (isinstance(value, Sequence | np.ndarray) or as_number(value) is not None):
+    elif is_composite(dtype) and _holds_components(value):
         try:
             return bytes(dtype(value)._bytes)
         except (TypeError, ValueError, OverflowError) as error:
             kind = OverflowError if isinstance(error, OverflowError) else TypeError
             raise kind(f"{what} must be {type_name(dtype)}: {error}") from None
     raise TypeError(f"{what} must be {type_name(dtype)}, not {type(value).__name__}")
+
+
+def _holds_components(value: Any) -> bool:
+    """A tensor does not count. Reading it would drop its gradient, and wait for its device."""
+    if hasattr(value, "__dlpack__"):
+        return isinstance(value, np.ndarray)
+    return is_sequence(value) or as_number(value) is not None
 
 
 def unpack(dtype: Any, data: bytes | bytearray) -> Any:

@@ -42,6 +42,13 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
     return apply
 
 
+class _AsNumpy:
+    """Lets NumPy 2.4 and newer take a scalar type as a `dtype`. Without it, they make arrays of objects."""
+
+    def __get__(self, instance: object, owner: Any) -> np.dtype:
+        return owner._numpy_
+
+
 class ScalarValue(DataType, Operand):
     """Calling a scalar dtype is a cast: the same conversion as in a kernel."""
 
@@ -49,6 +56,7 @@ class ScalarValue(DataType, Operand):
     _ir_: ClassVar[ir.Type]
     _type_: ClassVar[Any]  # in ctypes, which has no half floats
     _length_ = 1
+    __numpy_dtype__ = _AsNumpy()
 
     def __init_subclass__(cls, stored_as: ir.Type | None = None, numpy: Any = None) -> None:
         if stored_as:
@@ -74,6 +82,9 @@ class ScalarValue(DataType, Operand):
 
     def __float__(self) -> float:
         return float(self.value)
+
+    def __trunc__(self) -> int:
+        return int(self.value)
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.value, digits)

@@ -64,11 +64,17 @@ class Struct(DataType):
 
     vars = _Fields()  # by name, each with its `label`, `type` and byte `offset`
 
+    def __new__(cls, *values: Any, **named: Any) -> Self:
+        """Every field gets a value here, since a user's own `__init__` may leave some out."""
+        self = object.__new__(cls)
+        vars(self).update({name: _initial(field.type) for name, field in cls._fields_.items()})
+        for name, value in cls._defaults_.items():
+            setattr(self, name, copy.copy(value) if isinstance(value, Struct) else value)
+        return self
+
     def __init__(self, *values: Any, **named: Any) -> None:
-        vars(self).update({name: _initial(field.type) for name, field in self._fields_.items()})
         for name, value in field_arguments(type(self), values, named).items():
-            is_shared = isinstance(value, Struct) and value is self._defaults_.get(name)
-            setattr(self, name, copy.copy(value) if is_shared else value)
+            setattr(self, name, value)
 
     def __copy__(self) -> Self:
         """As an assignment in a kernel does, this copies values at any depth and shares arrays."""
@@ -172,7 +178,7 @@ def field_arguments(cls: Any, values: tuple[Any, ...], named: dict[str, Any]) ->
     for name in named:
         if name in given or name not in cls._fields_:
             raise TypeError(f"{cls.__name__}() got an unexpected or repeated field `{name}`")
-    return cls._defaults_ | given | named
+    return given | named
 
 
 def is_struct_type(type_: Any) -> bool:
