@@ -230,6 +230,9 @@ void tr_tree_release(tr_tree* tree);
  * each slot. For each leaf, `triangles` gets nine, unless it is NULL, as it is for a tree of boxes. */
 void tr_tree_fit(const tr_tree_input* input, const int32_t* links, int32_t inner_count, int32_t node_count,
                  float* boxes, float* triangles);
+/* Likewise for winding numbers: from those `triangles`, `moments` gets thirteen rows for each node. */
+void tr_tree_measure(const int32_t* links, int32_t inner_count, int32_t node_count, const float* triangles,
+                     float* moments);
 
 /* ---- Devices. Each call leaves the thread's current CUDA context as it was. ---- */
 

@@ -36,16 +36,17 @@ def test_a_build_launches_nothing_and_fits_as_a_refit_does(device, count, monkey
     lowers = np.where(rng.random((count, 3)) < 0.1, -np.inf, points[:count])
     with monkeypatch.context() as patch:
         patch.setattr(fitting, "launch", None)
-        mesh = make_mesh(points, rng.permutation(3 * count), groups=groups)
+        mesh = make_mesh(points, rng.permutation(3 * count), groups=groups, support_winding_number=True)
         bvh = wp.Bvh(vectors(lowers), vectors(points[count : 2 * count]))
-    tables = mesh._published.triangles, mesh._published.tree.boxes, bvh._published.tree.boxes
+    tables = mesh._published.triangles, mesh._published.tree.boxes, bvh._published.tree.boxes, mesh._published.moments
     built = [table.numpy().copy() for table in tables]
     for table in tables:
         table.zero_()
     mesh.refit()
     bvh.refit()
-    for table, expected in zip(tables, built, strict=True):
+    for table, expected in zip(tables[:3], built, strict=False):
         assert_array_equal(table.numpy(), expected)
+    assert_allclose(tables[3].numpy(), built[3], rtol=1e-4, atol=1e-4)  # The two may round their sums differently.
 
 
 def test_a_refit_can_be_captured_but_a_build_cannot(device):

@@ -136,7 +136,7 @@ def test_boxes_may_be_infinite_or_all_alike():
 def test_a_deep_tree_fits_the_trail():
     lowers = 1.02 ** np.arange(-2000, 2000.0)[:, None] * [1, 1, 1]
     bvh, origin = wp.Bvh(vectors(lowers), vectors(lowers * 1.01)), np.zeros((40, 3))
-    assert len(bvh._fitted[0].levels) > 8  # which is what one word holds
+    assert len(bvh._built.shape.levels) > 8  # which is what one word holds
     assert_array_equal(marked(bvh, BOX, origin, origin + np.inf), 1)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from treadle.geometry.arguments import host_copy, one_for_each, refuse_capture
 from treadle.geometry.trees import tree
-from treadle.geometry.trees.tree import Shape, Tree
+from treadle.geometry.trees.tree import Built, Shape, Tree
 from treadle.runtime.array import array
 from treadle.runtime.handles import Handle
 from treadle.runtime.recording import paused
@@ -45,7 +45,7 @@ class Bvh(Handle):
         self._uppers._retain()
         self._groups = None if groups is None else host_copy(self._per_box(groups, int32, "groups"))
         self._is_in_graphs = False
-        self._adopt(*self._build(constructor))
+        self._adopt(self._build(constructor))
 
     @property
     def lowers(self) -> array:
@@ -62,8 +62,8 @@ class Bvh(Handle):
         from treadle.geometry.trees import fitting  # Defining kernels would slow down `import treadle`.
 
         self._is_in_graphs |= self.device.is_capturing
-        shape, boxes = self._fitted
-        fitting.fit_boxes(shape, self._lowers, self._uppers, boxes)
+        built = self._built  # Another thread may rebuild.
+        fitting.fit_boxes(built.shape, self._lowers, self._uppers, built.boxes)
 
     def rebuild(self, constructor: str | None = None) -> None:
         """Like `refit`, but also sort the boxes anew, which makes queries quicker after large movements.
@@ -74,28 +74,28 @@ class Bvh(Handle):
         if self.device.is_capturing:
             self.refit()
         elif self._is_in_graphs:  # They refit the present nodes, so those stay and only the items move.
-            self._deal_items(self._build(constructor)[0])
+            self._deal_items(self._build(constructor).shape)
             self.refit()
         else:
-            self._adopt(*self._build(constructor))
+            self._adopt(self._build(constructor))
 
     def _per_box(self, value: Any, dtype: Any, name: str) -> array:
         return one_for_each(value, dtype, len(self._lowers), self.device, f"`{name}` of a Bvh", "box")
 
-    def _build(self, constructor: str) -> tuple[Shape, array]:
+    def _build(self, constructor: str) -> Built:
         lowers, uppers = host_copy(self._lowers), host_copy(self._uppers)
         for name, corners in (("lowers", lowers), ("uppers", uppers)):
             if np.isnan(corners).any():
                 raise ValueError(f"`{name}` of a Bvh has NaN in box {np.isnan(corners).any(axis=1).argmax()}")
-        return tree.build(lowers, uppers, None, self._groups, constructor, self.device)[:2]
+        return tree.build_over_boxes(lowers, uppers, self._groups, constructor, self.device)
 
-    def _adopt(self, shape: Shape, boxes: array) -> None:
-        self._publish(BvhRecord(shape.tree_with(boxes)))
-        self._fitted = shape, boxes
+    def _adopt(self, built: Built) -> None:
+        self._publish(BvhRecord(built.shape.tree_with(built.boxes)))
+        self._built = built
 
     def _deal_items(self, model: Shape) -> None:
         """Fill the leaves in the order that `model` has its items in. Both have the groups in one order."""
-        shape = self._fitted[0]
+        shape = self._built.shape
         leaves = shape.links[shape.leaves.start :]
         slots, items = host_copy(leaves), model.links._values()[model.leaves.start :]
         slots[slots >= 0] = items[items >= 0]

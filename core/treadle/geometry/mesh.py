@@ -8,7 +8,7 @@ from treadle.geometry.arguments import host_copy, one_for_each, refuse_capture, 
 from treadle.geometry.trees import tree
 from treadle.geometry.trees.tree import Moments, Tree, Triangles
 from treadle.runtime.array import array
-from treadle.runtime.creation import empty, empty_like
+from treadle.runtime.creation import empty_like
 from treadle.runtime.handles import Handle
 from treadle.runtime.tensor_rules import rules_of
 from treadle.runtime.tensors import as_array
@@ -88,16 +88,9 @@ class Mesh(Handle):
             groups = host_copy(one_for_each(groups, int32, len(indices) // 3, device, "`groups` of a Mesh", "face"))
         vertices, corners = host_copy(points), host_copy(indices)
         _check_geometry(vertices, corners)
-        self._shape, boxes, triangles = tree.build(vertices, vertices, corners, groups, constructor, device)
-        record = self._new_record(points, velocities, indices, boxes, triangles, bool(support_winding_number))
-        self._fit_moments(record)
-        self._publish(record)
-
-    def _new_record(
-        self, points: array, velocities: array | None, indices: array, boxes: array, triangles: Any, winds: bool
-    ) -> Any:
-        moments = empty(len(boxes), Moments, self.device) if winds else None
-        return MeshRecord(points, velocities, indices, self._shape.tree_with(boxes), triangles, moments)
+        built = tree.build_over_faces(vertices, corners, groups, constructor, device, bool(support_winding_number))
+        self._shape, fitted = built.shape, built.shape.tree_with(built.boxes)
+        self._publish(MeshRecord(points, velocities, indices, fitted, built.triangles, built.moments))
 
     def with_points(self, points: Any) -> Any:
         """Return this mesh with other vertices, to pass to an op, which then has gradients with respect to them.
@@ -119,8 +112,9 @@ class Mesh(Handle):
         twin, own = object.__new__(Mesh), self._published
         twin.device, twin._shape = self.device, self._shape
         points = self._per_vertex(points, len(own.points), "points")
-        boxes, triangles = empty_like(own.tree.boxes), empty_like(own.triangles)
-        record = twin._new_record(points, own.velocities, own.indices, boxes, triangles, own.moments is not None)
+        unfitted = self._shape.tree_with(empty_like(own.tree.boxes))
+        moments = None if own.moments is None else empty_like(own.moments)
+        record = MeshRecord(points, own.velocities, own.indices, unfitted, empty_like(own.triangles), moments)
         twin._fit(record)
         twin._publish(record)
         return twin
@@ -133,12 +127,7 @@ class Mesh(Handle):
         from treadle.geometry.trees import fitting  # Defining kernels would slow down `import treadle`.
 
         fitting.fit_triangles(self._shape, record.points, record.indices, record.triangles, record.tree.boxes)
-        self._fit_moments(record)
-
-    def _fit_moments(self, record: Any) -> None:
         if record.moments is not None:
-            from treadle.geometry.trees import fitting
-
             fitting.fit_moments(self._shape, record.triangles, record.moments)
 
     @property

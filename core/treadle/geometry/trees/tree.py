@@ -5,7 +5,7 @@ from the root, with all the leaves last, so that a refit is one launch for each 
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from treadle.types.structs import Struct, struct
 WIDTH, DEPTH = lib.TR_TREE_WIDTH, lib.TR_TREE_DEPTH
 MAX_ITEMS = 2**28  # so that an int32 can number the slots, even if each leaf has one item
 CONSTRUCTORS = ("sah", "median", "lbvh", "cubql")
+
+Groups = np.ndarray | None  # an int32 for each item
 
 # Each has a column for each slot of a node, so that one vector load reads a row.
 Boxes: Any = matrix((6, WIDTH), float32)  # lower corners, then upper. An empty slot spans from inf to -inf.
@@ -58,20 +60,53 @@ class Shape:
         return Tree(self.links, boxes, self.parents, self.leaves.start, self.groups, self.group_roots)
 
 
-def build(
-    lowers: np.ndarray,
-    uppers: np.ndarray,
-    corners: np.ndarray | None,
-    groups: np.ndarray | None,
-    constructor: str,
-    device: Device,
-) -> tuple[Shape, array, array | None]:
-    """The shape, boxes and triangles of a tree over boxes, or over faces. The arrays come from `host_copy`."""
-    count = len(lowers) if corners is None else len(corners) // 3
+class Built(NamedTuple):
+    """A new tree on its device. Its tables are as a refit would leave them."""
+
+    shape: Shape
+    boxes: array
+    triangles: array | None = None
+    moments: array | None = None
+
+
+def build_over_boxes(lowers: np.ndarray, uppers: np.ndarray, groups: Groups, constructor: str, device: Device) -> Built:
+    """The arrays come from `host_copy`."""
+    items = _items(len(lowers), lowers, uppers, None, groups, constructor)
+    shape, links = _shape_of(items, groups, device)
+    boxes = empty(len(links), Boxes, CPU)
+    lib.tr_tree_fit(items, _pointer(links), shape.leaves.start, len(links), _floats(boxes), ffi.NULL)
+    return _placed(shape, boxes)
+
+
+def build_over_faces(
+    vertices: np.ndarray, corners: np.ndarray, groups: Groups, constructor: str, device: Device, winds: bool
+) -> Built:
+    """`winds` asks for the moments."""
+    items = _items(len(corners) // 3, vertices, vertices, corners, groups, constructor)
+    shape, links = _shape_of(items, groups, device)
+    nodes = _pointer(links), shape.leaves.start, len(links)
+    boxes, triangles = empty(len(links), Boxes, CPU), empty(len(shape.leaves), Triangles, CPU)
+    lib.tr_tree_fit(items, *nodes, _floats(boxes), _floats(triangles))
+    if not winds:
+        return _placed(shape, boxes, triangles)
+    moments = empty(len(links), Moments, CPU)
+    lib.tr_tree_measure(*nodes, _floats(triangles), _floats(moments))
+    return _placed(shape, boxes, triangles, moments)
+
+
+def _items(
+    count: int, lowers: np.ndarray, uppers: np.ndarray, corners: np.ndarray | None, groups: Groups, constructor: str
+) -> Any:
+    """It does not keep the arrays alive."""
     if count > MAX_ITEMS:
         raise ValueError(f"a tree holds at most {MAX_ITEMS} triangles or boxes, not {count}")
     pointers = [_pointer(each) for each in (lowers, uppers, corners, groups)]
-    items, made = ffi.new("tr_tree_input*", [count, *pointers, constructor == "median"]), ffi.new("tr_tree**")
+    return ffi.new("tr_tree_input*", [count, *pointers, constructor == "median"])
+
+
+def _shape_of(items: Any, groups: Groups, device: Device) -> tuple[Shape, np.ndarray]:
+    """Also gives the links on the host."""
+    made = ffi.new("tr_tree**")
     check(lib.tr_tree_begin(items, made))
     with ffi.gc(made[0], lib.tr_tree_release) as tree:
         levels, leaves = _grow(tree)
@@ -79,16 +114,21 @@ def build(
         roots = None if distinct is None else np.zeros_like(distinct)
         links, parents = np.empty((leaves.stop, WIDTH), np.int32), np.empty(leaves.stop, np.int32)
         lib.tr_tree_write(tree, _pointer(links), _pointer(parents), _pointer(roots))
-    boxes = empty(leaves.stop, Boxes, CPU)
-    triangles = None if corners is None else empty(len(leaves), Triangles, CPU)
-    tables = [ffi.cast("float*", 0 if each is None else each._address) for each in (boxes, triangles)]
-    lib.tr_tree_fit(items, _pointer(links), leaves.start, leaves.stop, *tables)
+
+    def upload(values: np.ndarray | None) -> Any:
+        return None if values is None else array(values, device=device)
+
     with paused():
-        placed: Any = [
-            each if each is None else array(each, device=device) for each in (links, parents, distinct, roots)
-        ]
-        shape = Shape(*placed, levels=levels, leaves=leaves)  # type: ignore[misc]
-        return shape, boxes.to(device), None if triangles is None else triangles.to(device)
+        return Shape(upload(links), upload(parents), upload(distinct), upload(roots), levels, leaves), links
+
+
+def _placed(shape: Shape, *tables: array) -> Built:
+    with paused():
+        return Built(shape, *(table.to(shape.links.device) for table in tables))
+
+
+def _floats(table: array) -> Any:
+    return ffi.cast("float*", table._address)
 
 
 def _grow(tree: Any) -> tuple[tuple[range, ...], range]:

@@ -15,7 +15,7 @@ from treadle.stdlib.language import where
 from treadle.stdlib.linalg import cross, dot, total
 from treadle.stdlib.norms import length, length_sq
 from treadle.stdlib.scalar import sqrt
-from treadle.stdlib.toolkit import helper
+from treadle.stdlib.toolkit import Static, components, helper
 from treadle.stdlib.traversals import advance, sweep, traversal
 from treadle.stdlib.trigonometry import atan2
 from treadle.types.aliases import vec3
@@ -45,16 +45,17 @@ def moments_of_triangle(a: vec3, b: vec3, c: vec3) -> Any:
 
 
 @helper
-def _triple(moments: Moments, row: int, slot: int) -> vec3:
-    return vec3(*[moments[row + axis, slot] for axis in range(3)])
+def _triple(values: Any, row: Static[int], slot: Static[int]) -> vec3:
+    return vec3(*[values[WIDTH * (row + axis) + slot] for axis in range(3)])
 
 
 @helper
-def moments_of_node(moments: Moments) -> Any:
-    area = total([moments[_AREA, slot] for slot in range(WIDTH)])
+def moments_of_node(node: Moments) -> Any:
+    moments = components(node)  # Indexing the matrix would take far longer to compile.
+    area = total(moments[:WIDTH])
     centroid, normal, squares, products = vec3(), vec3(), vec3(), vec3()
     for slot in range(WIDTH):
-        centroid += ratio(moments[_AREA, slot], area) * _triple(moments, _CENTROID, slot)
+        centroid += ratio(moments[slot], area) * _triple(moments, _CENTROID, slot)
     for slot in range(WIDTH):
         shift, own = _triple(moments, _CENTROID, slot) - centroid, _triple(moments, _NORMAL, slot)
         normal += own
