@@ -139,7 +139,7 @@ def gather(target: array, source: array, order: array) -> None:
 
 @functools.cache
 def _scale_kernel(dtype: Any) -> Kernel:
-    scalar = dtype._scalar_
+    scalar: Any = dtype._scalar_
 
     @kernel
     def scale_line(line: array[dtype], factor: scalar) -> None:

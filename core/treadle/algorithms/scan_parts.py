@@ -138,7 +138,7 @@ def _sum_of(levels: Any) -> Any:
 
 @functools.cache
 def _part_kernel(dtype: Any, inclusive: bool, use: int) -> Kernel:
-    wider = wide(dtype)
+    wider: Any = wide(dtype)
 
     @kernel
     def scan_part(values: array[dtype], sums: array[dtype], totals: array[wider], length: int, first_part: int) -> None:

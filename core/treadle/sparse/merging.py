@@ -12,6 +12,7 @@ from treadle.runtime.arguments import MAX_EXTENT
 from treadle.runtime.array import array
 from treadle.runtime.creation import zeros
 from treadle.runtime.launch import launch
+from treadle.runtime.recording import paused
 from treadle.sparse.matrix import BsrMatrix
 from treadle.sparse.rows import check_room, row_range
 from treadle.stdlib.language import static, tid
@@ -30,7 +31,8 @@ def have_one_pattern(x: BsrMatrix, y: BsrMatrix) -> bool:
         return False
     differs = zeros(1, int32, x.device)
     for first, second, count in (x.offsets, y.offsets, x.nrow + 1), (x.columns, y.columns, nnz):
-        launch(_compare, count, [first, second, differs])
+        with paused():
+            launch(_compare, count, [first, second, differs])
         if read_integer(differs):
             return False
     return True
@@ -102,7 +104,7 @@ def _append(columns: Any, place: int64, column: int, previous: int, row: int64) 
 
 @functools.cache
 def _merge_kernel(block: Any, has_values: bool) -> Kernel:
-    scalar = block._scalar_
+    scalar: Any = block._scalar_
 
     @kernel
     def merge_rows(

@@ -62,21 +62,25 @@ def product_pattern(x: BsrMatrix, y: BsrMatrix, room: int | None, failed: array,
     columns = allocate(count, int32, device)
 
     if count and threads:
-        work += [
-            scratch((threads, y.ncol + LANES), int32, device),
-            zeros((threads, table_words(y.ncol)), uint64, device),
-        ]
-        scalar, terms = int32, [None, None, 0, None, None]
-        if alpha is not None and x.block_size == y.block_size == 1:
-            scalar = x.scalar_type
-            values, sums = allocate(count, scalar, device), zeros((threads, y.ncol), scalar, device)
-            terms = [as_dtype(x.values, scalar), as_dtype(y.values, scalar), alpha, sums, values]
-        launch(fill_kernel(scalar, values is not None), threads, [*patterns, *work, offsets, columns, failed, *terms])
+        has_values = alpha is not None and x.block_size == y.block_size == 1
+        values = allocate(count, x.scalar_type, device) if has_values else None
+        work += [scratch((threads, y.ncol + LANES), int32, device)]
+        work += [zeros((threads, table_words(y.ncol)), uint64, device)]
+        fill_rows = fill_kernel(x.scalar_type if has_values else int32, has_values)
+        launch(fill_rows, threads, [*patterns, *work, offsets, columns, failed, *_terms(x, y, alpha, threads, values)])
     elif count:
         launch(merge_rows, x.nrow, [*patterns, *work, offsets, columns, None, failed])
     if is_bounded:
         launch(_clear_if, len(offsets), [offsets, failed])
     return Product(offsets, columns, values)
+
+
+def _terms(x: BsrMatrix, y: BsrMatrix, alpha: Any, threads: int, values: array | None) -> list[Any]:
+    """The arguments that `fill_kernel` needs for values."""
+    if values is None:
+        return [None, None, 0, None, None]
+    sums = zeros((threads, y.ncol), values.dtype, values.device)
+    return [as_dtype(x.values, values.dtype), as_dtype(y.values, values.dtype), alpha, sums, values]
 
 
 @kernel

@@ -159,7 +159,7 @@ def assign_masked(dest: BsrMatrix, source: BsrMatrix, failed: array | None = Non
 
 @functools.cache
 def _adding_kernels(block: Any) -> tuple[Kernel, Kernel]:
-    scalar = block._scalar_
+    scalar: Any = block._scalar_
 
     @kernel
     def update_blocks(x: array[block], y: array[block], alpha: scalar, beta: scalar) -> None:

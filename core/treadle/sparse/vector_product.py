@@ -149,7 +149,9 @@ def _multiply(A: BsrMatrix, x: array, y: array, alpha: float, beta: float, trans
 @functools.cache
 def _kernels(is_shared: bool, block: Any) -> tuple[Kernel, Kernel, Kernel]:
     """`is_shared` says that many threads scatter to one vector."""
-    scalar, (by_row, by_column) = block._scalar_, _part_types(block)
+    scalar: Any = block._scalar_
+    by_row: Any = _part_types(block)[0]
+    by_column: Any = _part_types(block)[1]
 
     @kernel
     def dot_rows(
