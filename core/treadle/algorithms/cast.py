@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from treadle.algorithms.linear import duplicate, line_of, written_as_line
-from treadle.algorithms.operands import Operands, launch_over, overlap, strided
+from treadle.algorithms.operands import Operands, as_dtype, first_of, launch_over, overlap, strided
 from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
 from treadle.runtime.copying import copy
@@ -30,10 +30,10 @@ def array_cast(in_array: Any, out_array: Any, count: int | None = None) -> None:
     operands.check_room("out_array", target, -(-count * source_length // target_length), "one place for each scalar")
     if not count:
         return
-    values = line_of(source)[:count]
+    values = first_of(line_of(source), count)
     with written_as_line(target, is_read=True) as results:
         if source_length == target_length:
-            convert(results[:count], values)
+            convert(first_of(results, count), values)
         else:
             with written_as_line(_scalars(results), is_read=True) as line:
                 convert(line[: count * source_length], line_of(_scalars(values)))
@@ -47,10 +47,10 @@ def convert(target: array, source: array) -> None:
     if overlap(source, target):
         source = duplicate(source)
     if target.is_contiguous and source.is_contiguous:
-        views = [line_of(_scalars(a)) for a in (target, source)]
+        views = [line_of(_scalars(a)) if a.dtype._shape_ else a for a in (target, source)]
     else:
         length = target.dtype._size_ // target.dtype._scalar_._size_
-        views = [a._view(vector(length, a.dtype._scalar_), a.shape, a.strides) for a in (target, source)]
+        views = [as_dtype(a, vector(length, a.dtype._scalar_)) for a in (target, source)]
     launch_over(_convert, views)
 
 

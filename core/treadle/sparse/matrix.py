@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, Generic, Self, TypeVar
 
 from treadle.algorithms.linear import result_of
-from treadle.algorithms.operands import Operands, as_dtype, read_integer, scratch, strided
+from treadle.algorithms.operands import Operands, as_dtype, first_of, read_integer, scratch, strided
 from treadle.frontend.kernel import kernel
 from treadle.runtime.array import array
 from treadle.runtime.creation import zeros
@@ -143,7 +143,7 @@ class BsrMatrix(Generic[_Block]):
 
     @property
     def _pattern(self) -> tuple[array, array]:
-        return self.offsets if self.offsets.size == self.nrow + 1 else self.offsets[: self.nrow + 1], self.columns
+        return first_of(self.offsets, self.nrow + 1), self.columns
 
     @property
     def _matrices(self) -> array:
@@ -207,8 +207,8 @@ class BsrMatrix(Generic[_Block]):
             if new._capacity > blocks:
                 launch(check_room, 1, [new.offsets[new.nrow :], blocks, failed])
             _overwrite(self.offsets, new._pattern[0], failed)
-            _overwrite(self.columns, new.columns[:blocks], failed)
-            self._take_values(new.values[:blocks], failed)
+            _overwrite(self.columns, first_of(new.columns, blocks), failed)
+            self._take_values(first_of(new.values, blocks), failed)
         else:
             new.values.requires_grad |= self.requires_grad
             self.offsets, self.columns, self.values, self._is_shared = new.offsets, new.columns, new.values, False
@@ -310,9 +310,10 @@ def _is_among(a: array, held: dict[int, Any]) -> bool:
 
 def _overwrite(target: array, source: array, skip: array) -> None:
     """Copy, and clear the rest of `target`, unless `skip[0]` is set when the work runs."""
-    launch(_copy_unless, len(source), [target[: len(source)], source, skip])
-    if unused := target[len(source) :]:
-        launch(_clear_unless, len(unused), [unused, skip])
+    count = len(source)
+    launch(_copy_unless, count, [first_of(target, count), source, skip])
+    if unused := len(target) - count:
+        launch(_clear_unless, unused, [target[count:], skip])
 
 
 @kernel

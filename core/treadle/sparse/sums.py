@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from treadle.algorithms.linear import apply_multilinear, is_differentiated, result_of, scale
-from treadle.algorithms.operands import as_dtype, overlap
+from treadle.algorithms.operands import as_dtype, first_of, overlap
 from treadle.algorithms.unchecked import load, store
 from treadle.frontend.kernel import Kernel, kernel
 from treadle.runtime.array import array
@@ -86,12 +86,12 @@ def new_blocks(count: int, dtype: Any, *sources: array) -> array:
 
 
 def copy_of(x: BsrMatrix) -> BsrMatrix:
-    return with_values(x, clone(x.values[: x._bound()]))
+    return with_values(x, clone(first_of(x.values, x._bound())))
 
 
 def with_values(x: BsrMatrix, values: array) -> BsrMatrix:
     """A matrix with a copy of the pattern of `x`."""
-    result: BsrMatrix = BsrMatrix(x.nrow, x.ncol, clone(x._pattern[0]), clone(x.columns[: len(values)]), values)
+    result: BsrMatrix = BsrMatrix(x.nrow, x.ncol, clone(x._pattern[0]), clone(first_of(x.columns, len(values))), values)
     result.nnz = x.nnz
     return result
 
