@@ -141,3 +141,18 @@ def test_values_that_are_not_chosen_give_no_nan():
 
     found, _ = gradients(guarded, 1, [np.array([-1.0, 3.0, 4.0]), 2, np.zeros(1)], [np.zeros(3), np.ones(1)])
     assert found.tolist() == [0, 1, 2]
+
+
+def test_threads_that_leave_at_different_trips_go_back_in_step():
+    @wp.kernel
+    def composite(opacity: Doubles, limits: Doubles, y: Doubles):
+        i, light = wp.tid(), f64(1.0)
+        for k in range(opacity.shape[0]):
+            light *= 1.0 - opacity[k]
+            if light < limits[i]:
+                break
+        y[i] = light
+
+    limits = 0.99 ** (TRIPS + 0.5)
+    check_reverse(composite, len(TRIPS), np.full(450, 0.01), limits, uniform(len(TRIPS)))
+    assert " = least " in wp.dump(composite, adjoint=True)

@@ -22,3 +22,11 @@ def other_processor(request, monkeypatch):
     if not host.is_x86:
         pytest.skip("the pretended features are x86's")
     monkeypatch.setattr(program, "host_target", lambda: Pretending(host.triple, host.cpu, host.features, request.param))
+
+
+@pytest.fixture
+def specialised(monkeypatch):
+    """Each variant that the test's launches compile for the CPU, as it leaves the passes."""
+    found, build = [], program.build_for_cpu
+    monkeypatch.setattr(program, "build_for_cpu", lambda each, target: found.append(each) or build(each, target))
+    return found

@@ -45,3 +45,52 @@ def test_random_grid_kernels_match_numpy(seed, tmp_path):
         wp.launch(kernel, dim, arguments)
         for name in ("out", "sums"):
             np.testing.assert_array_equal(arrays[name], expected[name], f"{name} of {tmp_path}, {dim}, {numbers}")
+
+
+@wp.kernel
+def laplace_flat(f: wp.array[float], width: int, height: int, out: wp.array[float]):
+    t = wp.tid()
+    x, y = t % width, t // width
+    left, below = wp.clamp(x - 1, 0, width - 1), (y + 1) % height
+    out[t] = f[y * width + left] + f[below * width + x] - 2.0 * f[t]
+
+
+def test_a_flat_grid_needs_no_division_or_check_inside(specialised):
+    f, out = np.arange(64 * 128, dtype=np.float32).reshape(64, 128), np.zeros(64 * 128, np.float32)
+    wp.launch(laplace_flat, f.size, [f.ravel(), 128, 64, out])
+    np.testing.assert_array_equal(
+        out, (np.pad(f, ((0, 0), (1, 0)), "edge")[:, :-1] + np.roll(f, -1, 0) - 2 * f).ravel()
+    )
+    interior = specialised[-1].interior
+    assert interior.margins == ((0, 1), (1, 0))
+    assert {op.name for op in interior.kernel.body.walk()}.isdisjoint({"div", "rem", "index", "select"})
+
+
+def test_short_rows_are_joined_and_faults_still_name_their_thread(specialised):
+    @wp.kernel
+    def scale(image: wp.array3d[float], gains: wp.array[float], out: wp.array3d[float]):
+        i, j, channel = wp.tid()
+        assert image[i, j, channel] >= 0.0
+        out[i, j, channel] = wp.exp(image[i, j, channel]) * gains[channel]
+
+    padded, gains = np.random.default_rng(0).random((40, 50, 4), np.float32), np.float32([1, 2, 3])
+    for image in padded[..., :3].copy(), padded[..., :3]:
+        out = np.zeros((40, 50, 3), np.float32)
+        wp.launch(scale, out.shape, [image, gains, out])
+        np.testing.assert_allclose(out, np.exp(image) * gains, rtol=1e-6)
+        image[17, 33, 2] = -1
+        with pytest.raises(AssertionError, match=r"thread \(17, 33, 2\)"):
+            wp.launch(scale, out.shape, [image, gains, out])
+    assert specialised[0].axis == 1
+
+
+def test_an_offset_that_changes_at_each_launch_stops_costing_compiles(specialised):
+    @wp.kernel
+    def rotate(x: wp.array[int], shift: int, out: wp.array[int]):
+        out[wp.tid()] = x[(wp.tid() + shift) % x.shape[0]]
+
+    x, out = np.arange(5000, dtype=np.int32), np.zeros(5000, np.int32)
+    for shift in range(1, 40):
+        wp.launch(rotate, len(x), [x, shift, out])
+        np.testing.assert_array_equal(out, np.roll(x, -shift))
+    assert len(specialised) <= 4

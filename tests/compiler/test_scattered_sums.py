@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pytest
+from guard_pages import before_a_guard_page
 
 import treadle as wp
 
@@ -104,3 +105,67 @@ def test_a_masked_load_does_not_move_past_a_store(width):
     wp.config.simd_width, x, total = width, np.ones(19, np.float32), np.zeros(1, np.float32)
     wp.launch(drain, 19, [x, total])
     assert total[0] == 12
+
+
+@wp.kernel
+def spread_to_neighbours(x: wp.array[float], reach: int, out: wp.array[float]):
+    i = wp.tid()
+    out[i] += x[i]
+    out[i + 2] += 2.0 * x[i]
+    out[i] += 4.0 * x[i]
+    for k in range(reach):
+        out[i + k] += 8.0 * x[i]
+
+
+@pytest.mark.parametrize(("n", "reach", "width"), [(64, 3, 8), (67, 9, 8), (4096, 6, None), (32, 4, 2)])
+def test_sums_into_neighbours_stop_at_the_end_of_the_array(n, reach, width):
+    wp.config.simd_width = width
+    x, out = np.float32(np.arange(n) % 7), before_a_guard_page(n + reach - 1)
+    wp.launch(spread_to_neighbours, n, [x, reach, out])
+    np.testing.assert_array_equal(out, np.convolve(x, np.pad([5, 0, 2], (0, reach - 3)) + 8))
+
+
+def test_sums_of_threads_that_are_sorted_by_their_target():
+    @wp.kernel
+    def push(bodies: wp.array[int], x: wp.array[wp.vec3], force: wp.array[wp.vec3], mass: wp.array[float]):
+        force[bodies[wp.tid()]] += x[wp.tid()]
+        mass[bodies[wp.tid()]] += x[wp.tid()][1]
+
+    wp.config.simd_width = 8
+    bodies = np.repeat(np.int32([3, -1, 0, 2, 3]), [40, 17, 1, 64, 9])
+    x, force, mass = np.float32(np.arange(3 * len(bodies)).reshape(-1, 3)), np.zeros((5, 3), "f"), np.zeros(5, "f")
+    wp.launch(push, len(bodies), [bodies, x, force, mass])
+    expected = np.zeros_like(force)
+    np.add.at(expected, bodies, x)
+    np.testing.assert_array_equal(force, expected)
+    np.testing.assert_array_equal(mass, expected[:, 1])
+
+
+@pytest.mark.parametrize("threads", [1, None])
+def test_a_counter_hands_out_each_number_once(threads):
+    @wp.kernel
+    def reserve(sizes: wp.array[int], counter: wp.array[int], starts: wp.array[int]):
+        if sizes[wp.tid()] > 0:
+            starts[wp.tid()] = wp.atomic_add(counter, 0, sizes[wp.tid()])
+
+    wp.config.cpu_threads, wp.config.simd_width = threads, 8
+    sizes, counter = np.random.default_rng(0).integers(0, 4, 300_003, np.int32), np.int32([7])
+    wp.launch(reserve, len(sizes), [sizes, counter, starts := np.zeros_like(sizes)])
+    starts, sizes = starts[sizes > 0], sizes[sizes > 0]
+    order = np.arange(len(starts)) if threads == 1 else np.argsort(starts)
+    np.testing.assert_array_equal(starts[order], 7 + np.cumsum(sizes[order]) - sizes[order])
+    assert counter[0] == 7 + sizes.sum()
+
+
+@pytest.mark.parametrize(("step", "is_private"), [(5, True), (4, True), (3, False), (0, False)])
+def test_threads_own_their_runs_of_a_flat_array_only_if_those_are_apart(step, is_private, specialised):
+    @wp.kernel
+    def mark_runs(step: int, length: int, out: wp.array[int]):
+        for k in range(length):
+            out[wp.tid() * step + k] += 1
+
+    n = 50_000
+    wp.launch(mark_runs, n, [6, 4, np.zeros(6 * n, np.int32)])  # Its code must not serve runs that overlap.
+    wp.launch(mark_runs, n, [step, 4, out := np.zeros(6 * n, np.int32)])
+    np.testing.assert_array_equal(out, np.bincount((np.arange(n)[:, None] * step + np.arange(4)).ravel(), None, 6 * n))
+    assert all(op.name != "atomic" for op in specialised[-1].kernel.body.walk()) == is_private

@@ -1,11 +1,11 @@
 """Code that was fitted to one launch is never run on another that it does not fit."""
 
-import mmap
 import re
 import sys
 
 import numpy as np
 import pytest
+from guard_pages import before_a_guard_page
 
 import treadle as wp
 from treadle.backends import jit
@@ -166,17 +166,13 @@ def test_large_outputs_are_right_at_any_alignment(skip):
 @pytest.mark.skipif(sys.platform != "linux", reason="protects a page through libc")
 @pytest.mark.parametrize("n", [8, 16, 19, 64])
 def test_vector_loads_stop_at_the_end_of_an_array(n):
-    import ctypes
-
     @wp.kernel
     def pick(p: wp.array(dtype=wp.vec3), x: wp.array(dtype=float), out: wp.array(dtype=float)):
         i = wp.tid()
         out[i] = p[i][1] + x[2 * i]
 
-    memory = mmap.mmap(-1, 2 * mmap.PAGESIZE)
-    floats = np.frombuffer(memory, np.float32, mmap.PAGESIZE // 4)
+    floats = before_a_guard_page(3 * n)
     floats[:] = np.arange(len(floats))
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(floats.ctypes.data + mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
     p, x, out = floats[-3 * n :].reshape(n, 3), floats[1 - 2 * n :], np.zeros(n, np.float32)
     wp.launch(pick, n, [p, x, out])
     np.testing.assert_array_equal(out, p[:, 1] + x[::2])

@@ -1,7 +1,7 @@
 """Atomics. Lanes take their turns in thread order, or are combined first where that cannot be told apart."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from treadle.backends import memory, shuffles
 from treadle.backends.gang import Gang
@@ -50,7 +50,7 @@ def _update_together(gang: Gang, op: Op, address: memory.Address, is_observed: b
         return None
     values = [gang.vector(arg) for arg in op.args[1:]]
     if kind == "add" and not is_observed and len(set(types)) == 1 and types[0].is_float and not types[0].is_half:
-        memory.add(gang, address, types, op.attr.offsets, values)
+        _add_floats(gang, op, address, values)
         return []
     if not memory.has_distinct_lanes(address, types, op.attr.offsets):
         return None
@@ -58,6 +58,48 @@ def _update_together(gang: Gang, op: Op, address: memory.Address, is_observed: b
     news = [combined(gang, kind, *each) for each in zip(types, olds, values, strict=True)]
     memory.access(gang, address, types, op.attr.offsets, news)
     return olds
+
+
+def _add_floats(gang: Gang, op: Op, address: memory.Address, values: list[Operand]) -> None:
+    types, offsets = _types(op), op.attr.offsets
+
+    def add_each() -> None:
+        memory.add(gang, address, types, offsets, values)
+
+    if len(offsets) > 1 and address.stride == types[0].size and not (address.base.count or address.terms):
+        _add_to_neighbours(gang, address, types[0], dict(zip(offsets, values, strict=True)))
+    elif gang.mask or not (shared := memory.if_shared(gang, address)):
+        add_each()
+    else:  # as when the threads are sorted by the body that they push on
+        gang.either(shared[0], lambda: _reduce(gang, op, shared[1], values, alone=True), add_each)
+
+
+def _add_to_neighbours(gang: Gang, address: memory.Address, type_: Type, values: dict[int, Operand]) -> None:
+    """Sums into `a[i - 1]`, `a[i]` and so on, as in the adjoint of a stencil.
+
+    A load that partly overlaps a recent store waits until that has reached the cache. So the terms are shifted and
+    added in registers. What sticks out is padded to a whole vector, which the next gang's load will match exactly.
+    """
+    first, width = min(values), gang.width
+    shifts = {(offset - first) // type_.size: value for offset, value in values.items()}
+    if gang.mask or max(shifts) > width:
+        for offset, value in values.items():
+            memory.add(gang, address, [type_], [offset], [value])
+        return
+    nothing = _neutral(gang, "add", type_)
+    low = high = nothing
+    for shift, value in shifts.items():
+        window = range(width - shift, 2 * width - shift)
+        low = gang.binary("fadd", low, gang.shuffle(nothing, value, window))
+        high = gang.binary("fadd", high, gang.shuffle(value, nothing, window))
+
+    def add_run(start: int, run: Operand) -> None:
+        place = gang.advance(address.base, first + start * type_.size)
+        gang.store(gang.binary("fadd", gang.load(run.element, run.count, place, type_.size), run), place, type_.size)
+
+    add_run(0, low)
+    overhang = gang.shuffle(high, None, range(max(shifts)))
+    gang.either(gang.is_followed, lambda: add_run(width, high), lambda: add_run(width, overhang))
 
 
 def _types(op: Op) -> list[Type]:
@@ -137,29 +179,34 @@ def _is_row_of_sums(gang: Gang, op: Op) -> bool:
     return is_row and op.attr.kind == "add" and set(_types(op)) == {F32} and gang.width >= 4
 
 
-def _reduce_row(gang: Gang, op: Op, pointer: Operand, operands: list[Operand]) -> None:
+def _reduce_row(gang: Gang, op: Op, pointer: Operand, operands: list[Operand], alone: bool) -> None:
     """The sums of up to four vectors share their shuffles, and end up side by side, as memory has them."""
     operands = [_fold(gang, "add", F32, operand, gang.target.lanes) for operand in operands]
     totals = _fold(gang, "add", F32, shuffles.sum_groups(gang, operands), 4)
 
-    def update(alone: bool) -> list[Operand]:
-        if not alone:
-            return _update(gang, op, pointer, [gang.extract(totals, k) for k in range(len(operands))], alone, False)[:0]
+    def update(is_alone: bool) -> list[Operand]:
+        if not is_alone:
+            return _update(gang, op, pointer, [gang.extract(totals, k) for k in range(len(operands))], False, False)[:0]
         place, row = gang.advance(pointer, op.attr.offsets[0]), gang.shuffle(totals, None, range(len(operands)))
         gang.store(gang.binary("fadd", gang.load("float", row.count, place, 4), row), place, 4)
         return []
 
-    gang.unit.by_sharing(gang, update)
+    _by_sharing(gang, alone, update)
 
 
-def _reduce(gang: Gang, op: Op, pointer: Operand, operands: list[Operand]) -> None:
+def _by_sharing(gang: Gang, alone: bool, emit: Callable[[bool], list[Operand]]) -> list[Operand]:
+    return emit(True) if alone else gang.unit.by_sharing(gang, emit)
+
+
+def _reduce(gang: Gang, op: Op, pointer: Operand, operands: list[Operand], alone: bool = False) -> None:
+    """Applies all the lanes' operands to one element. `alone` says that no other worker is running."""
     if _is_row_of_sums(gang, op):
-        return _reduce_row(gang, op, pointer, operands)
+        return _reduce_row(gang, op, pointer, operands, alone)
     pairs = zip(operands, _types(op), strict=True)
     totals = [gang.extract(_fold(gang, op.attr.kind, type_, operand, 1), 0) for operand, type_ in pairs]
 
     def apply(values: list[Operand]) -> None:
-        gang.unit.by_sharing(gang, lambda alone: _update(gang, op, pointer, values, alone, False)[:0])
+        _by_sharing(gang, alone, lambda is_alone: _update(gang, op, pointer, values, is_alone, False)[:0])
 
     gang.unit.with_neighbours(gang, op, pointer, totals, apply)
 

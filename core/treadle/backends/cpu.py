@@ -60,14 +60,25 @@ class CpuUnit(Unit):
         return body.binary("add", thread, lane)
 
     def should_stop(self, gang: Gang) -> Operand:
-        return gang.value("i1", 0, f"call preserve_mostcc i1 {self.once('poll_worker', self._poller)}({self.worker})")
+        poller = self.once("poll_worker", self._poller)
+        return gang.value("i1", 0, f"call {self._poll_convention} i1 {poller}({self.worker})")
+
+    @property
+    def _poll_convention(self) -> str:
+        """One that keeps the loop's registers. If a call can clobber them, LLVM may keep the loop's sums in memory.
+
+        No convention keeps the vector registers of AVX-512.
+        """
+        return "preserve_allcc" if self.target.is_x86 and not self.target.has("avx512f") else "preserve_mostcc"
 
     def _poller(self) -> str:
-        """Its calling convention keeps the loop's registers, so the loop need not spill around it."""
         body = Body(self.declarations)
         poll = body.load("ptr", 0, body.advance(self.worker, _POLL))
         body.do(f"ret {body.compare('ne', body.value('i32', 0, f'call i32 {poll.name}({self.worker})'), i32(0))}")
-        return body.text(f"internal preserve_mostcc i1 @poll_worker({self.worker}) cold noinline nounwind")
+        # LLVM would end it with `vzeroupper`, and so clear half of each register that it has just restored.
+        features = ",".join(filter(None, [self.target.features, "-vzeroupper" * self.target.is_x86]))
+        attributes = f'cold noinline nounwind "target-features"="{features}"'
+        return body.text(f"internal {self._poll_convention} i1 @poll_worker({self.worker}) {attributes}")
 
     def handle_table(self, gang: Gang) -> Operand:
         return gang.load("ptr", 0, gang.advance(self.worker, _HANDLES), is_fixed=True)

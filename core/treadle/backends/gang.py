@@ -37,6 +37,9 @@ class Gang(MaskBody):
         self.held: dict[Value, Operand] = {}
         self.mask: Operand | None = None  # None while every lane is active
         self.is_tail = False  # some lane is known to be inactive
+        self.is_followed = constant(
+            BOOL, False
+        )  # whether the same code runs next for a full gang further along the row
         self.thread = i64(0)  # the number of lane 0's thread, or after `renumber` the address of each lane's
         self.indices: list[Operand] = []
         self.extents: list[Operand] = []

@@ -9,6 +9,7 @@ from treadle.backends.gang import Gang
 from treadle.backends.text import Operand, constant, constant_vector, i32, i64, scalar_type
 from treadle.ir.nodes import Op, Value
 from treadle.ir.scalars import BOOL, I32, I64, PTR, Type
+from treadle.passes.lanes import VARYING
 from treadle.passes.lookups import is_lookup
 from treadle.passes.provenance import offset_chain
 
@@ -50,6 +51,16 @@ def _scaled(gang: Gang, distance: Operand, scale: int) -> Operand:
 
 def is_uniform(address: Address) -> bool:
     return not (address.base.count or address.stride or address.terms or address.scale > 1)
+
+
+def if_shared(gang: Gang, address: Address) -> tuple[Operand, Operand] | None:
+    """For an index from data: whether all lanes happen to have the same, and the pointer that they then share."""
+    if address.base.count or address.stride or address.scale > 1 or len(address.terms) != 1:
+        return None
+    ((index, stride),) = address.terms
+    if gang.lanes[index] != VARYING or not gang.is_uniform(stride):
+        return None
+    return _is_evenly_spaced(gang, index), gang.advance(address.base, gang.distance(index, stride, gang.first_lane))
 
 
 def lane_pointers(gang: Gang, address: Address) -> Operand:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from treadle.backends.emitter import emit_region, load_arguments
 from treadle.backends.gang import Gang
-from treadle.backends.text import Operand, constant_vector, i64
+from treadle.backends.text import Operand, constant, constant_vector, i64
 from treadle.ir.nodes import Function, Region
-from treadle.ir.scalars import I32
+from treadle.ir.scalars import BOOL, I32
 from treadle.passes.lanes import Lanes
 from treadle.passes.prologue import prologue_and_rest
 
@@ -105,7 +105,9 @@ class ThreadLoops:
         gang = self.gang
         tail = gang.binary("sub", stop, gang.binary("and", gang.binary("sub", stop, first), i64(gang.width - 1)))
         with gang.counting(first, tail, gang.width) as column:
+            gang.is_followed = gang.compare("slt", gang.binary("add", column, i64(gang.width)), tail)
             self._one_gang(form, column, None)
+        gang.is_followed = constant(BOOL, False)
         return tail
 
     def _one_gang(self, form: _Form, column: Operand, stop: Operand | None) -> None:

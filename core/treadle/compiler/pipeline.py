@@ -22,7 +22,6 @@ from treadle.passes.promotion import promote_elements
 from treadle.passes.rows import unroll_row_walks
 from treadle.passes.sharing import share_loads
 from treadle.passes.specialise import specialise
-from treadle.passes.staggering import stagger_sums
 from treadle.passes.walks import check_walks_once
 from treadle.passes.width import choose_width
 from treadle.passes.writes import cheapen_writes, summed_arrays
@@ -89,8 +88,6 @@ class Pipeline:
         if width > 1:
             kernel = narrow_gathers(kernel, self.arrays, self.facts, width)
         kernel = expand_halves(kernel, self.target.converts_float16)
-        if width > 1:
-            stagger_sums(kernel, width, self.facts.axis)
         if self.is_tuned and not self.uses_handles:
             split_prologue(kernel, self.arrays, self.facts)
         verify(kernel)

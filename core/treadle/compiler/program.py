@@ -1,7 +1,8 @@
 """A kernel's IR, frozen at its first launch, and the machine code made from it for each kind of launch."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle import config
 from treadle.backends.target import Target, gpu_target, host_target
@@ -19,14 +20,20 @@ from treadle.ir import evaluate
 from treadle.ir.nodes import Function
 from treadle.ir.scalars import Number
 from treadle.passes.escapes import refuse_escapes
-from treadle.passes.facts import Facts
+from treadle.passes.facts import LARGE_LAUNCH, Facts
 from treadle.passes.finite import check_finite
 from treadle.passes.inline import inline
 from treadle.passes.local_memory import local_bytes
 from treadle.passes.provenance import Provenance, is_local
 
 _MAX_VARIANTS = 12  # Launches of yet other kinds share code that assumes nothing.
-_MAX_BOLD_VARIANTS = 6
+_MAX_BOLD_VARIANTS = 3  # for large launches. After that, some fact must be changing all the time.
+
+
+class _Known(NamedTuple):
+    guard: Function
+    variant: Variant | DeviceVariant
+    is_large: bool
 
 
 class Program:
@@ -38,7 +45,7 @@ class Program:
         self.inlined = inline(self.lowered)
         self.rank = 1 + max((op.attr for op in self.lowered.body.walk() if op.name == "tid"), default=0)
         self._sites = Sites()
-        self._variants: dict[tuple[Any, ...], list[tuple[Function, Any]]] = {}
+        self._variants: dict[tuple[Any, ...], list[_Known]] = {}
         if (size := local_bytes(self.inlined)) > MAX_LOCAL_BYTES:
             raise CompileError(f"kernel `{self.name}` has {size} bytes of local arrays; the limit is {MAX_LOCAL_BYTES}")
         if not isinstance(kernel, DerivedKernel):
@@ -62,13 +69,15 @@ class Program:
     def variant_for(self, extent: Sequence[int], arguments: Sequence[Number], target: Target) -> Any:
         with compiling():
             known = self._variants.setdefault((target, len(extent), config.simd_width, config.verify_fp), [])
-            for guard, variant in known:
+            for guard, variant, _ in known:
                 if evaluate.run(guard, arguments, extent)[0]:
                     return variant
             observed = arguments if len(known) < _MAX_VARIANTS else None
-            specialised = self.prepare(extent, observed, target, is_bold=len(known) < _MAX_BOLD_VARIANTS)
-            known.append((specialised.guard, (build_for_gpu if target.is_gpu else build_for_cpu)(specialised, target)))
-            return known[-1][1]
+            is_bold = sum(each.is_large for each in known) < _MAX_BOLD_VARIANTS
+            specialised = self.prepare(extent, observed, target, is_bold)
+            variant = (build_for_gpu if target.is_gpu else build_for_cpu)(specialised, target)
+            known.append(_Known(specialised.guard, variant, math.prod(extent) >= LARGE_LAUNCH))
+            return variant
 
     def prepare(
         self, extent: Sequence[int], arguments: Sequence[Number] | None, target: Target, is_bold: bool = True

@@ -54,8 +54,8 @@ class Settler(RangedRewriter):
         self.room, self.sums = room, Sums(self.ranges)
 
     def copy_op(self, op: Op, args: list[Value]) -> Sequence[Value]:
-        if op.name == "cast" and op.attr is I64 and self.ranges.derived(args[0]) and self._secure(args):
-            return (self.widened(args[0]),)
+        if op.name == "offset" and self.ranges.derived(args[1]) and self._secure(args[1:2]):
+            return (self.builder.pure("offset", args[0], self.widened(args[1]), args[2]),)
         is_open = _is_question(op) or (op.name == "sub" and op.args[0].type.is_int)
         settled = self._settle(op, *args) if is_open and not all(map(self.facts.lift, args)) else None
         return (settled,) if settled else super().copy_op(op, args)
@@ -96,6 +96,8 @@ class Settler(RangedRewriter):
         rest = sums.combine("sub", rest, sums.scaled(divisor, usual))
         if not self._secure((a, b), rest, self._gap(rest, divisor), dividend, self._gap(sums.number(0), divisor)):
             return None
+        if usual.const and facts.grants(pure("eq", rest.constant, shift := const(I64, facts.observe(rest.constant)))):
+            rest = Sum(shift, rest.terms)  # as in `(i + n - 1) % n`, which is then next to `i` for any `n`
         quotient = Sum(
             usual, {term: _ONE if factor is size else pure("div", factor, size) for term, factor in whole.items()}
         )

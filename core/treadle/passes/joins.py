@@ -14,7 +14,7 @@ from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I64, Type
 from treadle.passes.aliasing import Aliasing
 from treadle.passes.facts import ArrayParameter, Facts
-from treadle.passes.lanes import ANY_WIDTH, Lanes
+from treadle.passes.lanes import ANY_WIDTH, Lanes, Spread
 from treadle.passes.provenance import fixed_offset, offset_chain
 from treadle.passes.prune import prune, used_values
 
@@ -84,7 +84,7 @@ class _Planner:
         is_sum = op.name == "atomic" and op.attr.kind == "add" and self.used.isdisjoint(op.results)
         if not (op.name in ("load", "store", "stream") or is_sum):
             return None
-        root, (base, start) = offset_chain(op.args[0])[0], self._base_of(op.args[0], anchors)
+        root, (base, start) = offset_chain(op.args[0])[0], self._base_of(op.args[0], anchors, is_sum)
         types = {value.type for value in (*op.results, *op.args[1:])}
         if root not in self.aliasing.arrays or len(types) != 1:
             return None
@@ -93,8 +93,11 @@ class _Planner:
             op, root, base, types.pop(), dict(zip(offsets, op.args[1:] or [None] * len(offsets), strict=True))
         )
 
-    def _base_of(self, pointer: Value, anchors: _Anchors) -> tuple[Value, int]:
-        """In `a[3 * i]` and `a[3 * i + 1]`, the first is the base of both. Not so in a stencil, whose lanes overlap."""
+    def _base_of(self, pointer: Value, anchors: _Anchors, is_sum: bool) -> tuple[Value, int]:
+        """In `a[3 * i]` and `a[3 * i + 1]`, the first is the base of both.
+
+        In a stencil, one lane's element is another's neighbour. Each access is a plain vector then, and only sums gain.
+        """
         base, start = fixed_offset(pointer)
         if not (base.op and base.op.name == "offset" and base.op.args[2].const is not None):
             return base, start
@@ -102,7 +105,8 @@ class _Planner:
         shift = 0
         while index.type is I64 and (op := index.op) and op.name == "add" and op.args[1].const is not None:
             index, shift = op.args[0], shift + op.args[1].const
-        if self.lanes()[index].stride in (0, 1, -1):
+        spread = self.lanes()[index]
+        if spread.stride in (0, 1, -1) and not (is_sum and spread == Spread(1, exact=True)):
             return base, start
         anchor, anchor_shift = anchors.setdefault((row, index, stride), (base, shift))
         return anchor, start + (shift - anchor_shift) * stride.const
@@ -131,7 +135,7 @@ class _Planner:
             return False
         if any((offset - min(offsets)) % access.type.size for offset in offsets):
             return False
-        if access.kind == "atomic" and not access.fields.keys().isdisjoint(group.offsets()):
+        if access.kind == "atomic" and access.type.is_half and not access.fields.keys().isdisjoint(group.offsets()):
             return False
         moving = access.fields if access.kind == "load" else group.offsets()
         if not all(self._commute(access, set(moving), other) for other in group.crossed):
@@ -168,10 +172,10 @@ class _Joiner(Rewriter):
             own = next(member for member in group.members if member.op is op)
             return [self.loaded[group][offset] for offset in own.fields]
         if op is group.members[-1].op:
-            latest = {offset: value for member in group.members for offset, value in member.fields.items() if value}
-            values = self.copy_of([latest[offset] for offset in offsets])
+            given = [self.copy_of([*filter(None, (each.fields.get(at) for each in group.members))]) for at in offsets]
             if op.name == "atomic":
-                self.builder.emit(op.name, base + values, types, replace(op.attr, offsets=offsets))
+                totals = [functools.reduce(functools.partial(self.builder.pure, "add"), terms) for terms in given]
+                self.builder.emit(op.name, base + totals, types, replace(op.attr, offsets=offsets))
             else:
-                self.builder.emit(op.name, base + values, (), offsets)
+                self.builder.emit(op.name, base + [values[-1] for values in given], (), offsets)
         return args[1 : 1 + len(op.results)]  # Nothing uses them.

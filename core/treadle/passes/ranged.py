@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from treadle.ir.nodes import Function, Op, Region, Value
+from treadle.ir.nodes import Function, Op, Region, Value, const
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I64
 from treadle.passes.facts import Facts
 from treadle.passes.prune import prune
 from treadle.passes.ranges import LINEAR, Ranges
+
+_ZERO = const(I64, 0)
+_Shifted = tuple[Value, int]  # a value, and a number to add to it
 
 
 class RangedRewriter(Rewriter):
@@ -45,7 +48,7 @@ class RangedRewriter(Rewriter):
 
     def widened(self, value: Value) -> Value:
         """A value whose interval is valid, in 64 bits."""
-        return self._widened(value, {}) if self._is_steady(value, {}) else self.builder.cast(value, I64)
+        return self._whole(self._widened(value, {})) if self._is_steady(value, {}) else self.builder.cast(value, I64)
 
     def _is_expanded(self, value: Value) -> bool:
         is_linear = value.op is not None and value.op.name in LINEAR
@@ -60,12 +63,29 @@ class RangedRewriter(Rewriter):
                 done[value] = value in self.ranges.trip_counts or (value.op is not None and value.op.name == "tid")
         return done[value]
 
-    def _widened(self, value: Value, done: dict[Value, Value]) -> Value:
+    def _widened(self, value: Value, done: dict[Value, _Shifted]) -> _Shifted:
         """The same number, computed in 64 bits. Nothing wraps in it, so its lanes are evenly spaced."""
         if value not in done:
             if (op := value.op) and self._is_expanded(value):
-                args = [self._widened(arg, done) for arg in op.args]
-                done[value] = args[0] if op.name == "cast" else self.builder.pure(op.name, *args)
+                done[value] = self._combined(op.name, [self._widened(arg, done) for arg in op.args])
             else:
-                done[value] = self.builder.cast(value, I64)
+                wide = self.builder.cast(value, I64)
+                done[value] = (wide, 0) if wide.const is None else (_ZERO, wide.const)
         return done[value]
+
+    def _combined(self, name: str, args: list[_Shifted]) -> _Shifted:
+        """Constants move to the outside, so that `a[n + (i + 1)]` is seen to be next to `a[n + i]`."""
+        pure, (a, a_shift), (b, b_shift) = self.builder.pure, args[0], args[-1]
+        if name == "cast":
+            return a, a_shift
+        if name == "neg":
+            return pure("neg", a), -a_shift
+        if name in ("add", "sub"):
+            return pure(name, a, b), a_shift + (b_shift if name == "add" else -b_shift)
+        if a is _ZERO or b is _ZERO:
+            moving, factor = (b, a_shift) if a is _ZERO else (a, b_shift)
+            return pure("mul", moving, const(I64, factor)), a_shift * b_shift
+        return pure("mul", *map(self._whole, args)), 0
+
+    def _whole(self, shifted: _Shifted) -> Value:
+        return self.builder.pure("add", shifted[0], const(I64, shifted[1]))

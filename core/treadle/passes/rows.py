@@ -61,8 +61,10 @@ def _gains(loop: Op, steps: set[Value], lanes: Lanes) -> bool:
         return lanes[row] != UNIFORM or lanes[index].stride not in (0, 1)
 
     walks = [op for op in loop.regions[0].ops if op.name not in ops.PURE and op.args[0] in steps]
-    is_sliding = any(not is_own_row(op.args[0]) and lanes[op.args[0]] != UNIFORM for op in walks)
-    return not is_sliding and any(op.name == "atomic" or is_own_row(op.args[0]) for op in walks)
+    sliding = [op for op in walks if not is_own_row(op.args[0]) and lanes[op.args[0]] != UNIFORM]
+    if sliding:  # Each is a plain vector already, but a sum waits for the one that it overlaps.
+        return any(op.name == "atomic" for op in sliding)
+    return any(op.name == "atomic" or is_own_row(op.args[0]) for op in walks)
 
 
 class _Unroller(Rewriter):

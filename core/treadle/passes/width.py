@@ -10,10 +10,10 @@ from treadle.passes.lanes import UNIFORM, Lanes
 from treadle.passes.local_memory import local_bytes
 from treadle.passes.provenance import is_local, offset_chain
 from treadle.passes.spin_locks import may_wait_for_a_thread
-from treadle.passes.staggering import sliding_row
 
 _MAX_DOUBLED_OPS = 2000  # Twice the width takes about twice as long to compile.
 _MAX_CHAIN_OPS = 128  # A longer body has enough to do while it waits, and no registers to spare.
+_LOOPING_LAUNCH = 1024  # threads. A loop's trips wait for each other, which a second vector of threads hides.
 _LIGHT_OPS = 1000
 _MAX_FIELDS = 256  # of one element. Moving more in every lane takes LLVM many seconds.
 _IDLE_LANES = 1.5  # how much longer a loop takes when lanes leave it at different times
@@ -55,11 +55,10 @@ def _fastest(kernel: Function, facts: Facts, native: int) -> int:
     if needed > native or not _has_rows_of(facts, needed if is_arithmetic else max(needed, native // 2), threads):
         return 1
     size = sum(1 for _ in kernel.reachable_ops())
-    gains = is_arithmetic or _sums_lanes_in_a_loop(kernel, lanes) or _sums_overlap(kernel, lanes)
-    gains = gains or (size <= _MAX_CHAIN_OPS and _is_one_chain(kernel, lanes))
-    return (
-        2 * native if gains and size <= _MAX_DOUBLED_OPS and _has_rows_of(facts, 8 * native, LARGE_LAUNCH) else native
-    )
+    has_loops = any(op.name in ops.LOOPS and not _fills_local_array(op) for op in kernel.body.walk())
+    gains = is_arithmetic or has_loops or (size <= _MAX_CHAIN_OPS and _gathers_and_scatters(kernel, lanes))
+    threads = _LOOPING_LAUNCH if has_loops else LARGE_LAUNCH
+    return 2 * native if gains and size <= _MAX_DOUBLED_OPS and _fills(facts, 2 * native, threads) else native
 
 
 def _without_shared_loads(region: Region, lanes: Lanes) -> estimate.Work:
@@ -68,32 +67,18 @@ def _without_shared_loads(region: Region, lanes: Lanes) -> estimate.Work:
     return estimate.work_of(region, free=shared)
 
 
-def _is_one_chain(kernel: Function, lanes: Lanes) -> bool:
-    """Whether it gathers, computes and scatters, or adds up the trips of a loop. Each step waits for the last."""
-    return any(
-        (op.name == "atomic" and op.results[0].type.is_float and not sliding_row(op, lanes))
-        or (op.name == "for" and not lanes.diverges(op) and _carries_floats(op, lanes))
-        for op in kernel.body.walk()
-    )
+def _gathers_and_scatters(kernel: Function, lanes: Lanes) -> bool:
+    """In a short body, each of those steps waits for the last."""
+    atomics = [op for op in kernel.body.walk() if op.name == "atomic" and op.results[0].type.is_float]
+    return any(not lanes[index].exact for op in atomics for index, _ in offset_chain(op.args[0])[1])
 
 
-def _carries_floats(loop: Op, lanes: Lanes) -> bool:
-    """In its values, or at a fixed place in a local array."""
-    held = [op.args[1] for op in loop.regions[0].ops if op.name == "store" and op.args[0] in lanes.interleaved]
-    return any(value.type.is_float for value in (*loop.results, *held))
-
-
-def _sums_overlap(kernel: Function, lanes: Lanes) -> bool:
-    """Each then waits for the one before, however wide they are."""
-    rows = [row for op in kernel.body.walk() if (row := sliding_row(op, lanes))]
-    return len(set(rows)) < len(rows)
-
-
-def _sums_lanes_in_a_loop(kernel: Function, lanes: Lanes) -> bool:
-    """As the gradient of anything that all threads read does. Adding up twice the lanes takes one more step."""
-    looped = [op for loop in kernel.body.walk() if loop.name in ops.LOOPS for op in loop.regions[0].ops]
-    shared = [lanes[op.args[0]] == UNIFORM for op in looped if op.name == "atomic"]
-    return bool(shared) and all(shared)
+def _fills(facts: Facts, width: int, threads: int) -> bool:
+    """Whether the launch has that many threads, in rows that leave few lanes of this width empty."""
+    pure, length = facts.builder.pure, facts.grid[-1]
+    is_long = pure("le", const(I64, 4 * width), length)
+    is_whole = pure("eq", pure("rem", length, const(I64, width)), const(I64, 0))
+    return facts.holds(pure("or", is_long, is_whole), pure("le", const(I64, threads), facts.threads()))
 
 
 def _has_rows_of(facts: Facts, length: int, threads: int = 0) -> bool:
