@@ -163,3 +163,15 @@ def test_lanes_that_take_a_column_each(columns):
     wp.launch(turn, (300, columns), [a, b, sums])
     np.testing.assert_array_equal(b, expected)
     np.testing.assert_array_equal(sums, 1 + a[:, [0, 0, 0]])
+
+
+def test_only_whole_elements_bypass_the_cache():
+    table = wp.types.matrix((16, 8), float)
+
+    @wp.kernel
+    def fill(parts: wp.array[table], wholes: wp.array[table]):
+        parts[wp.tid()][3, 0] = 1.0
+        wholes[wp.tid()] = table(2.0)
+
+    writes = [line.strip() for line in wp.dump(fill, "ir").splitlines() if "f32(" in line]
+    assert {(line.split("[")[0], line[-8:]) for line in writes} == {("store", "f32(1.0)"), ("stream", "f32(2.0)")}

@@ -63,6 +63,12 @@ def combine(builder: Builder, kind: str, old: Value, operands: Sequence[Value]) 
     return builder.pure("select", replaces, operands[0], old)
 
 
+def _store_whole_elements(accesses: list[Op], array: ArrayParameter) -> bool:
+    """Bypassing the cache is slow for a part of a line, as when several threads share a matrix."""
+    stored = sum(value.type.size for op in accesses for value in op.args[1:])
+    return all(op.name == "store" for op in accesses) and stored >= max(array.item_size, 1)
+
+
 class _Planner(Aliasing):
     def __init__(self, kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts, reorder: bool) -> None:
         super().__init__(kernel, arrays, facts)
@@ -85,7 +91,7 @@ class _Planner(Aliasing):
                 plan |= dict.fromkeys(atomics, "plain")
             elif atomics and self.sees_all_memory and self._is_reduction(root, accesses):
                 plan |= {op: "accumulate" for op in atomics if self.facts.lift(op.args[0])}
-            elif stream and accesses and all(op.name == "store" for op in accesses) and self._is_large(array):
+            elif stream and _store_whole_elements(accesses, array) and self._is_large(array):
                 plan |= dict.fromkeys(accesses, "stream")
         return plan
 
