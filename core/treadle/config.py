@@ -46,6 +46,11 @@ mode: str = "release"
 optimization_level: int | None = None
 lineinfo: bool = False
 enable_vector_component_overwrites: bool = False
+verify_autograd_array_access: bool = False  # A tape copies what is overwritten, so there is nothing to find.
+enable_graph_capture_module_load_by_default: bool = True
+load_module_max_workers: int | None = 0
+use_precompiled_headers: bool = True
+line_directives: bool = True
 
 
 def _is_count(value: _Any) -> bool:
@@ -54,20 +59,16 @@ def _is_count(value: _Any) -> bool:
 
 _FLAG = (lambda value: isinstance(value, bool), "True or False")
 _RULES: dict[str, tuple[_Callable[[_Any], bool], str]] = {
+    **{name: _FLAG for name, default in globals().items() if isinstance(default, bool)},
     "cpu_threads": (lambda n: n is None or (_is_count(n) and n > 0), "a positive integer or None"),
     "simd_width": (
         lambda n: n is None or (_is_count(n) and n in (1, 2, 4, 8, 16, 32, 64)),
         "a power of two up to 64, or None",
     ),
-    "verify_fp": _FLAG,
-    "verify_cuda": _FLAG,
-    "print_launches": _FLAG,
     "max_unroll": (_is_count, "a non-negative integer"),
-    "cache_kernels": _FLAG,
     "kernel_cache_dir": (lambda path: path is None or isinstance(path, str | _os.PathLike), "a path or None"),
     "kernel_cache_bytes": (_is_count, "a non-negative integer"),
-    **dict.fromkeys(["quiet", "verbose", "verbose_warnings", "enable_backward", "lineinfo"], _FLAG),
-    "enable_vector_component_overwrites": _FLAG,
+    "load_module_max_workers": (lambda n: n is None or _is_count(n), "a non-negative integer or None"),
     "log_level": (_is_count, "a level such as LOG_WARNING"),
     "mode": (lambda mode: mode in ("release", "debug"), "'release' or 'debug'"),
     "optimization_level": (lambda n: n is None or (_is_count(n) and n <= 3), "0 to 3, or None"),

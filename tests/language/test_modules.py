@@ -121,6 +121,7 @@ def test_verify_fp_ignores_what_built_ins_do_inside():
 
 def test_settings_that_warp_programs_make_are_accepted():
     wp.config.quiet, wp.config.mode, wp.config.log_level, wp.config.enable_backward = True, "debug", wp.LOG_ERROR, False
+    wp.config.verify_autograd_array_access, wp.config.load_module_max_workers = True, 4
     assert run_body("out[0] = 1.0")[0] == 1
     with pytest.raises(ValueError, match="'release' or 'debug'"):
         wp.config.mode = "fast"

@@ -40,3 +40,11 @@ def test_exception_passes_through_a_profile(capsys):
         profiled_function()
     out = capsys.readouterr().out
     assert "profiled_function" in out and out.endswith("\nfailing took 1.00 ms\n")
+
+
+def test_a_fault_in_the_final_wait_leaves_later_timers_unindented(capsys):
+    with wp.ScopedStream(wp.Stream("cpu")), pytest.raises(IndexError), wp.ScopedTimer("failing", synchronize=True):
+        wp.zeros(1)[wp.ones(1, int)].zero_()
+    with wp.ScopedTimer("next"):
+        pass
+    assert capsys.readouterr().out == "next took 1.00 ms\n"

@@ -72,12 +72,15 @@ class ScopedTimer:
             self._tape.record_scope_end()
         if not self.active:
             return
-        if self.synchronize:
-            streams.synchronize()
-        self.elapsed = (time.perf_counter_ns() - self._start) / 1e6
-        _depth.set(_depth.get() - bool(self.print))
+        try:
+            if self.synchronize:
+                streams.synchronize()  # which raises a kernel's fault
+        finally:
+            self.elapsed = (time.perf_counter_ns() - self._start) / 1e6
+            _depth.set(_depth.get() - bool(self.print))
+            if self.detailed:
+                self._profile.disable()
         if self.detailed:
-            self._profile.disable()
             self._profile.print_stats("tottime")
         if self.dict is not None:
             self.dict.setdefault(self.name, []).append(self.elapsed)

@@ -72,13 +72,12 @@ class LaunchRecord(Record):
         return [(self.use.names[k], a) for k, a in enumerate(self.arrays) if k in numbers and a is not None]
 
     def gradients(self) -> list[Any]:
-        gradient_of = self.gradient_of
-        return [None if a is None else gradient_of(a) for a in self.arrays]
+        if None in self.arrays:
+            return [None if a is None else self.gradient_of(a) for a in self.arrays]
+        return [*map(self.gradient_of, self.arrays)]
 
     def _recipe(self, gradients: list[Any]) -> Recipe:
-        inactive = [gradient is None for gradient in gradients]
-        inactive.append(self.reach is None or not self.reach.is_active(self.gradient_of))
-        return self.use.recipe(tuple(inactive), self.pairs)
+        return self.use.recipe(gradients, self.reach is not None and self.reach.is_active(self.gradient_of), self.pairs)
 
     # ---- Before something is overwritten ----
 
@@ -147,7 +146,7 @@ class LaunchRecord(Record):
     def backward(self, sweep: Sweep) -> None:
         gradients = self.gradients()
         recipe = self._recipe(gradients)
-        if recipe.gaps:
+        if (sweep.may_be_cut or self.reach) and recipe.gaps:
             self._note_gaps(sweep, recipe)
         for message in recipe.cuts:
             sweep.warnings[message] = None
@@ -166,10 +165,10 @@ class LaunchRecord(Record):
             sweep.uncleared[self.arrays[number]] = self.use.labels[number]
         if self._stamps:
             self._check_versions(adjoint)
-        stand_ins = self._stand_ins(sweep, adjoint) if self.kept or adjoint.scratch else _NOTHING
-        if stand_ins or self.use.has_packed_arrays:
+        stand_ins = self._stand_ins(sweep, adjoint) if self.kept or adjoint.scratch_groups else _NOTHING
+        if stand_ins or self.use.packed_parameters:
             self._substitute(values, stand_ins)
-        values += [gradients[number] for number in adjoint.differentiated]
+        values += map(gradients.__getitem__, adjoint.differentiated)
         kept = sweep.retains and sweep.before_zeroing((self.arrays[k], gradients[k]) for k in recipe.stored)
         plan = adjoint.kernel.launch_state or plan_of(adjoint.kernel)
         if self.reach is None:
@@ -207,36 +206,44 @@ class LaunchRecord(Record):
 
     def _stand_ins(self, sweep: Sweep, adjoint: AdjointUse) -> dict[int, array]:
         """Arrays with the old values, to pass in place of the user's, by number."""
-        stand_ins = {}
-        for group, is_scratch in adjoint.staging:
-            numbers = [k for k in group if self.arrays[k] is not None and self.arrays[k].size]
-            saved = [self._saved(sweep, k, k) for k in numbers]
-            if not numbers or (not is_scratch and saved[0][1] is None):
+        stand_ins: dict[int, array] = {}
+        for number in adjoint.only_read:
+            if (a := self.arrays[number]) is None or not a.size:
                 continue
-            if not is_scratch and saved[0][0] is None and same_layout(saved[0][1], self.arrays[numbers[0]]):  # type: ignore[arg-type]
-                stand_ins[numbers[0]] = saved[0][1]
-                continue
-            spaces = sweep.workspaces(numbers[0], [self.arrays[k] for k in numbers])
-            for number, space, (box, values) in zip(numbers, spaces, saved, strict=True):
-                if values is None:
-                    box = self._box(number, adjoint)
-                    values = part_of(self.arrays[number], box)
-                transfer.copy(part_of(space, box), values, None)
-                stand_ins[number] = space
-        return stand_ins  # type: ignore[return-value]
+            box, saved = self._saved(sweep, number, number)
+            if saved is not None and box is None and same_layout(saved, a):
+                stand_ins[number] = saved
+            elif saved is not None:
+                stand_ins |= self._staged(sweep, adjoint, [number])
+        for group in adjoint.scratch_groups:
+            if numbers := [k for k in group if self.arrays[k] is not None and self.arrays[k].size]:
+                stand_ins |= self._staged(sweep, adjoint, numbers)
+        return stand_ins
+
+    def _staged(self, sweep: Sweep, adjoint: AdjointUse, numbers: list[int]) -> dict[int, array]:
+        """Workspaces that overlap as these arrays do, and have their old values as far as the adjoint reads them."""
+        spaces = dict(zip(numbers, sweep.workspaces(numbers[0], [self.arrays[k] for k in numbers]), strict=True))
+        for number, space in spaces.items():
+            box, values = self._saved(sweep, number, number)
+            if values is None:
+                box = self._box(number, adjoint)
+                values = part_of(self.arrays[number], box)
+            transfer.copy(part_of(space, box), values, None)
+        return spaces
 
     def _substitute(self, values: list[Any], stand_ins: dict[int, array]) -> None:
         """Put in the stand-ins, and say that nothing is written, since the adjoint writes only to those."""
         finder = self.use.arrays
-        for number, (index, field) in enumerate(finder.places):
-            value, stand_in = values[index], stand_ins.get(number)
-            if type(value) is Packed and value.written:
-                value = values[index] = value._replace(written=())
-            if number in self.use.pointers and not field and value is not None:
-                a = self.arrays[number] if stand_in is None else stand_in
-                values[index] = Packed(a.__treadle_descriptor__(), a, (a,)) if a is not None else value
-            elif stand_in is not None:
-                values[index] = with_field(value, field, finder.field_offset(number), stand_in) if field else stand_in
+        for index in self.use.packed_parameters:
+            if type(value := values[index]) is Packed and value.written:
+                values[index] = value._replace(written=())
+        for number, a in stand_ins.items():
+            index, field = finder.places[number]
+            values[index] = with_field(values[index], field, finder.field_offset(number), a) if field else a
+        for number in self.use.pointers:  # or the launch would take what they point to for written
+            index, field = finder.places[number]
+            if not field and (a := stand_ins.get(number, self.arrays[number])) is not None:
+                values[index] = Packed(a.__treadle_descriptor__(), a, (a,))
 
     def _launch_indirect(
         self, plan: Plan, values: list[Any], reach: Reach, recipe: Recipe, contents: dict[array, array | None]

@@ -17,6 +17,7 @@ _ALIGNMENT = 64
 class Sweep:
     def __init__(self, retains: bool) -> None:
         self.retains = retains  # whether any array has `retain_grad`
+        self.may_be_cut = False  # whether any result lacks a gradient, without which `flow` finds nothing
         self.warnings: dict[str, None] = {}
         self.uncleared: dict[array, str] = {}  # the arrays that snippets overwrote later, and what to call them
         self._retained: list[tuple[array, array]] = []

@@ -148,8 +148,7 @@ class Tape(Journal):
             if seeds and self._wants_gradient_buffers and not any(self._has_used(a) for a, _ in seeds):
                 sweep.warnings[_NOT_RECORDED] = None
             self._reattach([a for a, _ in seeds])
-            written = [region.array for region in self._regions.values() if region.is_written]
-            sweep.warnings.update(dict.fromkeys(overwritten_results(self.launches, written, self._gradient_of)))
+            self._look_for_cuts(sweep)
             stack.enter_context(Turn(self._changed_by_backward))
             stack.callback(self._leftovers.note, self._regions.values(), self._gradient_of)
             self._leftovers.set_aside(stack, [self._gradient_of(a) for a, _ in seeds])
@@ -162,6 +161,13 @@ class Tape(Journal):
         for message in [message for message in sweep.warnings if message not in self._warned]:
             self._warned.add(message)
             warnings.warn(message, UserWarning, stacklevel=2)
+
+    def _look_for_cuts(self, sweep: Sweep) -> None:
+        gradient_of = self._gradient_of
+        written = [region.array for region in self._regions.values() if region.is_written]
+        sweep.may_be_cut = any(gradient_of(a) is None and arithmetic.float_leaves(a.dtype) for a in written)
+        if sweep.may_be_cut:
+            sweep.warnings.update(dict.fromkeys(overwritten_results(self.launches, written, gradient_of)))
 
     def _changed_by_backward(self) -> list[array]:
         """The gradients, and the records and structs whose pointers to gradients may be replaced for a while."""

@@ -1,6 +1,6 @@
 """What differentiation needs to know of a kernel, worked out once for each way in which it is launched."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from treadle.caching import cached_property
@@ -29,7 +29,8 @@ class Use:
         self.floats = frozenset(k for k, dtype in enumerate(dtypes) if float_leaves(dtype)) | {self.indirect}
         self.pointers = frozenset(k for k, dtype in enumerate(dtypes) if has_pointers(dtype))
         self.is_indirect = bool(self.pointers) or program.uses_handles
-        self.has_packed_arrays = bool(self.pointers) or any(field for _, field in self.arrays.places)
+        # The parameters whose arrays come in a `Packed`.
+        self.packed_parameters = {at for k, (at, field) in enumerate(self.arrays.places) if field or k in self.pointers}
         # The old values in these may be needed, and the launch itself destroys them.
         self.updated = self.writes & self.reads
         self.roles = [(k, k in self.reads, k in self.writes) for k in range(self.indirect)]
@@ -60,12 +61,15 @@ class Use:
             groups = [group for group in groups if not group & pair] + [pair.union(*filter(pair.intersection, groups))]
         return groups
 
-    def recipe(self, inactive: tuple[bool, ...], pairs: Pairs) -> "Recipe":
-        try:
-            return self._recipes[inactive, pairs]
-        except KeyError:
-            active = frozenset(k for k, is_inactive in enumerate(inactive) if not is_inactive) & self.floats
-            return self._recipes.setdefault((inactive, pairs), Recipe(self, active, self.groups(pairs)))
+    def recipe(self, gradients: Sequence[Any], is_indirect_active: bool, pairs: Pairs) -> "Recipe":
+        """`gradients` has an array or None for each array."""
+        key = (is_indirect_active, pairs, *map(type, gradients))
+        if (known := self._recipes.get(key)) is not None:
+            return known
+        active = {k for k, gradient in enumerate(gradients) if gradient is not None}
+        if is_indirect_active:
+            active.add(self.indirect)
+        return self._recipes.setdefault(key, Recipe(self, self.floats & active, self.groups(pairs)))
 
 
 class Recipe:
@@ -117,8 +121,6 @@ class AdjointUse:
         self.before, self.after, self.scratch = map(use.numbers, (kernel.before, kernel.after, kernel.scratch))
         self.uncleared = use.numbers(kernel.uncleared)
         self.needed = self.before | self.after
-        # The arrays that may need a stand-in, and whether it is written to. Those overlap as their originals do.
-        direct = self.needed - {use.indirect}
         if any(use.indirect in group and group & self.scratch for group in groups):
             raise GradientError(
                 f"kernel `{use.kernel.key}` updates an array that it gets both as an argument and through a handle or "
@@ -126,9 +128,12 @@ class AdjointUse:
             )
         # Those whose old values the launch itself may destroy.
         self.endangered = sorted(self.before & use.writes.union(*groups))
+        # The arguments that may need a stand-in. Those that it writes to must overlap as their originals do.
+        direct = self.needed - {use.indirect}
         shared = [group & direct for group in groups if group & self.scratch]
-        self.staging = [(sorted(group), True) for group in shared]
-        self.staging += [([k], k in self.scratch) for k in direct.difference(*shared)]
+        alone = direct.difference(*shared)
+        self.scratch_groups = [*map(sorted, shared), *([k] for k in alone & self.scratch)]
+        self.only_read = sorted(alone - self.scratch)
         self._boxes: dict[int, Boxes] = {}
 
     def boxes(self, number: int) -> Boxes:
