@@ -294,3 +294,21 @@ def test_jacobian_plot():
     drawn = {(axes.get_xlabel(), axes.get_ylabel()): axes.images[0].get_array() for axes in figure.axes if axes.images}
     assert drawn.keys() == {("sides", "area"), ("w", "same")}
     assert drawn["sides", "area"][1, 2] == pytest.approx(np.log10(8))
+
+
+@wp.struct
+class State:
+    values: wp.array[float]
+
+
+@wp.kernel
+def advance(before: State, after: State, scale: float = 3.0):
+    i = wp.tid()
+    after.values[i] = scale * before.values[i] * before.values[i]
+
+
+def test_gradcheck_covers_the_arrays_in_structs(capsys):
+    before, after = State(tracked([1.0, 2.0])), State(blank(2))
+    assert wp.autograd.gradcheck(advance, 2, [before], [after], eps=1e-2)
+    assert capsys.readouterr().out.splitlines()[-1].split()[:2] == ["before.values", "after.values"]
+    assert (before.values.list(), after.values.list()) == ([1, 2], [0, 0])

@@ -216,6 +216,14 @@ def test_values_come_back_from_the_host(device, values, make):
             make(values(x))
 
 
+def test_a_launch_is_given_the_numpy_view_of_an_array_that_has_a_gradient():
+    x = tracked(X)
+    with wp.Tape():
+        run(double, x.numpy(), wp.zeros(2))  # no gradient is expected of this
+        with pytest.warns(UserWarning, match="pass through NumPy"):
+            run(double, x.numpy(), blank(2))
+
+
 def written(write):
     def make(t):
         write(a := blank(2), t)

@@ -1,12 +1,12 @@
 """Comparing adjoints with finite differences."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from treadle.autograd import plots
-from treadle.autograd.jacobians import by_adjoints, by_differences
+from treadle.autograd.jacobians import Pair, by_adjoints, by_differences
 from treadle.autograd.subjects import Differentiable, Mask, Subject
 from treadle.runtime.device import DeviceLike
 from treadle.runtime.plan import plan_of
@@ -44,13 +44,13 @@ def gradcheck(
         plot_relative_error, plot_absolute_error: Show the errors with matplotlib.
         show_summary: Print a table with the worst entry for each pair of arrays.
 
-    The other arguments are those of the two functions.
+    The other arguments are those of the two functions. Unlike those, it also covers the arrays in struct arguments.
     """
     subject = Subject(function, dim, inputs, outputs, device=device, max_blocks=max_blocks, block_dim=block_dim)
-    limits, charts = (max_outputs_per_var, max_inputs_per_var), (plot_relative_error, plot_absolute_error)
-    return _check(
-        subject, input_output_mask, limits, eps, atol, rtol, charts, show_summary, raise_exception, restore_inputs
-    )
+    subject.include_fields()
+    check = _Check(eps, atol, rtol, max_inputs_per_var, max_outputs_per_var, restore_inputs)
+    report = _Report(show_summary, plot_relative_error, plot_absolute_error, raise_exception)
+    return report.give(subject, check.compare(subject, input_output_mask))
 
 
 def gradcheck_tape(
@@ -82,13 +82,14 @@ def gradcheck_tape(
         skip_to_launch_index: Leave out this many launches, in that order.
     """
     records = [record for record in tape.launches if isinstance(record, LaunchRecord)]
-    limits, charts = (max_outputs_per_var, max_inputs_per_var), (plot_relative_error, plot_absolute_error)
+    check = _Check(eps, atol, rtol, max_inputs_per_var, max_outputs_per_var, restores_inputs=True)
+    report = _Report(show_summary, plot_relative_error, plot_absolute_error, raise_exception)
     passed = True
     for record in (records[::-1] if reverse_launches else records)[skip_to_launch_index:]:
         is_listed = record.name in (whitelist_kernels or [record.name]) and record.name not in (blacklist_kernels or ())
         if is_listed and (subject := _RecordedLaunch(record)).has_gradients:
             mask = (input_output_masks or {}).get(record.name)
-            passed &= _check(subject, mask, limits, eps, atol, rtol, charts, show_summary, raise_exception, True)
+            passed &= report.give(subject, check.compare(subject, mask))
     return passed
 
 
@@ -108,43 +109,72 @@ class _RecordedLaunch(Subject):
         return self.outputs
 
 
-def _check(
-    subject: Subject,
-    mask: Mask | None,
-    limits: tuple[int, int],
-    eps: float,
-    atol: float,
-    rtol: float,
-    charts: tuple[bool, bool],
-    shows_summary: bool,
-    raises: bool,
-    restores_inputs: bool,
-) -> bool:
-    computed = tuple(slice(limit if limit > 0 else None) for limit in limits)
-    exact = {pair: m[computed] for pair, m in by_adjoints(subject, mask, limits[0], restores_inputs).items()}
-    rough = {pair: m[computed] for pair, m in by_differences(subject, mask, limits[1], eps, restores_inputs).items()}
-    errors = {pair: np.abs(exact[pair] - rough[pair]) for pair in exact if exact[pair].size}
-    rows, failures = [_HEADINGS], []
-    for pair, error in errors.items():
-        excess = np.nan_to_num(error - atol - rtol * np.abs(rough[pair]), nan=np.inf)
-        has_failed = excess.max() > 0
+class _Comparison(NamedTuple):
+    """Of the two Jacobians for one pair of arrays."""
+
+    by_adjoints: np.ndarray
+    by_differences: np.ndarray
+    error: np.ndarray
+    relative_error: np.ndarray
+    worst: tuple[int, ...]
+    has_failed: bool
+
+
+class _Check(NamedTuple):
+    eps: float
+    atol: float
+    rtol: float
+    max_columns: int
+    max_rows: int
+    restores_inputs: bool
+
+    def compare(self, subject: Subject, mask: Mask | None) -> dict[Pair, _Comparison]:
+        computed = tuple(slice(limit if limit > 0 else None) for limit in (self.max_rows, self.max_columns))
+        exact = by_adjoints(subject, mask, self.max_rows, self.restores_inputs)
+        rough = by_differences(subject, mask, self.max_columns, self.eps, self.restores_inputs)
+        pairs = [pair for pair in exact if exact[pair].size]
+        return {pair: self._compare_matrices(exact[pair][computed], rough[pair][computed]) for pair in pairs}
+
+    def _compare_matrices(self, exact: np.ndarray, rough: np.ndarray) -> _Comparison:
+        error = np.abs(exact - rough)
+        excess = np.nan_to_num(error - self.atol - self.rtol * np.abs(rough), nan=np.inf)
+        has_failed = bool(excess.max() > 0)
         worst = tuple(map(int, np.unravel_index((excess if has_failed else error).argmax(), error.shape)))
-        source, target = subject.input_names[pair[0]], subject.output_name(pair[1])
-        ours, theirs = f"{exact[pair][worst]:.6g}", f"{rough[pair][worst]:.6g}"
-        rows.append((source, target, f"{error[worst]:.3e}", str(worst), ours, theirs, "FAIL" if has_failed else "pass"))
-        if has_failed:
-            failures.append(
-                f"the derivative of scalar {worst[0]} of `{target}` by scalar {worst[1]} of `{source}` is {ours}, "
-                f"but finite differences give {theirs}"
-            )
-    if shows_summary:
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        print(f"Gradient check of {subject.name}: {'FAILED' if failures else 'passed'}")
-        print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
-    relative = {pair: error / np.maximum(np.abs(rough[pair]), atol or eps) for pair, error in errors.items()}
-    for is_wanted, matrices, kind in zip(charts, (relative, errors), ("Relative", "Absolute"), strict=True):
-        if is_wanted:
-            plots.draw(matrices, subject.input_names, subject.output_name, f"{kind} error of {subject.name}")
-    if failures and raises:
-        raise ValueError(f"the gradient check of `{subject.name}` failed: {'; '.join(failures)}")
-    return not failures
+        relative_error = error / np.maximum(np.abs(rough), self.atol or self.eps)
+        return _Comparison(exact, rough, error, relative_error, worst, has_failed)
+
+
+class _Report(NamedTuple):
+    shows_summary: bool
+    plots_relative_error: bool
+    plots_absolute_error: bool
+    raises: bool
+
+    def give(self, subject: Subject, comparisons: dict[Pair, _Comparison]) -> bool:
+        """Return whether all passed."""
+        rows, failures = [_HEADINGS], []
+        for (source, target), each in comparisons.items():
+            names, worst = (subject.input_names[source], subject.output_name(target)), each.worst
+            exact, rough = f"{each.by_adjoints[worst]:.6g}", f"{each.by_differences[worst]:.6g}"
+            verdict = "FAIL" if each.has_failed else "pass"
+            rows.append((*names, f"{each.error[worst]:.3e}", str(worst), exact, rough, verdict))
+            if each.has_failed:
+                failures.append(
+                    f"the derivative of scalar {worst[0]} of `{names[1]}` by scalar {worst[1]} of `{names[0]}` is "
+                    f"{exact}, but finite differences give {rough}"
+                )
+        if self.shows_summary:
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            print(f"Gradient check of {subject.name}: {'FAILED' if failures else 'passed'}")
+            print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+        if self.plots_relative_error:
+            _plot(subject, "Relative", {pair: each.relative_error for pair, each in comparisons.items()})
+        if self.plots_absolute_error:
+            _plot(subject, "Absolute", {pair: each.error for pair, each in comparisons.items()})
+        if failures and self.raises:
+            raise ValueError(f"the gradient check of `{subject.name}` failed: {'; '.join(failures)}")
+        return not failures
+
+
+def _plot(subject: Subject, kind: str, errors: dict[Pair, np.ndarray]) -> None:
+    plots.draw(errors, subject.input_names, subject.output_name, f"{kind} error of {subject.name}")

@@ -33,6 +33,16 @@ class Subject:
             raise ValueError(f"kernel `{self.name}` needs `dim` and `outputs`")
         self.input_names, self._output_names = labels_of(function, len(self.inputs))
         self.returns_one = False
+        self._arguments = [*self.inputs], [*self.outputs]
+
+    def include_fields(self) -> None:
+        """Count the arrays in struct arguments as further inputs and outputs."""
+        for values, names in (self.inputs, self.input_names), (self.outputs, self._output_names):
+            del names[len(values) :]  # those of parameters that take their defaults
+            for value, name in [*zip(values, names, strict=False)]:
+                for _, field, a in held_arrays(value) if isinstance(value, Struct) else ():
+                    values.append(a)
+                    names.append(f"{name}.{field}")
 
     def output_name(self, number: int) -> str:
         return self._output_names[number] if number < len(self._output_names) else f"output_{number}"
@@ -40,9 +50,9 @@ class Subject:
     def evaluate(self) -> list[Any]:
         """Run it, and return its results."""
         if isinstance(self.function, Kernel):
-            launch(self.function, self.dim, self.inputs, self.outputs, **self.placement)
+            launch(self.function, self.dim, *self._arguments, **self.placement)
             return self.outputs
-        results = self.function(*self.inputs)
+        results = self.function(*self._arguments[0])
         self.returns_one = isinstance(results, array)
         if results is None and self.outputs:
             return self.outputs

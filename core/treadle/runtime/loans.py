@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle._native import core
-from treadle.runtime.recording import Recorder, current_tape
+from treadle.runtime.recording import current_tape
 from treadle.runtime.tensor_rules import rules_of
 
 
@@ -65,7 +65,7 @@ def note_host_use(a: Any, is_shared: bool) -> None:
         recorder._left(a, is_shared)
 
 
-def warn_if_cut(recorder: Recorder, target: Any, data: Any) -> None:
+def warn_if_cut(recorder: Any, target: Any, data: Any) -> None:
     """Warn if `target` has just got its values by way of the host from arrays that have derivatives."""
     if recorder._wants_gradient_buffers and not target.requires_grad:
         return

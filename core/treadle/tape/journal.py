@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from treadle._native import core
+from treadle.runtime import loans
 from treadle.runtime.array import array
 from treadle.runtime.plan import Plan
 from treadle.runtime.recording import Call, Derivatives, paused
@@ -111,6 +112,9 @@ class Journal:
             tensor = core.source_of(a) if a._grad is None and not use.arrays.places[number][1] else None
             if tensor is not None and (shared := self._adopt(tensor, a)) is not None:
                 adopted.append((number, a := shared))
+            elif tensor is not None and number in use.reads:
+                for result in (arrays[k] for k in use.arrays.written if arrays[k] is not None):
+                    loans.warn_if_cut(self, result, tensor)
             self._region(a)
         if adopted:
             call = replaced(use, call, adopted)
