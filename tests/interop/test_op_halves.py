@@ -69,3 +69,9 @@ def test_components_of_a_strided_table_in_a_function():
     seeds = np.tile(np.float16([1, 2, 3]), ROWS)
     (gradient,) = operator_of(tr.op(pick, outputs={"y": "rows"})).vjp([0], [0]).run(table, rows, seeds)
     assert_rounded(gradient, np.outer([0, 0, ROWS, 0], [1, 2, 3]), np.float16)
+
+
+def test_on_every_device(device):
+    x, a = tr.ones((2, ROWS // 2), tr.float16), tr.ones(1, tr.float16)
+    (gradient,) = operator_of(generic).batched([0]).vjp([1], [0]).run(x, a.reshape(()), x)
+    assert gradient.numpy() == ROWS

@@ -101,7 +101,10 @@ def device_to_jax(warp_device: tr.DeviceLike) -> jax.Device:
 
 def _prepare(jax_array: jax.Array) -> jax.Array:
     if isinstance(jax_array, jax.core.Tracer):
-        raise TypeError("a JAX tracer has no memory to share; call Treadle outside `jit`, `grad` and `vmap`")
+        raise TypeError(
+            "a JAX tracer has no memory to share; pass it to an `op` as an argument, or call Treadle outside `jit`, "
+            "`grad` and `vmap`"
+        )
     if jax_array.is_deleted():
         raise RuntimeError("the JAX array has been deleted or donated")
     return jax_array

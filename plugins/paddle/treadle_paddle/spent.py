@@ -18,7 +18,8 @@ from paddle.base.core import eager
 
 import treadle as tr
 
-_visited: "weakref.WeakSet[Sentry]" = weakref.WeakSet()  # those of layers that some pass has been through
+# Those of the layers that some pass has been through, by the address of the layer's node.
+_visited: "weakref.WeakValueDictionary[int, Sentry]" = weakref.WeakValueDictionary()
 
 
 def _references_leaked_by_grad_fn() -> int:
@@ -57,7 +58,7 @@ class Sentry:
     def __call__(self, _: Any) -> None:
         if self.is_spent:
             raise self.refusal()
-        _visited.add(self)
+        _visited[self.node] = self
 
     def refusal(self) -> tr.GradientError:
         return tr.GradientError(
@@ -68,7 +69,8 @@ class Sentry:
 
 
 def _refuse_spent_layers(outputs: Sequence[Tensor]) -> None:
-    spent = {sentry.node: sentry for sentry in _visited if sentry.is_spent}
+    sentries = [each() for each in _visited.valuerefs()]  # a copy, as other threads may be adding
+    spent = {sentry.node: sentry for sentry in sentries if sentry is not None and sentry.is_spent}
     pending, seen = [*map(_node_of, outputs)] if spent else [], set()
     while pending:
         node = pending.pop()
