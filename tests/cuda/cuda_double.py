@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from treadle.backends import jit
+from treadle.backends.target import gpu_target
 
 SOURCES = Path(__file__).parent / "double"
 COMPILER = shutil.which(os.environ.get("CXX", "c++"))
@@ -44,9 +45,12 @@ def attach(library, folder):
     from host_form import host_library
 
     def ptx_and_host_library(text, arch):
-        return f"{ptx(text, arch)}\n// host library: {host_library(text, arch, COMPILER, Path(folder))}\n"
+        target = gpu_target(arch)
+        module = jit._optimised(text, target)
+        path = host_library(str(module), COMPILER, Path(folder))  # first, since emitting changes the module
+        return f"{jit._machine(target).emit_assembly(module)}\n// host library: {path}\n"
 
-    ptx, jit.ptx = jit.ptx, ptx_and_host_library
+    jit.ptx = ptx_and_host_library
     os.environ["TREADLE_CUDA_DRIVER"] = os.fspath(library)
     return Double(library, folder)
 

@@ -12,8 +12,7 @@ import subprocess
 
 import llvmlite.binding as llvm
 
-from treadle.backends import jit
-from treadle.backends.target import gpu_target, host_target
+from treadle.backends.target import host_target
 
 READ, WRITE, ATOMIC = range(3)
 
@@ -75,9 +74,8 @@ def _machine():
     return target.create_target_machine(cpu=host.cpu, features=host.features, opt=0, reloc="pic", codemodel="small")
 
 
-def host_library(text, arch, compiler, folder):
+def host_library(optimised, compiler, folder):
     """The path of a shared library that holds the kernel in this LLVM text."""
-    optimised = str(jit._optimised(text, gpu_target(arch)))
     module = llvm.parse_assembly(_checked(_retargeted(optimised)))
     module.triple, module.data_layout = _machine().triple, str(_machine().target_data)
     module.verify()
