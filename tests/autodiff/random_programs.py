@@ -4,8 +4,9 @@ Threads never race. They read `src`, `other`, `points`, `shared` and `fixed` any
 `own`, `twin`, `rows`, `vecs` and `cells`, and only add to `bins`. Whoever runs the source supplies `wp` and the types.
 """
 
-import random
 from contextlib import contextmanager
+
+from random_source import RandomSource
 
 SLOTS = 4  # in a row of a table, and in a local array
 BINS = 5
@@ -30,20 +31,21 @@ KERNEL_PARAMETERS = (
 )
 
 
-class Program:
+class Program(RandomSource):
     """`steps` are lines of Python over the buffers that `buffer_shapes` names.
 
     A small one has one short kernel, which compiles several times faster.
     """
 
     def __init__(self, seed, is_small=False):
-        self.random = rng = random.Random(seed)
+        super().__init__(seed, PRELUDE)
+        rng = self.random
         self.threads = rng.choice([11, 19, 21])
         self.types = ["real", "real", "real", *rng.sample(["vec3", "vec3", "mat22", "Cell", "Long"], 2)]
         self.is_small = is_small
         if is_small:
             self.types = ["real", "real", "real", self.pick("real", "real", "vec3")]
-        self.lines, self.names, self.functions, self.procedures = [PRELUDE], 0, [], []
+        self.functions, self.procedures = [], []
         for _ in range(self.chance(0.2) if is_small else rng.randint(0, 2)):
             self.pick(self.function, self.procedure)()
         kernels = [self.kernel() for _ in range(1 if is_small else self.pick(1, 1, 2))]
@@ -69,19 +71,6 @@ class Program:
         yield f"wp.launch({kernel}, {self.threads}, [{self.threads}, 3, trips, {arrays}])"
         if self.chance(0.25):
             yield self.pick("wp.copy(a, b)", "wp.copy(spare, table)", "c.zero_()", "q.fill_(0.5)", "wp.copy(u, v)")
-
-    def chance(self, probability):
-        return self.random.random() < probability
-
-    def pick(self, *options):
-        return self.random.choice(options)
-
-    def fresh(self, stem):
-        self.names += 1
-        return f"{stem}{self.names}"
-
-    def emit(self, line):
-        self.lines.append("    " * self.depth + line)
 
     @contextmanager
     def suite(self, header):

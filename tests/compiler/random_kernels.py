@@ -1,7 +1,8 @@
 """A seeded generator of random kernels, as source text. Threads never race, so every result is well defined."""
 
-import random
 from contextlib import contextmanager
+
+from random_source import RandomSource
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
@@ -33,11 +34,12 @@ def type_text(name):
     return name if name in ("Long", "Pair") else f"wp.{name}"
 
 
-class Generator:
+class Generator(RandomSource):
     """With `inexact`, it also calls built-ins whose bits NumPy cannot reproduce."""
 
     def __init__(self, seed, inexact=False):
-        self.random = rng = random.Random(seed)
+        super().__init__(seed, PRELUDE)
+        rng = self.random
         self.inexact = inexact
         self.rank = rng.choice([1, 1, 2])
         self.scalars = ["int32", "float32", "float64", *rng.sample([t for t in INTEGERS + FLOATS if t[-2:] != "32"], 2)]
@@ -45,25 +47,10 @@ class Generator:
         self.types = [*self.scalars, "bool", "Pair", *rng.sample(sorted(COMPOSITES), 2)]
         self.sum_index = rng.choice(["i", "order[i]"])  # One permutation, or two threads would share an element.
         self.functions = []
-        self.lines = [PRELUDE]
-        self.names = 0
         for _ in range(rng.randint(0, 3)):
             self.function()
         self.kernel()
         self.source = "\n".join(self.lines) + "\n"
-
-    def chance(self, probability):
-        return self.random.random() < probability
-
-    def pick(self, *options):
-        return self.random.choice(options)
-
-    def fresh(self, stem):
-        self.names += 1
-        return f"{stem}{self.names}"
-
-    def emit(self, line):
-        self.lines.append("    " * self.depth + line)
 
     @contextmanager
     def suite(self, header, is_loop=False):

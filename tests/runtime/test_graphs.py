@@ -8,14 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from queue_kernels import append_digit, wait_for_flag
 
 import treadle as wp
-
-
-@wp.kernel
-def append_digit(x: wp.array(dtype=int), digit: int):
-    i = wp.tid()
-    x[i] = 10 * x[i] + digit
 
 
 @wp.kernel
@@ -31,12 +26,6 @@ class Holder:
 @wp.kernel
 def take_from(holder: Holder, out: wp.array(dtype=int)):
     out[0] = holder.x[0]
-
-
-@wp.kernel
-def wait_for_flag(flag: wp.array(dtype=int)):
-    while wp.atomic_add(flag, 0, 0) == 0:
-        pass
 
 
 def values(x):

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from programs import run_python
+from queue_kernels import wait_for_flag
 
 import treadle as wp
 from treadle.algorithms.unchecked import load, store
@@ -32,12 +33,6 @@ def count_into(bins: wp.array(dtype=int)):
 def gather(index: wp.array(dtype=int), table: wp.array(dtype=int), out: wp.array(dtype=int)):
     i = wp.tid()
     out[i] = table[index[i]]
-
-
-@wp.kernel
-def wait_for_flag(flag: wp.array(dtype=int)):
-    while wp.atomic_add(flag, 0, 0) == 0:
-        pass
 
 
 @wp.kernel

@@ -12,14 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from programs import run_python
+from queue_kernels import append_digit, wait_for_flag
 
 import treadle as wp
-
-
-@wp.kernel
-def append_digit(x: wp.array(dtype=int), digit: int):
-    i = wp.tid()
-    x[i] = 10 * x[i] + digit
 
 
 @wp.kernel
@@ -30,12 +25,6 @@ def read_at(x: wp.array(dtype=int), index: int):
 @wp.kernel
 def say(n: int):
     wp.printf("said %d\n", n)
-
-
-@wp.kernel
-def wait_for_flag(flag: wp.array(dtype=int)):
-    while wp.atomic_add(flag, 0, 0) == 0:
-        pass
 
 
 @wp.func
