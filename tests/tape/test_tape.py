@@ -641,3 +641,31 @@ def test_gradients_has_an_entry_for_a_struct():
     check(tape.gradients[holder].values, 1)
     with pytest.raises(KeyError):
         tape.gradients[blank(2)]
+
+
+def test_seeds_for_the_same_elements_add_up(device):
+    x, y = tracked([1.0, 2.0]), blank(2)
+    with wp.Tape() as tape:
+        run(square, x, y)
+    tape.backward(y[:1], grads={y: [10.0, 10.0], y[::-1]: [200.0, 100.0]})
+    check(x.grad, [2 * 111, 4 * 210])
+
+
+def test_a_seed_is_read_before_any_gradient_changes(device):
+    x, y, z = tracked([1.0, 2.0]), blank(2), blank(2)
+    with wp.Tape() as tape:
+        run(square, x, y)
+        wp.copy(z, x)
+    y.grad.fill_(10.0)
+    tape.backward(grads={y: wp.ones(2), z: y.grad})
+    check(x.grad, [12, 14])
+
+
+def test_what_a_pass_has_left_can_seed_the_next(device):
+    x, y = tracked([1.0, 2.0]), blank(2)
+    with wp.Tape() as tape:
+        run(square_in_place, x)
+        wp.copy(y, x)
+    tape.backward(grads={y: wp.ones(2)})
+    tape.backward(grads={y: x.grad})
+    check(x.grad, [2 + 4, 4 + 16])

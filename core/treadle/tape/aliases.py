@@ -19,7 +19,7 @@ def may_be_alias(a: array) -> bool:
 def overwritten_results(records: Sequence[Record], written: Collection[array], gradient_of: Derivatives) -> list[str]:
     """A warning for each, given all the arrays that the records write."""
     aliases = [a for a in written if gradient_of(a) is None and may_be_alias(a)]
-    if not aliases or not (suspects := _meeting(aliases, [a for a in written if gradient_of(a) is not None])):
+    if not aliases or not (suspects := meeting(aliases, [a for a in written if gradient_of(a) is not None])):
         return []
     computed: dict[array, None] = {}
     messages = []
@@ -37,7 +37,7 @@ def overwritten_results(records: Sequence[Record], written: Collection[array], g
     return messages
 
 
-def _meeting(arrays: Sequence[array], others: Sequence[array]) -> set[array]:
+def meeting(arrays: Sequence[array], others: Sequence[array]) -> set[array]:
     """Those of `arrays` whose range of addresses meets that of one of `others`."""
     ranges = sorted(map(core.address_range, others))
     starts, ends = [low for low, _ in ranges], [0, *itertools.accumulate((high for _, high in ranges), max)]

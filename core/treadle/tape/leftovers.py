@@ -97,6 +97,9 @@ class Leftovers:
             if region.is_written and (gradient := gradient_of(a := region.array)) is not None
         ]
 
+    def gradients(self) -> list[array]:
+        return [leftover.gradient for leftover in self._each]
+
     def drop(self) -> list[Leftover]:
         dropped, self._each = self._each, []
         for leftover in dropped:

@@ -77,9 +77,9 @@ class ShadowTape(Tape):
         elif float_leaves(a.dtype) and self._follows(a):
             warn_of_host_read(a)
 
-    def _reattach(self, others: list[array]) -> None:
+    def _reattach(self) -> None:
         if self._outer is not None:
-            super()._reattach(others)
+            super()._reattach()
 
     def _accepts_loss(self, loss: array) -> bool:
         self._give_gradient(loss)

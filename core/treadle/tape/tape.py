@@ -12,22 +12,21 @@ from treadle.frontend.kernel import Kernel
 from treadle.runtime import recording
 from treadle.runtime.arguments import listed, with_defaults
 from treadle.runtime.array import array
-from treadle.runtime.copying import copy
 from treadle.runtime.device import DeviceLike, get_device
 from treadle.runtime.plan import Plan, instance_for, plan_of
 from treadle.runtime.recording import Call, paused, recorded_by
 from treadle.runtime.shared_gradients import reattach
-from treadle.tape import arithmetic
+from treadle.tape import arithmetic, seeds
 from treadle.tape.aliases import overwritten_results
 from treadle.tape.journal import Journal
 from treadle.tape.launches import LaunchRecord
 from treadle.tape.leftovers import Leftovers, in_backward
 from treadle.tape.records import Callback
-from treadle.tape.snapshots import copied, stream_of
+from treadle.tape.seeds import Seed
 from treadle.tape.sweep import Sweep
 from treadle.tape.turns import Turn
 from treadle.types.arrays import ArrayType
-from treadle.types.describe import has_pointers, type_name
+from treadle.types.describe import has_pointers
 from treadle.types.structs import Struct
 
 _NOT_RECORDED = (
@@ -139,28 +138,32 @@ class Tape(Journal):
             grads: For some results, the gradient to start from, which is copied. Anything that was written into the
                 `.grad` of a result counts too.
         """
-        with paused(), contextlib.ExitStack() as stack:
+        with paused():
             sweep = Sweep(retains=any(a._retain_grad for a in self._regions))
             sweep.warnings.update(dict.fromkeys(self._unseen.check(self.launches)))
             for stream in {record.stream for record in self.launches} if core.streams_in_use() else ():
                 sweep.follow(stream)
-            seeds = self._seeds(loss, grads)
-            if seeds and self._wants_gradient_buffers and not any(self._has_used(a) for a, _ in seeds):
+            given = self._seeds(loss, grads)
+            if given and self._wants_gradient_buffers and not any(self._has_used(seed.result) for seed in given):
                 sweep.warnings[_NOT_RECORDED] = None
-            self._reattach([a for a, _ in seeds])
+            self._reattach()
             self._look_for_cuts(sweep)
-            stack.enter_context(Turn(self._changed_by_backward))
+            self._run_backwards(sweep, given)
+        for message in [message for message in sweep.warnings if message not in self._warned]:
+            self._warned.add(message)
+            warnings.warn(message, UserWarning, stacklevel=2)
+
+    def _run_backwards(self, sweep: Sweep, given: list[Seed]) -> None:
+        seeded = [self._gradient_of(seed.result) for seed in given]
+        with Turn(self._changed_by_backward), contextlib.ExitStack() as stack:
+            given = seeds.apart_from(given, seeded + self._leftovers.gradients())
             stack.callback(self._leftovers.note, self._regions.values(), self._gradient_of)
-            self._leftovers.set_aside(stack, [self._gradient_of(a) for a, _ in seeds])
-            for a, seed in seeds:
-                self._gradient_of(a).fill_(1) if seed is None else copy(self._gradient_of(a), seed)
+            self._leftovers.set_aside(stack, seeded)
+            seeds.plant(given, seeded)
             stack.callback(sweep.restore_retained)
             stack.callback(in_backward.reset, in_backward.set(True))
             for record in self.launches[::-1]:
                 record.backward(sweep)
-        for message in [message for message in sweep.warnings if message not in self._warned]:
-            self._warned.add(message)
-            warnings.warn(message, UserWarning, stacklevel=2)
 
     def _look_for_cuts(self, sweep: Sweep) -> None:
         gradient_of = self._gradient_of
@@ -181,35 +184,24 @@ class Tape(Journal):
         used = [each.array for each in self._regions.values() if each.is_read or each.is_written]
         return not a.size or bool(core.overlapping_pairs((a, *used), (0,)))
 
-    def _reattach(self, others: list[array]) -> None:
-        reattach([*self._regions, *others])
+    def _reattach(self) -> None:
+        reattach([*self._regions])
 
-    def _seeds(self, loss: Any, grads: Mapping[Any, Any] | None) -> list[tuple[array, array | None]]:
-        seeds: list[tuple[array, array | None]] = []
+    def _seeds(self, loss: Any, grads: Mapping[Any, Any] | None) -> list[Seed]:
+        found = []
         if loss is not None:
             self.loss = loss = self._as_array(loss, "`loss`")
-            if loss.size != 1 or loss.dtype._size_ != getattr(loss.dtype._scalar_, "_size_", 0):
-                raise GradientError(
-                    f"`loss` must hold one number, not {loss.size} of {type_name(loss.dtype)}; "
-                    "for other results, pass their gradients as `grads`"
-                )
+            found.append(seeds.of_loss(loss))
             if not arithmetic.float_leaves(loss.dtype) or not self._accepts_loss(loss):
                 raise GradientError("`loss` must be an array of floats with requires_grad=True")
-            seeds.append((loss, None))
         if grads is not None and not isinstance(grads, Mapping):
             raise TypeError(f"`grads` must be a dict from arrays to their gradients, not {type(grads).__name__}")
         for key, given in (grads or {}).items():
-            a = self._as_array(key, "a key of `grads`")
-            seed = given if isinstance(given, array) else array(given, a.dtype, device=a.device)
-            if seed.size != a.size or seed.dtype._numpy_ != a.dtype._numpy_:
-                raise ValueError(f"`grads` gives {seed!r} as the gradient of {a!r}")
-            self._give_gradient(a)
-            is_own = core.overlapping_pairs((seed, self._gradient_of(a)), (0,))
-            seed = copied(seed, stream_of(seed)) if is_own or seed.shape != a.shape else seed
-            seeds.append((a, seed if seed.shape == a.shape else seed.reshape(a.shape)))
-        for a, _ in seeds:
-            self._region(a)
-        return seeds
+            found.append(seeds.of_result(self._as_array(key, "a key of `grads`"), given))
+            self._give_gradient(found[-1].result)
+        for seed in found:
+            self._region(seed.result)
+        return found
 
     def _accepts_loss(self, loss: array) -> bool:
         return loss.requires_grad
@@ -262,7 +254,7 @@ class Tape(Journal):
         """Zero the gradient of every array on the tape."""
         with paused():
             self._leftovers.drop()
-            self._reattach([])
+            self._reattach()
             for gradient in map(self._gradient_of, self._used_arrays()):
                 if gradient is not None:
                     gradient.zero_()
