@@ -110,6 +110,8 @@ def test_unsupported_python_is_refused_by_name(body, name):
         ("for k, v in enumerate(UP):\n    pass", "loop over range(len(...))"),
         ("print('a' if n[0] else 'b')", "use each in its own branch"),
         ("a, *b = 1, 2, 3", "give each value a name"),
+        ("y = wp.ones(3)", "call it before the launch"),
+        ("index = wp.sin\nif n[0]:\n    index = wp.cos\ny = index(1.0)", "use each in its own branch"),
         ("y = tile_sum(x)", "does not support tiles"),
         ("y = wp.texture_sample(x)", "does not support textures"),
     ],

@@ -67,8 +67,8 @@ def subscript(ctx: Context, base: Any, keys: Sequence[Any], name: str) -> Any:
 
 
 def _constant_slice(key: slice) -> slice:
-    parts = (key.start, key.stop, key.step)
-    return slice(*(None if part is None else constant_int(part, "each part of this slice") for part in parts))
+    parts, what = (key.start, key.stop, key.step), "unless it has the form `k : k + 3`, each part of this slice"
+    return slice(*(None if part is None else constant_int(part, what) for part in parts))
 
 
 def _tuple_item(ctx: Context, items: tuple[Any, ...], key: Any, name: str) -> Any:

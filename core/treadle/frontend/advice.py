@@ -59,10 +59,12 @@ def unsupported(node: ast.AST) -> str:
     return f"{name} is not supported in kernels; {remedy}"
 
 
-def for_python_callable(name: str, is_class: bool) -> str:
+def for_python_callable(callee: Any, name: str) -> str:
     if name in _INSTEAD:
         return f"; {_INSTEAD[name]}"
-    if is_class:
+    if (getattr(callee, "__module__", None) or "").startswith("treadle."):
+        return "; call it before the launch, and pass the result as an argument"
+    if isinstance(callee, type):
         return "; a class of fields needs @struct"
     return f"; use Treadle's `{name}`" if name in BUILTINS else "; write it as a @func, or call it inside static()"
 

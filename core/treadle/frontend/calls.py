@@ -84,12 +84,12 @@ def _callable_type(callee: Any) -> Any:
         try:
             return as_type(callee)
         except TypeError:
-            remedy = advice.for_python_callable(callee.__name__, is_class=True)
+            remedy = advice.for_python_callable(callee, callee.__name__)
             raise Problem(f"the Python class `{callee.__name__}` cannot be called in a kernel{remedy}") from None
     if hasattr(callee, "launch_state"):
         raise Problem(f"`{callee.key}` is a kernel, so it cannot be called; make it a function with @func")
     if callable(callee):
         name = getattr(callee, "__name__", type(callee).__name__)
-        remedy = advice.for_python_callable(name, is_class=False)
+        remedy = advice.for_python_callable(callee, name)
         raise Problem(f"`{name}` is plain Python, so a kernel cannot call it{remedy}")
     raise Problem(f"{describe(callee)} cannot be called")

@@ -12,10 +12,10 @@ from treadle.ir.nodes import Location, located
 class Problem(Exception):
     """A mistake in a kernel. It gathers locations as it leaves each function, innermost first."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, *locations: Location) -> None:
         super().__init__(message)
         self.message = message
-        self.locations: list[Location] = []
+        self.locations = list(locations)
 
     def as_error(self) -> CompileError:
         text = self.message

@@ -135,9 +135,11 @@ def _conditional(ctx: Context, node: ast.IfExp) -> Any:
 
 
 def _callee(ctx: Context, node: ast.expr) -> Any:
-    """As in Warp, a variable that cannot be called hides no function: `length = length(v)` works."""
-    if isinstance(node, ast.Name) and not callable(variables.unwrap(ctx.variables.get(node.id))):
-        return ctx.function_named(node.id) or ctx.evaluate(node)
+    """As in Warp, a variable that holds data hides no function: `length = length(v)` works."""
+    if isinstance(node, ast.Name):
+        held = variables.unwrap(ctx.variables.get(node.id))
+        is_data = held is None or is_literal(held) or isinstance(held, Typed)
+        return (is_data and ctx.function_named(node.id)) or ctx.evaluate(node)
     callee = ctx.evaluate(node)
     if is_literal(callee) and isinstance(node, ast.Attribute) and node.attr in BUILTINS:
         raise Problem(f"`{node.attr}` is not a method; write {node.attr}({text_of(node.value)})")

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import linecache
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
@@ -100,6 +100,10 @@ class Overload:
         _ = self.result
         return tuple(found)
 
+    @property
+    def patterns(self) -> list[Any]:
+        return [parameter.type for parameter in self.parameters]
+
     @cached_property
     def result(self) -> Any:
         return Any if self.is_library else self._pattern("return", "the result")
@@ -141,9 +145,11 @@ def define(new: Overload, name: str | None = None) -> Function[..., Any]:
     if isinstance(earlier, staticmethod):
         earlier = earlier.__func__
     overloads = earlier._overloads if isinstance(earlier, Function) and is_user_function(earlier) else ()
-    types = [parameter.type for parameter in new.parameters]
-    kept = [old for old in overloads if [parameter.type for parameter in old.parameters] != types]
-    return Function(name or new.name, *kept, new)
+    return Function(name or new.name, *not_replaced(overloads, new), new)
+
+
+def not_replaced(overloads: Sequence[Overload], new: Overload) -> list[Overload]:
+    return [old for old in overloads if old.patterns != new.patterns]
 
 
 @overload

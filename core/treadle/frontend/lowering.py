@@ -3,15 +3,15 @@
 import ast
 import contextlib
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
+from treadle.caching import cached_property
 from treadle.frontend import advice, assignments, calls, control, expressions, limits, local_arrays, loops, variables
 from treadle.frontend.calls import Lowered
 from treadle.frontend.context import Context, Lessons, Retry
 from treadle.frontend.diagnostics import DoesNotFit, Problem
 from treadle.frontend.function import Overload, is_user_function
-from treadle.frontend.gradients import GivenRules
+from treadle.frontend.given_rules import GivenRules
 from treadle.frontend.library import BUILTINS
 from treadle.frontend.literals import settle, truth
 from treadle.frontend.patterns import is_reference

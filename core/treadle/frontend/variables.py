@@ -7,8 +7,8 @@ from typing import Any
 from treadle.frontend import advice, limits
 from treadle.frontend.context import Context
 from treadle.frontend.diagnostics import Problem
-from treadle.frontend.literals import as_loose_as, provisional, reassigned, unify
-from treadle.frontend.values import Range, Typed, describe, is_literal, leaves_of, with_leaves, zero
+from treadle.frontend.literals import as_loose_as, exact, provisional, reassigned, unify
+from treadle.frontend.values import Range, Typed, describe, is_literal, is_scalar, leaves_of, with_leaves, zero
 from treadle.ir.nodes import Value
 
 # Jumps are lowered to these variables, whose names no user can write.
@@ -47,7 +47,7 @@ def unwrap(binding: Any) -> Any:
 
 def read(ctx: Context, name: str) -> Any:
     if name not in ctx.variables:
-        raise Problem(f"`{name}` is used before it is assigned")
+        raise Problem(f"`{name}` is used before it is assigned; give it a value first, ahead of any loop or branch")
     binding = ctx.variables[name]
     value = unwrap(binding)
     if isinstance(value, Conflict):
@@ -78,9 +78,11 @@ def assign(ctx: Context, name: str, value: Any) -> None:
 def _keeping_type(ctx: Context, name: str, old: Any, new: Any) -> Any:
     if (kept := reassigned(ctx, old, new)) is not None:
         return kept
-    held = {bool: "a bool", float: "a float", int: f"an int (write {old}.0 to make it a float)"}.get(type(old))
+    held = {bool: "a bool", float: "a float", int: "an int"}.get(type(old)) or describe(old)
+    if type(old) is int and is_scalar(new) and exact(new).type.is_float:
+        held += f" (write {old}.0 to make it a float)"
     remedy = advice.for_reassignment(name, old, new)
-    raise Problem(f"`{name}` is {held or describe(old)}, so it cannot be assigned {describe(new)}{remedy}")
+    raise Problem(f"`{name}` is {held}, so it cannot be assigned {describe(new)}{remedy}")
 
 
 def zero_like(value: Any) -> Any:

@@ -25,14 +25,12 @@ from treadle.types.scalars import Float, Int, Scalar
 __all__ = [
     "Float", "FloatMatrix", "FloatMatrix22", "FloatMatrix33", "FloatMatrix44", "FloatVector", "FloatVector2",
     "FloatVector3", "FloatVector6", "Int", "Matrix", "Quaternion", "Scalar", "Static", "Transformation", "Vector",
-    "Vector2", "Vector3", "Vector4", "builtin", "components", "constant_part", "derivative", "elementwise",
+    "Vector3", "builtin", "components", "constant_part", "derivative", "elementwise",
     "fault_unless", "helper", "known", "nondifferentiable", "primitive", "rare", "ref", "scalar_type",
 ]  # fmt: skip
 
 Vector = Annotated[composites.Vector, vector(Any, Scalar)]
-Vector2 = Annotated[composites.Vector, vector(2, Scalar)]
 Vector3 = Annotated[composites.Vector, vector(3, Scalar)]
-Vector4 = Annotated[composites.Vector, vector(4, Scalar)]
 FloatVector = Annotated[composites.Vector, vector(Any, Float)]
 FloatVector2 = Annotated[composites.Vector, vector(2, Float)]
 FloatVector3 = Annotated[composites.Vector, vector(3, Float)]
