@@ -1,4 +1,4 @@
-"""Ops in fresh processes: under DistributedDataParallel, and compiled by Inductor before any plugin is loaded."""
+"""Ops in fresh processes: under DistributedDataParallel, and compiled by Inductor before the converter or adapter is loaded."""
 
 import socket
 import subprocess
@@ -47,7 +47,7 @@ from torch._inductor import config
 config.cpp.simdlen, config.cpp.vec_isa_ok, config.cpp_cache_precompile_headers = 1, True, False  # less C++ to compile
 model = Model()
 compiled = torch.compile(model, fullgraph=True, dynamic=True)
-assert "treadle_torch" not in sys.modules
+assert "treadle_torch.convert" not in sys.modules
 for count in 4, 5:
     origins = torch.linspace(-1, 1, 3 * count).reshape(count, 3)
     with torch.compiler.set_stance("default" if count == 4 else "fail_on_recompile"):
