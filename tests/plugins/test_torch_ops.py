@@ -198,6 +198,10 @@ def test_mistakes_name_their_cause():
         gather(leaf(X), torch.tensor([3], dtype=torch.int32), 1)
     with pytest.raises(TypeError, match=r"`axis`.*takes numbers, not Tensor"):
         project(BATCH.T, (leaf(A), 0.0, 0.0))
+    with pytest.raises(TypeError, match="derivative would be lost"):
+        jvp(lambda a: project(BATCH.T, (a, 0.0, 0.0)), (A,), (A,))
+    with pytest.raises(TypeError, match="derivative would be lost"):
+        tr.vec3(leaf(X[:3]))
 
 
 def test_what_changes_before_backward_raises_or_was_copied():

@@ -1,4 +1,4 @@
-"""Ops in fresh processes: under DistributedDataParallel, and compiled by Inductor before the converter or adapter is loaded."""
+"""Ops in fresh processes: under DistributedDataParallel, and compiled by Inductor before the adapter is loaded."""
 
 import socket
 import subprocess

@@ -272,6 +272,12 @@ def _flatten(value: Any, what: str) -> tuple[tuple[int, ...], list[Number]]:
     if isinstance(value, Composite):
         return value._shape_, value._numbers()
     if hasattr(value, "tolist") and not isinstance(value, np.generic):  # an array of any library, at any rank
+        # A library's scalar may carry a tangent, which nothing here can see.
+        if getattr(value, "requires_grad", False) or (getattr(value, "ndim", 1) == 0 and type(value) is not np.ndarray):
+            raise TypeError(
+                f"{what} takes numbers, not {type(value).__name__}, whose derivative would be lost; use `tolist()`, "
+                "or give an op the whole value as one tensor"
+            )
         return _flatten(value.tolist(), what)
     if not is_sequence(value):
         raise TypeError(f"{what} takes numbers, not {type(value).__name__}")
