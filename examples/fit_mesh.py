@@ -1,7 +1,8 @@
 """Wrap a sphere around a target mesh. The loss is one op, which a torch, JAX or Paddle optimiser minimises."""
 
 import argparse
-import io
+import itertools
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -104,12 +105,33 @@ def make_target():
     return shape
 
 
+def read_obj(path):
+    """trimesh's reader silently misreads indented lines, relative indices and lines that were cut short."""
+    vertices, faces = [], []
+    lines = re.sub(r"\\\r?\n", " ", str(charset_normalizer.from_path(path).best())).splitlines()
+    for line in lines:
+        kind, *words = line.partition("#")[0].split() or [""]
+        try:
+            if kind in ("v", "f") and len(words) < 3:
+                raise ValueError("it needs three numbers")
+            if kind == "v":
+                vertices.append([float(word) for word in words[:3]])
+            elif kind == "f":
+                numbers = [int(word.partition("/")[0]) for word in words]
+                first, *rest = [number + len(vertices) if number < 0 else number - 1 for number in numbers]
+                faces += [(first, *edge) for edge in itertools.pairwise(rest)]
+        except ValueError as error:
+            raise ValueError(f"the line {line.strip()!r} is wrong: {error}") from None
+    if any(not 0 <= corner < len(vertices) for face in faces for corner in face):
+        raise ValueError(f"a face uses a vertex that is not one of its {len(vertices)}")
+    return trimesh.Trimesh(vertices, faces, process=False)
+
+
 def load_target(path):
-    source, kind = path, path.suffix[1:].lower()
-    if kind == "obj":  # trimesh skips a vertex after an indent or a byte-order mark, which shifts all the indices.
-        lines = str(charset_normalizer.from_path(path).best()).splitlines()
-        source = io.StringIO("\n".join(" ".join(line.partition("#")[0].split()) for line in lines))
-    shape = trimesh.load_mesh(source, kind, process=False, skip_materials=True)  # `process` drops bad faces in silence.
+    if path.suffix.lower() == ".obj":
+        shape = read_obj(path)
+    else:
+        shape = trimesh.load_mesh(path, process=False, skip_materials=True)  # `process` drops bad faces in silence.
     if not (len(shape.faces) and np.isfinite(shape.vertices).all() and shape.area > 0):
         raise ValueError("it has no faces with an area, or has a vertex that is not finite")
     return shape

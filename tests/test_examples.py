@@ -106,9 +106,16 @@ def test_an_obj_file_is_read_however_it_was_saved(tmp_path, encoding, old, new):
     assert fit_mesh.load_target(tmp_path / "A.OBJ").triangles.tolist() == [[[0, 0, 0], [2, 0, 0], [0, 1, 0]]]
 
 
-@pytest.mark.parametrize(
-    "text", [None, "", "v 0 0 0\n", TRIANGLE.replace("2 0", "nan 0"), TRIANGLE.replace("2 3", "2 9")], ids=repr
-)
+def test_an_obj_file_may_have_polygons_and_relative_indices(tmp_path):
+    rectangle = "v 0 0 0\nv {0} 0 0\nv {0} 1 0\nv 0 1 0\nf -4//1 -3//1 \\\n-2//1 -1//1\n"
+    (tmp_path / "a.obj").write_text(rectangle.format(2) + rectangle.format(5))
+    assert fit_mesh.load_target(tmp_path / "a.obj").area == 7
+
+
+DAMAGE = [("2 0", "nan 0"), ("2 0", "2,5 0"), ("2 0 0", "2 0"), ("2 3", "2 9"), ("2 3", "2 0"), ("3\n", "3\nf 1 3")]
+
+
+@pytest.mark.parametrize("text", [None, "", "v 0 0 0\n", *(TRIANGLE.replace(*each) for each in DAMAGE)], ids=repr)
 def test_a_bad_target_is_refused(tmp_path, capsys, text):
     if text is not None:
         (tmp_path / "bad.obj").write_text(text)
