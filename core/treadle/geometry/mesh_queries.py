@@ -270,7 +270,8 @@ def mesh_query_ray(id: uint64, start: vec3, dir: vec3, max_t: float, root: int =
         seen = [sheared(turned(corner, axis), frame) for corner in (a, b, c)]
         weights = ray_weights(*seen)
         area = weights[0] + weights[1] + weights[2]
-        u, v, sign = ratio(weights[0], area), ratio(weights[1], area), where(frame[1][2] < 0.0, area, -area)
+        u, v = ratio(weights[0], area), ratio(weights[1], area)
+        sign = where(turned(dir, axis)[2] < 0.0, area, -area)  # A ray that runs down its axis sees the face mirrored.
         hit = MeshQueryRay(True, sign, face, ray_time(weights, *seen), u, v, normalize(cross(b - a, c - a)))
     return hit
 

@@ -14,6 +14,7 @@ from treadle.geometry.trees.walks import (
     boxes_of,
     checked_root,
     cursor_at,
+    first_leaf,
     has_ended,
     has_slots,
     link,
@@ -84,14 +85,15 @@ def _is_on_ray(slot: Any, boxes: Any, ray: Any, max_dist: float) -> bool:
 
 @helper
 def _open(node: int, probe: Any, state: int) -> Any:
+    """`triangles` is an empty tuple for a Bvh, and `ray` for a Mesh, so that each compiles only its own tests."""
     tree, triangles, shape, ray, max_dist = probe
     boxes, wanted = boxes_of(tree, node), int32(0)
     if shape.kind == _BOX:
         wanted = sweep(WIDTH, "bits", overlaps, boxes, shape.point, shape.other)
     elif len(ray) and shape.kind == _RAY:
         wanted = sweep(WIDTH, "bits", _is_on_ray, boxes, ray, max_dist)
-    elif len(triangles) and node >= tree[3]:
-        wanted = sweep(WIDTH, "bits", _is_face_in_sphere, leaf_at(triangles[0], node - tree[3]), shape)
+    elif len(triangles) and node >= first_leaf(tree):
+        wanted = sweep(WIDTH, "bits", _is_face_in_sphere, leaf_at(triangles[0], node - first_leaf(tree)), shape)
     else:
         wanted = sweep(WIDTH, "bits", _is_in_sphere, boxes, shape)
     return wanted, state

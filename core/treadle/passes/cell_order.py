@@ -28,7 +28,7 @@ def follow_cell_order(kernel: Function, arrays: Sequence[ArrayParameter], facts:
         order, ((position, stride),) = offset_chain(read.args[0])
         assert position.op
         count = position.op.args[1]
-        is_known_first = order.op is count.op is stride.op and order.op in _leading_lookups(kernel)
+        is_known_first = order.op is count.op is stride.op and any(op is order.op for op in _leading_lookups(kernel))
         if is_known_first and _searches_own_points(kernel, read.results[0], arrays, facts):
             return _Renumberer(order, count, stride).rewrite(kernel)
     return kernel

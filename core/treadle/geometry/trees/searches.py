@@ -1,6 +1,7 @@
 """Searches of a mesh's tree. They give faces and signs, which have no derivatives.
 
 Each takes the mesh as `(bare(tree), data_of(triangles))`, and so sees the vertices as they were at the last refit.
+A *probe* is what a walk hands to its tests: the triangles, then the query.
 """
 
 from typing import Any
@@ -43,7 +44,8 @@ _INFINITE = 0x7F800000  # the rank of infinity
 @traversal
 def closest_face(mesh: Any, point: vec3, max_dist: float) -> int:
     bound = where(isfinite(point) & (max_dist > 0.0), rank_of(max_dist * max_dist), _STOP)
-    return item_at(mesh[0], best_first(mesh[0], 0, bound, _near_box, _visit_closest, (mesh[1], point), int32(-1)))
+    tree, triangles = mesh
+    return item_at(tree, best_first(tree, 0, bound, _near_box, _visit_closest, (triangles, point), int32(-1)))
 
 
 @helper
@@ -66,7 +68,8 @@ def _near_triangle(slot: Any, leaf: Any, point: vec3) -> int:
 def furthest_face(mesh: Any, point: vec3, min_dist: float) -> int:
     bound = where(min_dist < 0.0, _INFINITE + 1, _INFINITE - rank_of(min_dist * min_dist))
     bound = where(isfinite(point) & (min_dist == min_dist), bound, _STOP)
-    return item_at(mesh[0], best_first(mesh[0], 0, bound, _far_box, _visit_furthest, (mesh[1], point), int32(-1)))
+    tree, triangles = mesh
+    return item_at(tree, best_first(tree, 0, bound, _far_box, _visit_furthest, (triangles, point), int32(-1)))
 
 
 @helper
@@ -90,14 +93,15 @@ def _far_triangle(slot: Any, leaf: Any, point: vec3) -> int:
 def pseudo_normal(mesh: Any, point: vec3, reach: float) -> Any:
     """For the faces within `reach` of a point: the sum of their normals, each times its angle there, and how many."""
     bound = where(isfinite(point) & isfinite(reach), rank_of(reach * reach), _STOP)
-    probe = (mesh[1], point, reach * reach)
-    return best_first(mesh[0], 0, bound, _near_box, _visit_normals, probe, (vec3(), int32(0)))
+    tree, triangles = mesh
+    return best_first(tree, 0, bound, _near_box, _visit_normals, (triangles, point, reach * reach), (vec3(), int32(0)))
 
 
 @helper
 def _visit_normals(leaf: int, bound: int, probe: Any, sums: Any) -> Any:
-    near, x, y, z = sweep(WIDTH, "bits add add add", _weighted_normal, leaf_at(probe[0], leaf), probe[1], probe[2])
-    return bound, (sums[0] + vec3(x, y, z), sums[1] + primitive("popcount", near))
+    (triangles, point, reach_sq), (normal, count) = probe, sums
+    near, x, y, z = sweep(WIDTH, "bits add add add", _weighted_normal, leaf_at(triangles, leaf), point, reach_sq)
+    return bound, (normal + vec3(x, y, z), count + primitive("popcount", near))
 
 
 @helper
@@ -125,9 +129,8 @@ def aim(start: vec3, direction: vec3, max_t: float) -> Any:
 
 @helper
 def _cast(mesh: Any, root: int, ray: Any, visit: Any, state: Any) -> Any:
-    bound, line, axis, frame = ray
-    probe = (mesh[1], line, turned_rows(axis), frame)
-    return best_first(mesh[0], root, bound, _ray_box, visit, probe, state)
+    (tree, triangles), (bound, line, axis, frame) = mesh, ray
+    return best_first(tree, root, bound, _ray_box, visit, (triangles, line, turned_rows(axis), frame), state)
 
 
 @helper
@@ -138,7 +141,8 @@ def _ray_box(slot: Any, boxes: Any, probe: Any) -> Any:
 
 @helper
 def _ray_triangle(slot: Any, leaf: Any, probe: Any) -> int:
-    corners = sheared_corners_in(slot, leaf, probe[2], probe[3])
+    rows, frame = probe[2:]
+    corners = sheared_corners_in(slot, leaf, rows, frame)
     weights = ray_weights(*corners)
     t = ray_time(weights, *corners)
     return where(is_hit(weights) & (t >= 0.0), rank_of(abs(t)), NEVER)
@@ -182,7 +186,8 @@ def _visit_all(leaf: int, bound: int, probe: Any, count: int) -> Any:
 
 @helper
 def _crosses(slot: Any, leaf: Any, probe: Any) -> bool:
-    corners = sheared_corners_in(slot, leaf, probe[2], probe[3])
+    rows, frame = probe[2:]
+    corners = sheared_corners_in(slot, leaf, rows, frame)
     weights = ray_weights(*corners)
     return is_crossed(weights, *corners) & (ray_time(weights, *corners) >= 0.0)
 

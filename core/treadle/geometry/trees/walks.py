@@ -21,7 +21,7 @@ _FRAME_SIZE, _NODE, _NEXT = 2 * _ROW_SIZE, WIDTH, WIDTH + 1
 
 @helper
 def bare(tree: Tree) -> Any:
-    """What a walk needs of a tree."""
+    """What a walk needs of a tree, as a tuple, since a struct cannot hold bare addresses."""
     return data_of(tree.links), data_of(tree.boxes), data_of(tree.parents), tree.inner_count
 
 
@@ -63,6 +63,17 @@ def link(tree: Any, node: int, slot: int) -> int:
 
 
 @helper
+def _parent_of(tree: Any, node: int) -> int:
+    """The root is its own."""
+    return max(peek(tree[2], node, int32), 0)
+
+
+@helper
+def first_leaf(tree: Any) -> int:
+    return tree[3]
+
+
+@helper
 def _lowest_bit(bits: Any) -> int:
     return int32(primitive("popcount", ~bits & (bits - 1)))
 
@@ -83,7 +94,7 @@ def best_first(tree: Any, root: int, bound: int, rank_box: Any, visit: Any, prob
     `rank_box(slot, boxes, probe)` gives whether a box matters, and the best rank of anything in it.
     `visit(leaf, bound, probe, state)` gives a new bound and state. A bound below zero ends the walk.
     """
-    stack, inner_count = scratch(DEPTH * _FRAME_SIZE), tree[3]
+    stack, inner_count = scratch(DEPTH * _FRAME_SIZE), first_leaf(tree)
     node, depth = root, int32(0)
     while depth >= 0:
         key = int32(NEVER)
@@ -151,7 +162,7 @@ def item_at(tree: Any, place: int) -> int:
     """The item at `leaf * WIDTH + slot`, or -1 for -1."""
     item = int32(-1)
     if place >= 0:
-        item = link(tree, tree[3], place)
+        item = link(tree, first_leaf(tree), place)
     return item
 
 
@@ -184,7 +195,7 @@ def has_ended(cursor: Cursor) -> bool:
 @helper
 def has_slots(tree: Any, cursor: Cursor) -> bool:
     """Whether it is in a leaf with slots that are still to be visited."""
-    return (cursor.node >= tree[3]) & (cursor.trail[0] & 255 != 0)
+    return (cursor.node >= first_leaf(tree)) & (cursor.trail[0] & 255 != 0)
 
 
 @helper
@@ -206,7 +217,7 @@ def next_leaf(tree: Any, cursor: Cursor, open_node: Any, probe: Any, state: Any)
             cursor = _entered(cursor, wanted)
         if cursor.trail[0] & 255 == 0:
             cursor = _left(tree, cursor)
-        elif cursor.node < tree[3]:
+        elif cursor.node < first_leaf(tree):
             cursor, slot = take_slot(cursor)
             child = link(tree, cursor.node, slot)
             cursor.node = where(child >= 0, ~child, cursor.node)
@@ -222,5 +233,5 @@ def _entered(cursor: Cursor, wanted: int) -> Cursor:
 @helper
 def _left(tree: Any, cursor: Cursor) -> Cursor:
     near, middle, far = cursor.trail
-    parent = max(peek(tree[2], cursor.node, int32), 0)
+    parent = _parent_of(tree, cursor.node)
     return Cursor(parent, vec3ul(near >> 8 | middle << 56, middle >> 8 | far << 56, far >> 8))

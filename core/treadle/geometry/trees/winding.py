@@ -9,7 +9,7 @@ from typing import Any
 from treadle.geometry.trees.boxes import most_distance_sq
 from treadle.geometry.trees.tree import WIDTH, Moments
 from treadle.geometry.trees.triangles import corners_in, leaf_at, ratio
-from treadle.geometry.trees.walks import boxes_of, cell, cells, cursor_at, next_leaf
+from treadle.geometry.trees.walks import boxes_of, cell, cells, cursor_at, first_leaf, next_leaf
 from treadle.stdlib.constants import PI
 from treadle.stdlib.language import where
 from treadle.stdlib.linalg import cross, dot, total
@@ -67,19 +67,21 @@ def moments_of_node(node: Moments) -> Any:
 @traversal
 def winding_number(mesh: Any, moments: Any, point: vec3, accuracy: float) -> float:
     """A slot is far if it is more than `accuracy` times its radius away."""
-    probe = (mesh, moments, point, accuracy * accuracy)
-    return next_leaf(mesh[0], cursor_at(0), _add_node, probe, float32(0.0))[1] / (4 * PI)
+    tree, triangles = mesh
+    probe = (tree, triangles, moments, point, accuracy * accuracy)
+    _, angle = next_leaf(tree, cursor_at(0), _add_node, probe, float32(0.0))  # No leaf wants a slot, so it ends.
+    return angle / (4 * PI)
 
 
 @helper
 def _add_node(node: int, probe: Any, angle: float) -> Any:
-    mesh, moments, point, accuracy_sq = probe
-    leaf, near, part = node - mesh[0][3], int32(0), float32(0.0)
+    tree, triangles, moments, point, accuracy_sq = probe
+    leaf, near, part = node - first_leaf(tree), int32(0), float32(0.0)
     if leaf >= 0:
-        part = sweep(WIDTH, "add", _solid_angle, leaf_at(mesh[1], leaf), point)
+        part = sweep(WIDTH, "add", _solid_angle, leaf_at(triangles, leaf), point)
     else:
         own = advance(moments, node, _MOMENTS_SIZE)
-        near, part = sweep(WIDTH, "bits add", _far_angle, boxes_of(mesh[0], node), own, point, accuracy_sq)
+        near, part = sweep(WIDTH, "bits add", _far_angle, boxes_of(tree, node), own, point, accuracy_sq)
     return near, angle + part
 
 
