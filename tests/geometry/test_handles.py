@@ -6,6 +6,7 @@ import gc
 import itertools
 import os
 import pickle
+import re
 import sys
 import threading
 import weakref
@@ -441,6 +442,7 @@ def sum_in_a_loop(bag: wp.handle, trips: int, own: wp.array[float], shared: wp.a
 def test_lookups_are_shared_and_leave_loops_and_atomics_cheap():
     before, loop = wp.dump(sum_in_a_loop).split(" for ", 1)
     assert (before + loop).count("handles") == before.count("handles") == 1
-    assert loop.count("load") == 3  # the two values, and the thread's own element
+    own = re.findall(r"(%\d+): ptr = local", before)  # The thread's own element waits there.
+    assert len([place for place in re.findall(r"load\[.*\] (%\d+)", loop) if place not in own]) == 2  # the two values
     assert "accumulate" in loop
     assert "atomic" not in loop
