@@ -167,3 +167,4 @@ def test_a_structs_own_init_may_leave_fields_out():
             self.radius = diameter / 2
 
     assert Ball(3.0).numpy_value().tolist() == (1.5, 0, 2.0)
+    assert Ball.__annotations__ == {"radius": float, "hits": int, "mass": float}

@@ -207,7 +207,7 @@ def _python_attribute(base: Any, field: str, name: str) -> Any:
     try:
         return adopt(getattr(base, field), f"{name}.{field}")
     except AttributeError:
-        raise Problem(explain_missing(base, field, name)) from None
+        raise Problem(explain_missing(base, field, name) + advice.for_tuple(base)) from None
 
 
 def items_of(ctx: Context, value: Any) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """Remedies for common mistakes. Each `for_` function gives the end of a message, or nothing if it has no remedy."""
 
 import ast
+from collections.abc import Collection
 from typing import Any
 
 from treadle.frontend.library import BUILTINS
@@ -10,6 +11,9 @@ from treadle.types import scalars
 
 _OUTSIDE = "move it out of the kernel"
 _LOOP = "fill a vector or a local array in a `for` loop"
+_PRINT = 'use print("x =", x) or printf()'
+_RANDOM = "use rand_init() and randf()"
+_TUPLE = "; a list or tuple is fixed in a kernel, so use a vector, or a local array from zeros()"
 _STRUCT = "use a struct, or look it up inside static()"
 # By the class of the node: what to call it, and the remedy.
 _CONSTRUCTS = {
@@ -25,7 +29,7 @@ _CONSTRUCTS = {
     "TryStar": ("`try`", "test with `if`"),
     "Match": ("`match`", "use `if` and `elif`"),
     "Delete": ("`del`", "leave it out"),
-    "JoinedStr": ("an f-string", 'use print("x =", x) or printf()'),
+    "JoinedStr": ("an f-string", _PRINT),
     "NamedExpr": ("an assignment expression (`:=`)", "assign on a line of its own"),
     "Starred": ("a starred name (`*`)", "give each value a name"),
     "Dict": ("a dict", _STRUCT),
@@ -48,7 +52,11 @@ _INSTEAD = {
     "isinstance": "compare types, as in `type(x) == float32`",
     "list": "use a vector, or a local array from zeros()",
     "array": "use a vector, as in vec3(x, y, z), or a local array from zeros()",
-    "random": "use rand_init() and randf()",
+    "random": _RANDOM,
+    "uniform": _RANDOM,
+    "norm": "use length()",
+    "str": _PRINT,
+    "format": _PRINT,
 }
 
 
@@ -76,11 +84,11 @@ def for_attribute(field: str, name: str) -> str:
 
 
 def for_misused(*values: Any) -> str:
-    """For an array or a function where a number or a vector is wanted."""
+    """For an array, a function or a type where a number or a vector is wanted."""
     for value in values:
         if is_array(value):
             return "; index the array to get one element, as in `a[tid()]`"
-        if callable(value) and not isinstance(value, type):
+        if callable(value):
             return f"; call it, as in `{getattr(value, '__name__', 'f')}()`"
     return ""
 
@@ -89,6 +97,16 @@ def for_extra_indices(dtype: Any) -> str:
     if dtype._shape_:
         return "; a component takes brackets of its own, as in `a[i][k]`"
     return "; the annotation gives the rank, as in array2d[float]"
+
+
+def for_tuple(value: Any) -> str:
+    return _TUPLE if type(value) is tuple else ""
+
+
+def for_range(*bounds: Any) -> str:
+    if any(isinstance(bound, tuple) or is_array(bound) for bound in bounds):
+        return "; for the length of an array, write a.shape[0]"
+    return "; convert with int(...)"
 
 
 def for_index(key: Any) -> str:
@@ -117,20 +135,29 @@ def for_argument(pattern: Any, value: Any) -> str:
     return for_misused(value) if accepted else ""
 
 
-def for_operands(symbol: str, a: Any, b: Any) -> str:
+def for_operands(symbol: str, a: Any, b: Any, literal_kinds: Collection[Any]) -> str:
+    """`literal_kinds` has the types of those operands that came from literals alone."""
+    if isinstance(a, str) or isinstance(b, str):
+        return f"; {_PRINT}"
     if is_composite_value(a) and is_composite_value(b) and a.type is b.type and symbol in ("*", "@", "/"):
         return "; use cw_div()" if symbol == "/" else "; use dot(), cross() or cw_mul()"
     if symbol == "**" and is_scalar(a) and not _scalar_of(a)._ir_.is_float:
         return "; it takes floats only"
     if symbol == "^" and is_scalar(a) and _scalar_of(a)._ir_.is_float:
         return "; for a power, use `**`"
+    if symbol in ("&", "|") and is_scalar(a) and _scalar_of(a) in scalars.FLOATS:
+        return "; to join conditions, use `and` and `or`"
+    if symbol == "**" and is_composite_value(a):
+        return "; use cw_mul(), or a product"
     for whole, other in ((a, b), (b, a)):
         if is_composite_value(whole) and is_scalar(other) and symbol in ("+", "-"):
             return f"; to apply a scalar to every component, write {whole.type.__name__}(...) around it"
     kinds = [_scalar_of(value) for value in (a, b) if isinstance(value, Typed) or type(value) is float]
+    if scalars.int32 in literal_kinds and any(kind in scalars.FLOATS for kind in kinds):
+        return "; a variable that starts as `0` is an integer, and so is `1 / 2`, so write `0.0` for a float"
     if len(kinds) == 2 and None not in kinds and kinds[0] is not kinds[1]:
         return "; typed values are never promoted, so convert one of them"
-    return for_misused(a, b)
+    return for_tuple(a) or for_tuple(b) or for_misused(a, b)
 
 
 def for_comparison(a: Any, b: Any) -> str:

@@ -46,7 +46,8 @@ def _place(ctx: Context, target: ast.expr) -> Place:
     if is_array(place):
         raise Problem(f"`{text_of(target)}` is a view of an array; assign to its elements one by one")
     if not isinstance(place, Place):
-        raise Problem(f"`{text_of(target)}` cannot be assigned to")
+        whole = ctx.locate(target.value) if isinstance(target, ast.Subscript) else None
+        raise Problem(f"`{text_of(target)}` cannot be assigned to{advice.for_tuple(whole)}")
     return place
 
 

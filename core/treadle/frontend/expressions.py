@@ -143,6 +143,8 @@ def _callee(ctx: Context, node: ast.expr) -> Any:
     callee = ctx.evaluate(node)
     if is_literal(callee) and isinstance(node, ast.Attribute) and node.attr in BUILTINS:
         raise Problem(f"`{node.attr}` is not a method; write {node.attr}({text_of(node.value)})")
+    if isinstance(node, ast.Attribute) and isinstance(callee, Typed | Shape):
+        raise Problem(f"`{text_of(node)}` is not a method; leave out the parentheses")
     return callee
 
 

@@ -14,7 +14,7 @@ from treadle.frontend.diagnostics import Problem
 from treadle.frontend.function import Overload, Parameter
 from treadle.frontend.lowering import Session
 from treadle.frontend.module import Module, as_module, checked_options
-from treadle.frontend.patterns import pattern_name
+from treadle.frontend.patterns import CompileTime, pattern_name
 from treadle.frontend.source import Source, undecorated
 from treadle.frontend.values import zero
 from treadle.ir import nodes
@@ -171,17 +171,24 @@ def _is_same_kind(declared: Any, default: Any) -> bool:
     return declared in scalars.FLOATS or (declared in scalars.INTEGERS and default is scalars.int32)
 
 
+def _unpassable(pattern: Any) -> str:
+    if pattern is CompileTime:
+        return "a string, type or function; define the kernel inside a function that takes it"
+    return pattern_name(pattern) + "; use a vector or a struct" * isinstance(pattern, tuple)
+
+
 def _kernel_parameters(definition: Overload) -> tuple[Parameter, ...]:
     for parameter in definition.parameters:
         what = f"parameter `{parameter.name}` of kernel `{definition.name}`"
         if parameter.name not in definition.func.__annotations__:
-            raise TypeError(f"{what} needs a type annotation")
+            remedy = "; a kernel cannot be a method, so pass it what it needs" * (parameter.name == "self")
+            raise TypeError(f"{what} needs a type annotation{remedy}")
         try:
             is_passable = not isinstance(as_type(parameter.type), FixedArrayType)
         except TypeError:
             is_passable = False
         if not is_passable:
-            raise TypeError(f"{what} cannot be {pattern_name(parameter.type)}")
+            raise TypeError(f"{what} cannot be {_unpassable(parameter.type)}")
     if definition.result not in (Any, None):
         raise TypeError(f"kernel `{definition.name}` cannot return a value; write it to an array")
     return definition.parameters

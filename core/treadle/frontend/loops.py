@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
-from treadle.frontend import access, limits, operators, variables
+from treadle.frontend import access, advice, limits, operators, variables
 from treadle.frontend.assignments import assign
 from treadle.frontend.context import Context
 from treadle.frontend.control import block, flag, in_sequence
@@ -14,7 +14,7 @@ from treadle.frontend.expressions import choose
 from treadle.frontend.iterators import Iteration, Runs, as_for_loop, call_on, iteration_of, mentions
 from treadle.frontend.literals import boolean, provisional, refreshed, settle, truth, unify
 from treadle.frontend.source import free_names, is_static_call
-from treadle.frontend.values import Range, Typed, constant_of, describe, is_array, leaves_of, with_leaves
+from treadle.frontend.values import Range, Typed, constant_of, describe, is_array, is_scalar, leaves_of, with_leaves
 from treadle.frontend.variables import LIVE, LOOPING, RESULT, RETURNED, Conflict, Partial, unwrap, zero_like
 from treadle.ir.builder import Builder
 from treadle.ir.nodes import TRUE, Site, Value, const
@@ -45,6 +45,8 @@ def for_loop(ctx: Context, node: ast.For) -> None:
         iterable = Range(iterable.start, iterable.stop, iterable.step)
     if is_array(iterable):
         raise Problem("an array cannot be iterated over; loop over range(a.shape[0])")
+    if is_scalar(iterable):
+        raise Problem(f"{describe(iterable)} cannot be iterated over; to count up to it, use range()")
     if iteration := iteration_of(iterable):
         return _lower(ctx, node, partial(_iterator_loop, ctx, node, iterable, iteration))
     if isinstance(iterable, Range) and not _should_unroll(ctx, node, iterable):
@@ -135,7 +137,8 @@ def _range_bounds(ctx: Context, bounds: Range) -> list[Typed]:
     unified = unify(ctx, given)
     if not unified or not unified[0].leaf.type.is_int:
         written = tuple(bound for bound in given if type(bound) is not int)
-        raise Problem(f"range() needs integers of one type, not {describe(written)}")
+        shown = " and ".join(map(describe, written))
+        raise Problem(f"range() needs integers of one type, not {shown}{advice.for_range(*written)}")
     return [settle(bound) for bound in unified]
 
 

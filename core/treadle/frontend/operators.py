@@ -72,7 +72,8 @@ def _built_in_binary(ctx: Context, symbol: str, a: Any, b: Any) -> Any:
         return result
     elif symbol == "+" and type(a) is type(b) and type(a) in (tuple, str):
         return a + b
-    raise Problem(f"`{symbol}` cannot combine {describe(a)} and {describe(b)}{advice.for_operands(symbol, a, b)}")
+    remedy = advice.for_operands(symbol, a, b, [each.type for each in (a, b) if literals.is_provisional(each)])
+    raise Problem(f"`{symbol}` cannot combine {describe(a)} and {describe(b)}{remedy}")
 
 
 def variable_arithmetic(ctx: Context, symbol: str, a: Any, b: Any) -> Any:

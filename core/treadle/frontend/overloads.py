@@ -60,7 +60,8 @@ def _bind(overload: Overload, args: tuple[Any, ...], keywords: dict[str, Any]) -
     try:
         sources = overload.signature.bind(*range(len(args)), **named).arguments
     except TypeError as error:
-        raise Problem(f"{error}; it takes ({', '.join(overload.signature.parameters)})") from None
+        names = ", ".join("*" * is_variadic(overload, name) + name for name in overload.signature.parameters)
+        raise Problem(f"{error}; it takes {f'({names})' if names else 'no arguments'}") from None
     arguments = {}
     for parameter in overload.parameters:
         source = sources.get(parameter.name)

@@ -79,6 +79,8 @@ class array(WithGradient, WithReferences, Exportable, Arithmetic, _InKernels[_El
             raise ValueError("`capacity` and `deleter` describe the memory at `ptr`, which was not given")
         if deleter is not None and not callable(deleter):
             raise TypeError(f"`deleter` must be callable, not {type(deleter).__name__}")
+        if isinstance(data, type):
+            raise TypeError(f"an array's first argument is its data; for a type, write array(dtype={data.__name__})")
         if data is not None:
             if ptr is not None or strides is not None:
                 raise ValueError("`data` cannot be combined with `ptr` or `strides`")

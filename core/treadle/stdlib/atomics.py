@@ -18,7 +18,7 @@ from treadle.ir.scalars import BOOL
 def _update(ctx: Context, name: str, arr: Any, *given: Any) -> Typed:
     kind, title = "add" if name == "sub" else name, f"atomic_{name}()"
     if not is_array(arr) and not is_indirect_array(arr):
-        raise Problem(f"{title} takes an array first, not {describe(arr)}")
+        raise Problem(f"{title} takes an array first, not {describe(arr)}; write {title[:-1]}a, i, value)")
     arguments, rank, dtype = tuple(each for each in given if each is not None), arr.type.ndim, arr.type.dtype
     count = 2 if kind == "cas" else 1
     if len(arguments) != rank + count:

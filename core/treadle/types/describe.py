@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import inspect
 import typing
 from dataclasses import replace
 from types import NoneType, UnionType
@@ -44,7 +45,17 @@ def as_type(annotation: Any) -> Any:
         return as_type(annotation.__metadata__[0])
     elif isinstance(described := getattr(annotation, "__treadle_type__", None), ArrayType):
         return described
-    raise TypeError(f"{type_name(annotation)} is not a type that kernels can use")
+    raise TypeError(f"{type_name(annotation)} is not a type that kernels can use{_remedy(annotation)}")
+
+
+def _remedy(annotation: Any) -> str:
+    class_ = typing.get_origin(annotation) or annotation
+    if class_ is list or hasattr(class_, "__dlpack__") or type_name(class_).startswith("array"):
+        return "; an array needs the type of its elements, as in array[float] or array2d[vec3]"
+    if isinstance(annotation, DataType):
+        return "; leave out the parentheses"
+    is_record = isinstance(class_, type) and not issubclass(class_, DataType) and inspect.get_annotations(class_)
+    return "; a class of fields needs @struct" if is_record else ""
 
 
 def optional_array(annotation: Any) -> Any:

@@ -1,6 +1,7 @@
 """`@struct`: named fields laid out as a C struct."""
 
 import copy
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar, overload
@@ -198,6 +199,7 @@ def struct(c: Any = None, *, module: Any = None) -> Any:
     types = _field_types(c)
     cls: Any = type(c.__name__, (c,) if issubclass(c, Struct) else (c, Struct), {"__doc__": c.__doc__})
     cls.__module__, cls.__qualname__ = c.__module__, c.__qualname__
+    cls.__annotations__ = inspect.get_annotations(c)
     return set_fields(cls, types, {name: getattr(c, name) for name in types if _has_default(c, name)})
 
 
@@ -236,7 +238,7 @@ def _field_types(c: type) -> dict[str, Any]:
         if is_generic(types[name]):
             raise TypeError(f"{what} must have a concrete type, not {type_name(types[name])}")
     if not types:
-        raise TypeError(f"struct `{c.__name__}` has no annotated fields")
+        raise TypeError(f"struct `{c.__name__}` has no annotated fields, such as `mass: float`")
     return types
 
 
