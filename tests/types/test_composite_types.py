@@ -198,3 +198,5 @@ def test_a_tensor_gives_components_only_to_a_constructor():
     assert wp.transform(torch.ones(3), torch.eye(4)[3]) == (1, 1, 1, 0, 0, 0, 1)
     with pytest.raises(TypeError, match="must be vec3f, not Tensor"):
         Body(torch.ones(3))
+    with pytest.raises(TypeError, match="derivative would be lost"):
+        Body([torch.ones(3)])

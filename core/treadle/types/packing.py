@@ -22,6 +22,7 @@ def pack(dtype: Any, value: Any, what: str) -> bytes:
             return bytes(value._bytes)  # type: ignore[attr-defined]
     elif is_composite(dtype) and _holds_components(value):
         try:
+            _refuse_tensors_in(value)
             return bytes(dtype(value)._bytes)
         except (TypeError, ValueError, OverflowError) as error:
             kind = OverflowError if isinstance(error, OverflowError) else TypeError
@@ -29,11 +30,21 @@ def pack(dtype: Any, value: Any, what: str) -> bytes:
     raise TypeError(f"{what} must be {type_name(dtype)}, not {type(value).__name__}")
 
 
+def _is_tensor(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+
+
 def _holds_components(value: Any) -> bool:
-    """A tensor does not count. Reading it would drop its gradient, and wait for its device."""
-    if hasattr(value, "__dlpack__"):
-        return isinstance(value, np.ndarray)
-    return is_sequence(value) or as_number(value) is not None
+    return not _is_tensor(value) and (is_sequence(value) or as_number(value) is not None)
+
+
+def _refuse_tensors_in(value: Any) -> None:
+    """Only a constructor that the user calls reads a tensor. It may carry a tangent, which nothing here can see."""
+    for item in value if isinstance(value, Sequence) else ():
+        if _is_tensor(item):
+            raise TypeError(f"it takes numbers, not {type(item).__name__}, whose derivative would be lost")
+        if isinstance(item, tuple | list):
+            _refuse_tensors_in(item)
 
 
 def unpack(dtype: Any, data: bytes | bytearray) -> Any:
