@@ -1,5 +1,6 @@
 """Python values to the bytes that kernels read, and back."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
