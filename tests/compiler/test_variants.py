@@ -243,3 +243,21 @@ def test_names_never_reach_generated_code():
 
     text = wp.dump(wp.Kernel(body, key='x"\n@evil = global i32 0'), "llvm")
     assert "evil" not in text
+
+
+@pytest.mark.parametrize("dtype", [wp.int8, wp.uint16, wp.int32, wp.uint32])
+def test_integer_division_in_lanes_is_exact_around_whole_quotients(dtype):
+    @wp.kernel
+    def divide(a: wp.array[dtype], b: wp.array[dtype], quotients: wp.array[dtype], remainders: wp.array[dtype]):
+        i = wp.tid()
+        quotients[i], remainders[i] = a[i] / b[i], a[i] % b[i]
+
+    wp.config.simd_width, rng, limits = 8, np.random.default_rng(0), np.iinfo(wp.dtype_to_numpy(dtype))
+    b = rng.integers(limits.min, limits.max, 10**5, endpoint=True) >> rng.integers(0, limits.bits, 10**5)
+    b = b[(b != 0) & (b != -1)]
+    a = rng.integers(limits.min, limits.max, len(b), endpoint=True) // b * b + rng.integers(-1, 2, len(b))
+    a = a.clip(limits.min, limits.max)
+    quotients, remainders = np.zeros((2, len(a)), limits.dtype)
+    wp.launch(divide, len(a), [a.astype(limits.dtype), b.astype(limits.dtype), quotients, remainders])
+    np.testing.assert_array_equal(remainders, np.fmod(a, b))
+    np.testing.assert_array_equal(quotients, (a - np.fmod(a, b)) // b)

@@ -4,7 +4,7 @@ import math
 
 from treadle.backends.text import Body, Operand, constant, scalar_type
 from treadle.ir.nodes import Op
-from treadle.ir.scalars import BOOL, F16, PTR, SIGNED, Type
+from treadle.ir.scalars import BOOL, F16, F32, F64, PTR, SIGNED, Type
 
 _ON_INTEGERS = {"add", "sub", "mul", "and", "or", "xor"}
 _ON_FLOATS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -56,9 +56,12 @@ def _divide(body: Body, name: str, type_: Type, a: Operand, b: Operand, is_const
     sign = "s" if type_.is_signed else "u"
     if is_constant or not a.count or type_.size == 8:
         return body.binary(sign + name, a, b)
-    # Vector units cannot divide integers, but a float with room to spare does it exactly.
-    wide = "double" if type_.size == 4 else "float"
-    ratio = body.binary("fdiv", body.convert(sign + "itofp", a, wide), body.convert(sign + "itofp", b, wide))
+    # Vector units cannot divide integers, but a float with room to spare does it exactly. The reciprocal can leave a
+    # loop, and is a little too large so that rounding never brings a whole quotient below its value.
+    wide = F64 if type_.size == 4 else F32
+    dividend, divisor = (body.convert(sign + "itofp", each, scalar_type(wide)) for each in (a, b))
+    reciprocal = body.binary("fdiv", constant(wide, 1 + 2.0 ** (3 - wide.precision), a.count), divisor)
+    ratio = body.binary("fmul", dividend, reciprocal)
     quotient = body.convert(f"fpto{sign}i", ratio, a.element)
     return quotient if name == "div" else body.binary("sub", a, body.binary("mul", quotient, b))
 

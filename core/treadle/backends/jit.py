@@ -2,9 +2,13 @@
 
 import functools
 import itertools
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from treadle.backends.target import Target, gpu_target, host_target
+
+T = TypeVar("T")
 
 
 @functools.cache
@@ -34,21 +38,34 @@ def _optimised(text: str, target: Target) -> Any:
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     passes = llvm.create_pass_builder(machine, options)
     # Sinking drags a long sum past each bounds check in turn, in quadratic time, and keeps every term alive.
-    # The option is LLVM-wide, so it is put back for other users such as Numba.
-    llvm.set_option("treadle", "-instcombine-code-sinking=false")
-    try:
+    with _option("instcombine-code-sinking", False):
         passes.getModulePassManager().run(module, passes)
-    finally:
-        llvm.set_option("treadle", "-instcombine-code-sinking=true")
     return module
 
 
+@contextmanager
+def _option(name: str, value: bool) -> Iterator[None]:
+    """LLVM's options are global, so each is put back for its other users, such as Numba."""
+    _llvm().set_option("treadle", f"-{name}={value:d}")
+    try:
+        yield
+    finally:
+        _llvm().set_option("treadle", f"-{name}={not value:d}")
+
+
+def _generate(emit: Callable[[Any], T], text: str, target: Target) -> T:
+    module = _optimised(text, target)
+    # Scheduling again after register allocation is quadratic in a block's length, and processors reorder anyway.
+    with _option("disable-post-ra", True):
+        return emit(module)
+
+
 def object_code(text: str, target: Target) -> bytes:
-    return _machine(target).emit_object(_optimised(text, target))
+    return _generate(_machine(target).emit_object, text, target)
 
 
 def assembly(text: str, target: Target) -> str:
-    return _machine(target).emit_assembly(_optimised(text, target))
+    return _generate(_machine(target).emit_assembly, text, target)
 
 
 def ptx(text: str, arch: int) -> str:

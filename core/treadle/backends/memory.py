@@ -1,7 +1,8 @@
 """Loads and stores. Neighbouring lanes on neighbouring elements use whole vectors, and others go lane by lane."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from treadle.backends import shuffles
@@ -178,20 +179,28 @@ class _Access:
                 gang.convert("bitcast", value, element)
                 for _, value in sorted(zip(slots, self.values, strict=True), key=lambda pair: pair[0])
             ]
-            run = shuffles.interleave(gang, fields)
-            if self.adds:
-                run = gang.binary("fadd", _load_run(gang, element, run.count, base, size, mask), run)
-            self._store_run(run, base, size, mask)
+            self._write(shuffles.interleave(gang, fields), base, mask)
             return []
         count = (gang.width - 1) * step + max(slots) + 1
-        run = _load_run(gang, element, count, base, size, mask)
+        reach = range(max(slots) + 1)
+        run = (
+            _load_masked(gang, element, base, size, step, mask, reach)
+            if mask
+            else gang.load(element, count, base, size)
+        )
         fields = [gang.shuffle(run, None, range(slot, count, step)) if step > 1 else run for slot in slots]
         return [gang.convert("bitcast", field, stored_type(t)) for field, t in zip(fields, self.types, strict=True)]
 
-    def _store_run(self, run: Operand, base: Operand, size: int, mask: Operand | None) -> None:
-        gang = self.gang
+    def _write(self, run: Operand, base: Operand, mask: Operand | None) -> None:
+        gang, size, step = self.gang, self.types[0].size, run.count // self.gang.width
+        if self.adds:
+            whole = (run.element, run.count, base, size)
+            old = _load_masked(gang, run.element, base, size, step, mask, range(step)) if mask else gang.load(*whole)
+            run = gang.binary("fadd", gang.shuffle(old, None, range(run.count)), run)
         if mask:
-            gang.call(None, f"llvm.masked.store.{run.suffix}.p0", run, base, i32(size), mask)
+            for k, (place, part_mask) in enumerate(_masked_parts(gang, base, size, step, mask, range(step))):
+                part = gang.shuffle(run, None, range(k * gang.width, (k + 1) * gang.width))
+                gang.call(None, f"llvm.masked.store.{part.suffix}.p0", part, place, i32(size), part_mask)
         elif self.streams and gang.width * size >= _STREAM_ALIGNMENT:
             gang.has_streamed = True
             misalignment = gang.binary("and", gang.convert("ptrtoint", base, "i64"), i64(_STREAM_ALIGNMENT - 1))
@@ -307,12 +316,27 @@ def _valid_index(gang: Gang, index: Value) -> Operand:
     return gang.splat(gang.extract(lanes, first_active), gang.width)
 
 
-def _load_run(gang: Gang, element: str, count: int, base: Operand, size: int, mask: Operand | None) -> Operand:
-    if not mask:
-        return gang.load(element, count, base, size)
-    blank = Operand(element, count, "zeroinitializer")
+def _masked_parts(
+    gang: Gang, base: Operand, size: int, step: int, mask: Operand, reach: range
+) -> Iterator[tuple[Operand, Operand]]:
+    """The address and the mask of each vector in a run that has `step` scalars for each lane.
+
+    Those past a lane's `reach` are left out, since the array may end there.
+    """
+    lanes, width = gang.portable(mask), gang.width
+    for first in range(0, step * width, width):
+        owners = [at // step if at % step in reach else width for at in range(first, first + width)]
+        yield gang.advance(base, first * size), gang.mask_from(gang.shuffle(lanes, lanes.filled(0), owners))
+
+
+def _load_masked(gang: Gang, element: str, base: Operand, size: int, step: int, mask: Operand, reach: range) -> Operand:
+    blank = Operand(element, gang.width, "zeroinitializer")
     # Without the freeze, LLVM 22 may do the load at a blend of its result, even if a store lies between.
-    return gang.freeze(gang.call(blank, f"llvm.masked.load.{blank.suffix}.p0", base, i32(size), mask, blank))
+    parts = [
+        gang.freeze(gang.call(blank, f"llvm.masked.load.{blank.suffix}.p0", place, i32(size), part_mask, blank))
+        for place, part_mask in _masked_parts(gang, base, size, step, mask, reach)
+    ]
+    return shuffles.concatenate(gang, parts)
 
 
 def _access(gang: Gang, access: _Access, address: Address) -> list[Operand]:
@@ -330,19 +354,25 @@ def _access(gang: Gang, access: _Access, address: Address) -> list[Operand]:
     stride = _expected_stride(gang, address)
     if stride is None or not access.fits_block(stride):
         return access.scattered(address)
-    size = access.types[0].size
-    mask = gang.mask if stride == size and gang.target.masks_memory(size) else None
-    if gang.is_tail and not mask:
+    size, mask = access.types[0].size, gang.mask
+    is_slow = bool(access.values) and gang.target.has_slow_masked_stores
+    can_mask = gang.target.masks_memory(size) and not (is_slow and stride > size)
+    if gang.is_tail and not can_mask:
         return access.scattered(address)
-    conditions = [gang.all(gang.mask)] if gang.mask and not mask else []
-    base = address.base
+    base, conditions = address.base, [gang.all(mask)] if mask and not can_mask else []
     for index, term_stride in address.terms:
         conditions.append(_is_evenly_spaced(gang, index))
         base = gang.advance(base, gang.distance(index, term_stride, gang.first_lane, is_active=False))
-    if not conditions:
-        return access.block(base, stride, mask)
-    return gang.either(
-        gang.conjunction(conditions), lambda: access.block(base, stride, mask), lambda: access.scattered(address)
+    whole, masked = (functools.partial(access.block, base, stride, each) for each in (None, mask))
+
+    def block() -> list[Operand]:
+        if not (mask and can_mask):
+            return whole()
+        is_worth_a_test = (is_slow or stride > size) and not (gang.is_tail or gang.target.has_mask_registers)
+        return gang.either(gang.all(mask), whole, masked) if is_worth_a_test else masked()
+
+    return (
+        gang.either(gang.conjunction(conditions), block, lambda: access.scattered(address)) if conditions else block()
     )
 
 

@@ -4,7 +4,7 @@ from treadle.backends.gang import Gang
 from treadle.backends.text import Operand
 
 
-def _concatenate(gang: Gang, vectors: list[Operand]) -> Operand:
+def concatenate(gang: Gang, vectors: list[Operand]) -> Operand:
     while len(vectors) > 1:
         pairs = zip(vectors[::2], [*vectors[1::2], None], strict=False)
         vectors = [gang.shuffle(first, second, range(2 * first.count)) for first, second in pairs]
@@ -13,13 +13,13 @@ def _concatenate(gang: Gang, vectors: list[Operand]) -> Operand:
 
 def interleave(gang: Gang, fields: list[Operand]) -> Operand:
     order = [k * gang.width + lane for lane in range(gang.width) for k in range(len(fields))]
-    return fields[0] if len(fields) == 1 else gang.shuffle(_concatenate(gang, fields), None, order)
+    return fields[0] if len(fields) == 1 else gang.shuffle(concatenate(gang, fields), None, order)
 
 
 def transpose(gang: Gang, runs: list[Operand]) -> list[Operand]:
     """Four fields from one short run for each lane."""
     runs = [run if run.count == 4 else gang.shuffle(run, None, range(4)) for run in runs]
-    return transpose_groups(gang, [_concatenate(gang, runs[k::4]) for k in range(4)])
+    return transpose_groups(gang, [concatenate(gang, runs[k::4]) for k in range(4)])
 
 
 def transpose_groups(gang: Gang, vectors: list[Operand]) -> list[Operand]:

@@ -51,6 +51,11 @@ class Target:
         """Whether one instruction loads or stores adjacent items under a mask."""
         return self.has("avx2" if item_size >= 4 else "avx512bw")
 
+    @property
+    def has_slow_masked_stores(self) -> bool:
+        """AMD's processors run those of AVX2 in microcode."""
+        return self.cpu.startswith(("znver", "bdver")) and not self.has_mask_registers
+
     def gathers(self, item_size: int) -> bool:
         """AVX2 has a gather too, but separate loads are as fast or faster on most processors."""
         return item_size >= 4 and self.has("avx512f")

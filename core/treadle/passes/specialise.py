@@ -34,8 +34,8 @@ def _known_stride(array: ArrayParameter, position: int, facts: Facts) -> Value |
         if facts.holds(pure("eq", stride, known := const(I64, array.item_size))):
             return known
         known = const(I64, 0)  # One element is broadcast.
-    elif facts.rank == 1 and facts.holds(
-        pure("le", const(I64, LARGE_LAUNCH), facts.extent(0)),
+    elif len(array.strides) > facts.rank and facts.holds(
+        pure("le", const(I64, LARGE_LAUNCH), facts.threads()),
         pure("lt", const(I64, 0), stride),
         pure("le", stride, const(I64, _SHORT_ROW_BYTES)),
     ):

@@ -135,6 +135,6 @@ class _Costs:
         root, terms = offset_chain(op.args[0])
         moving = [(self.lanes[index], stride.const) for index, stride in terms if self.lanes[index] != UNIFORM]
         if self.lanes[root].exact and all(spread.stride and stride for spread, stride in moving):
-            return fields * (1 if fields == 1 else 3) / self.lanes.width + is_masked * (fields > 1) * (fields + 2)
+            return fields * (1 if fields == 1 else 3) / self.lanes.width * (1 + is_masked * (fields > 1))
         is_even = self.lanes[root].exact and all(spread.exact for spread, _ in moving)
         return fields + (0.5 if is_even and not is_masked else 2 + 2 * is_masked)
