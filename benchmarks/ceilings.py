@@ -3,6 +3,7 @@
 python benchmarks/ceilings.py
 """
 
+import functools
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -36,18 +37,22 @@ def read(first: tr.array[float], second: tr.array[float], total: tr.array[float]
     total[0] += first[tr.tid()] + second[tr.tid()]
 
 
+@tr.kernel
+def add(first: tr.array[float], second: tr.array[float], target: tr.array[float]):
+    target[tr.tid()] = first[tr.tid()] + second[tr.tid()]
+
+
 def bytes_per_second():
-    """The best of the C library's copy, a kernel that copies and one that only reads, each on every core."""
+    """The best of the C library's copy and of kernels that copy, read and add, each on every core."""
     cores = os.cpu_count()
     source, target = np.ones((2, cores, COPIED_BYTES // cores), np.uint8)
     with ThreadPoolExecutor(cores) as pool:
-        times = [best_time(lambda: list(pool.map(np.copyto, target, source)))]
-    a, b, total = (tr.ones(size, float, device="cpu") for size in (source.nbytes // 4, source.nbytes // 4, 1))
-    times += [
-        best_time(lambda: tr.launch(move, len(a), [a, b])),
-        best_time(lambda: tr.launch(read, len(a), [a, b, total])),
-    ]
-    return 2 * source.nbytes / min(times)
+        rates = [2 * source.nbytes / best_time(lambda: list(pool.map(np.copyto, target, source)))]
+    a, b, c = (tr.ones(source.nbytes // 4, float, device="cpu") for _ in range(3))
+    for kernel, arrays in (move, [a, b]), (read, [a, b, c[:1]]), (add, [a, b, c]):
+        moved = sum(4 * array.size for array in arrays)
+        rates.append(moved / best_time(functools.partial(tr.launch, kernel, len(a), arrays)))
+    return max(rates)
 
 
 def flops_per_second():

@@ -72,7 +72,7 @@ def agree(ours, theirs):
 
 def main(options):
     names, libraries = options.names or options.known, find_libraries(options.python)
-    seconds, problems = {}, set()
+    seconds, ceilings, problems = {}, {}, set()
     for _ in range(options.rounds):
         found = {library: measure(library, python, names) for library, (python, _) in libraries.items()}
         for library, results in found.items():
@@ -81,8 +81,9 @@ def main(options):
                 row[library] = min(result["seconds"], row.get(library, np.inf))
                 if not agree(found["treadle"][name], result) and (name, library) not in report.WRONG_GRADIENTS:
                     problems.add(f"{name}: the result of {library} differs")
+        for kind, rate in (in_new_process(HERE / "ceilings.py") if "ceilings" in names else {}).items():
+            ceilings[kind] = max(rate, ceilings.get(kind, 0))
     versions = {library: version for library, (_, version) in libraries.items()}
-    ceilings = in_new_process(HERE / "ceilings.py") if "ceilings" in names else {}
     figures = report.Figures(report.describe_machine(), versions, ceilings, seconds)
     print(report.tables(figures))
     if not (options.print_only or problems):

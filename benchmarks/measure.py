@@ -19,7 +19,7 @@ def cases_of(library):
     if library not in ("treadle", "warp"):
         return importlib.import_module(f"peers.{library}").CASES
     os.environ["KERNEL_LIB"] = library
-    dialect, *_ = map(importlib.import_module, ("dialect", "workloads", "applications", "calls"))
+    dialect, *_ = map(importlib.import_module, ("dialect", "workloads", "applications", "idioms", "calls"))
     dialect.wp.set_device("cpu")
     return dialect.CASES
 

@@ -16,10 +16,11 @@ START, END = "<!-- benchmarks/compare.py writes from here -->", "<!-- to here --
 
 TITLES = {"treadle": "Treadle", "warp": "Warp", "numba": "Numba", "taichi": "Taichi", "drjit": "Dr.Jit"}
 TITLES["embreex"] = "Embree"
-KERNEL_GROUPS = "Kernels", "Applications"
-UNITS = {"Kernels": (1e3, "ms"), "Applications": (1e3, "ms"), "Calls": (1e6, "µs"), "Start": (1, "s")}
+GROUPS_BY_MODULE = {"workloads": "Kernels", "applications": "Applications", "idioms": "Idioms"}
+KERNEL_GROUPS = tuple(GROUPS_BY_MODULE.values())
+UNITS = {**dict.fromkeys(KERNEL_GROUPS, (1e3, "ms")), "Calls": (1e6, "µs"), "Start": (1, "s")}
 # These have a loop of unknown length, whose result goes through a function that is not linear.
-WRONG_GRADIENTS = {("ray_march_grad", "warp"), ("dense_layer_grad", "warp")}
+WRONG_GRADIENTS = {("ray_march_grad", "warp"), ("dense_layer_grad", "warp"), ("early_exit_grad", "warp")}
 NBODY_FLOPS = 18 * inputs.BODIES**2
 
 
@@ -43,7 +44,7 @@ def group_of(name):
     from dialect import WORKLOADS
 
     if workload := WORKLOADS.get(name.removesuffix("_grad")):
-        return "Applications" if workload.__module__ == "applications" else "Kernels"
+        return GROUPS_BY_MODULE[workload.__module__]
     return "Start" if name == "cold_start" else "Calls"
 
 
