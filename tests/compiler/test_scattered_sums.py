@@ -169,3 +169,22 @@ def test_threads_own_their_runs_of_a_flat_array_only_if_those_are_apart(step, is
     wp.launch(mark_runs, n, [step, 4, out := np.zeros(6 * n, np.int32)])
     np.testing.assert_array_equal(out, np.bincount((np.arange(n)[:, None] * step + np.arange(4)).ravel(), None, 6 * n))
     assert all(op.name != "atomic" for op in specialised[-1].kernel.body.walk()) == is_private
+
+
+@pytest.mark.parametrize("dtype", [wp.vec3i, wp.vec4])
+def test_scattered_extremes_and_integer_sums_with_collisions(dtype):
+    @wp.kernel
+    def tally(bins: wp.array[int], x: wp.array[dtype], least: wp.array[dtype], total: wp.array[dtype]):
+        i = wp.tid()
+        wp.atomic_min(least, bins[i], x[i])
+        if i % 5 != 0:
+            wp.atomic_add(total, bins[i], x[i])
+
+    wp.config.simd_width, rng = 8, np.random.default_rng(0)
+    bins = np.concatenate([rng.integers(0, 9, 200), np.full(43, 4)]).astype(np.int32)
+    x = rng.integers(-99, 99, (len(bins), dtype._length_)).astype(np.asarray(dtype()).dtype)
+    found, expected = np.zeros((2, 2, 9, x.shape[1]), x.dtype)
+    wp.launch(tally, len(bins), [bins, x, *found])
+    np.minimum.at(expected[0], bins, x)
+    np.add.at(expected[1], bins, x * (np.arange(len(x)) % 5 != 0)[:, None])
+    np.testing.assert_array_equal(found, expected)

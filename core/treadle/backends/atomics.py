@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from treadle.backends import memory, shuffles
 from treadle.backends.gang import Gang
@@ -49,8 +50,8 @@ def _update_together(gang: Gang, op: Op, address: memory.Address, is_observed: b
     if gang.width == 1 or gang.is_tail or kind in ("cas", "exch"):
         return None
     values = [gang.vector(arg) for arg in op.args[1:]]
-    if kind == "add" and not is_observed and len(set(types)) == 1 and types[0].is_float and not types[0].is_half:
-        _add_floats(gang, op, address, values)
+    if kind in ops.REDUCTIONS and not is_observed and len(set(types)) == 1 and not types[0].is_half:
+        _fold_in(gang, op, address, values)
         return []
     if not memory.has_distinct_lanes(address, types, op.attr.offsets):
         return None
@@ -60,42 +61,43 @@ def _update_together(gang: Gang, op: Op, address: memory.Address, is_observed: b
     return olds
 
 
-def _add_floats(gang: Gang, op: Op, address: memory.Address, values: list[Operand]) -> None:
-    types, offsets = _types(op), op.attr.offsets
-
-    def add_each() -> None:
-        memory.add(gang, address, types, offsets, values)
-
-    if len(offsets) > 1 and address.stride == types[0].size and not (address.base.count or address.terms):
-        _add_to_neighbours(gang, address, types[0], dict(zip(offsets, values, strict=True)))
+def _fold_in(gang: Gang, op: Op, address: memory.Address, values: list[Operand]) -> None:
+    type_, fields = _types(op)[0], dict(zip(op.attr.offsets, values, strict=True))
+    combine = partial(combined, gang, op.attr.kind, type_)
+    update_each = partial(memory.update, gang, address, type_, fields, combine)
+    is_sliding = address.stride == type_.size and not (address.base.count or address.terms)
+    if is_sliding and len(fields) > 1:
+        _fold_into_neighbours(gang, address, op.attr.kind, type_, fields)
     elif gang.mask or not (shared := memory.if_shared(gang, address)):
-        add_each()
+        update_each()
     else:  # as when the threads are sorted by the body that they push on
-        gang.either(shared[0], lambda: _reduce(gang, op, shared[1], values, alone=True), add_each)
+        gang.either(shared[0], lambda: _reduce(gang, op, shared[1], values, alone=True), update_each)
 
 
-def _add_to_neighbours(gang: Gang, address: memory.Address, type_: Type, values: dict[int, Operand]) -> None:
+def _fold_into_neighbours(
+    gang: Gang, address: memory.Address, kind: str, type_: Type, values: dict[int, Operand]
+) -> None:
     """Sums into `a[i - 1]`, `a[i]` and so on, as in the adjoint of a stencil.
 
     A load that partly overlaps a recent store waits until that has reached the cache. So the terms are shifted and
     added in registers. What sticks out is padded to a whole vector, which the next gang's load will match exactly.
     """
-    first, width = min(values), gang.width
+    first, width, combine = min(values), gang.width, partial(combined, gang, kind, type_)
     shifts = {(offset - first) // type_.size: value for offset, value in values.items()}
     if gang.mask or max(shifts) > width:
         for offset, value in values.items():
-            memory.add(gang, address, [type_], [offset], [value])
+            memory.update(gang, address, type_, {offset: value}, combine)
         return
-    nothing = _neutral(gang, "add", type_)
+    nothing = _neutral(gang, kind, type_)
     low = high = nothing
     for shift, value in shifts.items():
         window = range(width - shift, 2 * width - shift)
-        low = gang.binary("fadd", low, gang.shuffle(nothing, value, window))
-        high = gang.binary("fadd", high, gang.shuffle(value, nothing, window))
+        low = combine(low, gang.shuffle(nothing, value, window))
+        high = combine(high, gang.shuffle(value, nothing, window))
 
     def add_run(start: int, run: Operand) -> None:
         place = gang.advance(address.base, first + start * type_.size)
-        gang.store(gang.binary("fadd", gang.load(run.element, run.count, place, type_.size), run), place, type_.size)
+        gang.store(combine(gang.load(run.element, run.count, place, type_.size), run), place, type_.size)
 
     add_run(0, low)
     overhang = gang.shuffle(high, None, range(max(shifts)))

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from treadle.backends import shuffles
@@ -126,9 +126,15 @@ def has_distinct_lanes(address: Address, types: Sequence[Type], offsets: Sequenc
     return not (address.base.count or address.terms) and abs(address.stride) >= reach
 
 
-def add(gang: Gang, address: Address, types: Sequence[Type], offsets: Sequence[int], values: list[Operand]) -> None:
-    """Add floats to memory that no other worker touches. Unless they are neighbours, lanes take turns."""
-    _access(gang, _Access(gang, types, offsets, values, adds=True), address)
+def update(
+    gang: Gang,
+    address: Address,
+    type_: Type,
+    values: dict[int, Operand],
+    combine: Callable[[Operand, Operand], Operand],
+) -> None:
+    """Combine `values`, by offset, into memory that no other worker touches. Lanes that may collide take turns."""
+    _access(gang, _Access(gang, [type_] * len(values), list(values), list(values.values()), combine=combine), address)
 
 
 @dataclass
@@ -140,10 +146,12 @@ class _Access:
     offsets: Sequence[int]
     values: list[Operand] | None
     streams: bool = False
-    adds: bool = False  # to what is there
+    combine: Callable[[Operand, Operand], Operand] | None = None  # what is there with the new value
 
     def field(self, k: int) -> "_Access":
-        return _Access(self.gang, self.types[k : k + 1], [0], self.values and self.values[k : k + 1], adds=self.adds)
+        return _Access(
+            self.gang, self.types[k : k + 1], [0], self.values and self.values[k : k + 1], combine=self.combine
+        )
 
     def fits_block(self, stride: int) -> bool:
         """Whether one run of memory, shuffled, serves all lanes. A store must not touch any gap."""
@@ -193,10 +201,10 @@ class _Access:
 
     def _write(self, run: Operand, base: Operand, mask: Operand | None) -> None:
         gang, size, step = self.gang, self.types[0].size, run.count // self.gang.width
-        if self.adds:
+        if self.combine:
             whole = (run.element, run.count, base, size)
             old = _load_masked(gang, run.element, base, size, step, mask, range(step)) if mask else gang.load(*whole)
-            run = gang.binary("fadd", gang.shuffle(old, None, range(run.count)), run)
+            run = self.combine(gang.shuffle(old, None, range(run.count)), run)
         if mask:
             for k, (place, part_mask) in enumerate(_masked_parts(gang, base, size, step, mask, range(step))):
                 part = gang.shuffle(run, None, range(k * gang.width, (k + 1) * gang.width))
@@ -215,7 +223,7 @@ class _Access:
     def scattered(self, address: Address) -> list[Operand]:
         gang, start = self.gang, min(self.offsets)
         rows = self._rows()
-        if not rows and not self.adds and all(gang.target.gathers(type_.size) for type_ in self.types):
+        if not rows and not self.combine and all(gang.target.gathers(type_.size) for type_ in self.types):
             whole = lane_pointers(gang, address)
             return [each for k, at in enumerate(self.offsets) for each in self._in_hardware(k, gang.advance(whole, at))]
         pointers = self._each_pointer(address, start)
@@ -250,13 +258,13 @@ class _Access:
         for lane, pointer in enumerate(pointers):  # In thread order, for lanes that share an element.
             for (offset, alignment), each in pieces.items():
                 place, piece = gang.advance(pointer, offset - start), each[lane]
-                if self.adds:
-                    piece = gang.binary("fadd", gang.load(piece.element, piece.count, place, alignment), piece)
+                if self.combine:
+                    piece = self.combine(gang.load(piece.element, piece.count, place, alignment), piece)
                 gang.store(piece, place, alignment)
 
     def _rows(self) -> list[range]:
         """The offsets of runs of three or four 32-bit fields, which each lane can move at once."""
-        if self.gang.width < 4:
+        if self.gang.width < 4 or (self.combine and not self.types[0].is_float):  # Rows are moved as floats.
             return []
         offsets = {offset for offset, type_ in zip(self.offsets, self.types, strict=True) if type_.size == 4}
         rows: list[range] = []
@@ -268,9 +276,8 @@ class _Access:
                     range(offset - 4, offset + 12, 4),
                     range(offset, offset + 12, 4),
                 )
-                rows += [row for row in candidates if offsets.issuperset(row) and not (self.adds and row[0] < offset)][
-                    :1
-                ]
+                whole = [row for row in candidates if offsets.issuperset(row)]
+                rows += [row for row in whole if row[0] == offset or not self.combine][:1]
         return rows
 
     def _in_hardware(self, k: int, pointers: Operand) -> list[Operand]:

@@ -11,6 +11,9 @@ from treadle.passes.lanes import Lanes
 from treadle.passes.prologue import prologue_and_rest
 
 _DUPLICATION_LIMIT = 1500  # ops, past which a second copy without masks is not worth its compile time
+_ANALYSED_ACCESSES = (
+    200  # LLVM's analysis of a loop's accesses takes cubic time, unless an opaque call makes it give up.
+)
 _WEIGHTS = {"index": 20, "atomic": 20}  # A check that is left usually comes with an access lane by lane.
 
 
@@ -118,4 +121,6 @@ class ThreadLoops:
         if stop and width > 1:
             left = gang.convert("trunc", gang.binary("sub", stop, column), "i32")
             gang.mask = gang.compare("slt", constant_vector(I32, range(width)), gang.splat(left, width))
+        if sum(len(op.attr) for op in form.body.ops if op.name in ("load", "store", "stream")) > _ANALYSED_ACCESSES:
+            gang.do('call void asm sideeffect "", ""()')
         emit_region(gang, form.body)
