@@ -85,6 +85,9 @@ def test_results_that_a_float_can_hold_are_exact(dtype):
     check(tr.pow, np.arange(100) ** 3, np.arange(100) ** 2, np.full(100, 1.5))
     for function in tr.cos, tr.cosh, tr.exp, tr.erfc:
         check(function, [1], [0])
+    least = info.minexp - info.nmant  # The smallest positive float is 2 to this power.
+    powers_of_two = np.array([least, least - 0.9, least - 1.1, least - 2.1, 5 * least, -np.inf])
+    check(tr.exp, [info.smallest_subnormal] * 2 + [0] * 4, powers_of_two * np.log(2))
     check(tr.sin, [1, -1], [np.pi / 2, -np.pi / 2])
     check(tr.acos, [np.pi, np.pi, np.pi / 2, 0, 0], [-2, -1, 0, 1, 2])
     check(tr.atan2, np.arange(-3, 5) * (np.pi / 4), [-1, -1, -1, 0, 1, 1, 1, 0], [-1, 0, 1, 1, 1, 0, -1, -1])

@@ -49,9 +49,10 @@ def _split_exp(x: Any) -> tuple[Any, Any]:
 def exp(x: Float) -> Float:
     """e to the power `x`."""
     power = wide(x)
-    limit = format_of(power).exp_limit
-    m, n = _split_exp(at_most(where(power < -limit, -limit, power), limit))
-    return type(x)(scaled(m, n))
+    # The tail of a Gaussian is common, and processors are slow to multiply their way down to zero.
+    is_zero = power < format_of(power).exp_zero
+    m, n = _split_exp(at_most(where(is_zero, 0.0, power), format_of(power).exp_limit))
+    return type(x)(where(is_zero, 0.0, scaled(m, n)))
 
 
 @derivative(exp)

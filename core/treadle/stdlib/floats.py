@@ -31,6 +31,7 @@ class Format:
         self.rounder = 1.5 * 2**self.fraction_bits
         # exp() is zero or infinite well before its argument's magnitude reaches this.
         self.exp_limit = 1.25 * (self.bias + digits) * LN2
+        self.exp_zero = -(self.bias + digits) * LN2  # Below this, it rounds to zero with a bit to spare.
 
 
 _FORMATS = {float32: Format(uint32, 24), float64: Format(uint64, 53)}
