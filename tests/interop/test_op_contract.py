@@ -272,3 +272,31 @@ def test_the_op_of_a_method_follows_a_deep_copy_of_its_object():
     twin.factor = 3.0
     np.testing.assert_array_equal([model.op(X), twin.op(X)], [2 * X, 3 * X])
     assert copy.deepcopy(model.op) is model.op
+
+
+@tr.kernel
+def total_kernel(x: tr.array[float], total: tr.array[float]):
+    total[0] += x[tr.tid()]
+
+
+@pytest.mark.parametrize("shape", [(), 1, (1,)])
+def test_a_sum_without_dim_warns_that_it_runs_one_thread(shape):
+    with pytest.warns(UserWarning, match="runs only one thread.*`total`"):
+        assert tr.op(total_kernel, outputs={"total": shape})(np.ones(5, np.float32)) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_thread_that_is_meant_gives_no_warning():
+    @tr.kernel
+    def last_kernel(x: tr.array[float], last: tr.array[float]):
+        last[0] = x[-1]
+
+    x = np.float32([1, 2, 3])
+    assert tr.op(last_kernel, outputs={"last": ()})(x) == 3
+    assert tr.op(total_kernel, outputs={"total": ()}, dim=1)(x) == 1
+    assert tr.op(total_kernel, outputs={"total": "x"})(x[:1]) == 1
+
+
+def test_launching_an_op_says_that_it_is_an_op():
+    with pytest.raises(TypeError, match=r"<treadle op scale_kernel.* is not one"):
+        tr.launch(scale, 1, [])

@@ -57,6 +57,8 @@ class Declaration:
         }
         if dim is not None and not self.is_kernel:
             raise TypeError(f"op `{self.name}` is a Python function, which gives each launch its own `dim`")
+        first = self.outputs.get(self.results[0])
+        self.defaults_to_one_thread = dim is None and first is not None and first.is_one_element
         dim = self.results[0] if dim is None else dim
         self.dim = ShapeRule(dim, f"`dim` of op `{self.name}`", tuple(self.parameters))
         self.shaping = frozenset(name for rule in (*self.outputs.values(), self.dim) for name in rule.names)
@@ -153,7 +155,8 @@ class Declaration:
         if is_generic(dtype) and not (dtype := dtypes.following(dtype, self._leaders(known, self.outputs[name].names))):
             raise TypeError(f"{what} is {wanted}, and no input decides its dtype; declare it with `overload`")
         if not accepts(wanted, ArrayType(dtype, len(shape))) and (shape or wanted.ndim != 1):
-            raise ValueError(f"{what} is {wanted}, so it cannot have the shape {shape}; shapes count elements")
+            advice = "shapes count elements, without the axes of a vector or matrix"
+            raise ValueError(f"{what} is {wanted}, so it cannot have the shape {shape}; {advice}")
         return TensorSpec(shape, dtype)
 
     def _type_of_other(self, name: str, wanted: Any, value: Any, found: Resolution) -> Any:

@@ -1,5 +1,6 @@
 """The operator that a declaration describes."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,6 +57,12 @@ class Primal(Operator):
             if is_input and program.signature.leaf_offsets[place.data] in program.written:
                 remedy = "pass it as a parameter of its own" if "." in name else "name it in `outputs` or `inout`"
                 raise ValueError(f"kernel `{self.name}` writes to `{name}`, but an op never changes an input: {remedy}")
+        if declaration.defaults_to_one_thread and any(op.name == "tid" for op in program.lowered.body.walk()):
+            warnings.warn(
+                f"op `{self.name}` runs only one thread, since `dim` defaults to the shape of its output "
+                f"`{declaration.results[0]}`; pass `dim=` the name of the input that `tid()` indexes, or else 1",
+                stacklevel=2,
+            )
         is_closed = not program.uses_handles and not any("." in name for name in program.signature.arrays)
         self.reads_only_tensors = is_closed and (self.reads_only_tensors or not self._checked)
         if program.uses_handles:

@@ -38,6 +38,11 @@ class ShapeRule:
             if name not in known:
                 raise ValueError(f"{what} names `{name}`, which is not one of: {', '.join(known)}")
 
+    @property
+    def is_one_element(self) -> bool:
+        """Whether the shape has one element whatever the inputs are."""
+        return isinstance(self.rule, tuple) and math.prod(self.rule) == 1
+
     def shape(self, values: Mapping[str, Any]) -> tuple[Any, ...]:
         """`values` has the `TensorSpec` of each array, in elements, and the value of each constant."""
         for name in self.names:
