@@ -169,6 +169,8 @@ def test_mistakes_say_what_was_expected(body, message):
         ("wp.tile(dtype=float)", AttributeError, "does not support tiles"),
         ("wp.launch_tiled", AttributeError, "does not support tiles"),
         ("wp.Texture2D", AttributeError, "does not support textures"),
+        ("wp.optim", AttributeError, "use the optimisers of torch"),
+        ("wp.zeros(3, 4)", TypeError, "a shape of several axes is a tuple"),
     ],
 )
 def test_mistakes_outside_a_body(source, error, message):

@@ -50,6 +50,8 @@ def unsupported_feature(name: str) -> str | None:
     """Why a name of Warp's is missing from Treadle, if that is on purpose."""
     if name == "select":
         return "`select(c, if_false, if_true)` is not available; use `where(c, if_true, if_false)`"
+    if name == "optim":
+        return "`optim` is not available; use the optimisers of torch, JAX or Paddle, through `op`"
     for prefix, family in _UNSUPPORTED_FAMILIES.items():
         if name.lower().startswith(prefix):
             return f"`{name}` is not available: Treadle does not support {family}"

@@ -1,6 +1,7 @@
 """`launch`."""
 
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 from treadle._native import core
@@ -53,8 +54,8 @@ def launch(
         block_dim: On CUDA, the threads of a block, rounded up to whole warps. None chooses.
     """
     if not isinstance(kernel, Kernel):
-        name = getattr(kernel, "__name__", None) or repr(kernel)
-        raise TypeError(f"launch takes a function decorated with @kernel, and `{name}` is not one")
+        name = f"`{kernel.__name__}`" if isinstance(kernel, FunctionType) else repr(kernel)
+        raise TypeError(f"launch takes a function decorated with @kernel, and {name} is not one")
     if stream is not None:
         device = stream_on(device, stream).device
     elif device is not None:

@@ -34,7 +34,7 @@ _T = TypeVar("_T")
 def tid(ctx: Context) -> Any:
     """The index of this thread. Unpack it for a launch with several axes: `i, j = tid()`."""
     if not ctx.is_kernel:
-        raise Problem("tid() works only in the body of a kernel; pass the index to functions that need it")
+        raise Problem("tid() works only in the body of a kernel; add @kernel here, or pass the index as an argument")
     first = access.thread_index(ctx, 0)
     return ThreadIndex(first.type, first.leaves)
 

@@ -54,6 +54,8 @@ def _remedy(annotation: Any) -> str:
         return "; an array needs the type of its elements, as in array[float] or array2d[vec3]"
     if isinstance(annotation, DataType):
         return "; leave out the parentheses"
+    if type(annotation) is int:
+        return "; a shape of several axes is a tuple, as in zeros((3, 4))"
     is_record = isinstance(class_, type) and not issubclass(class_, DataType) and inspect.get_annotations(class_)
     return "; a class of fields needs @struct" if is_record else ""
 
