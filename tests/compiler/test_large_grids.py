@@ -11,6 +11,7 @@ import pytest
 from random_grids import GridKernel
 
 import treadle as wp
+from treadle.frontend.limits import MAX_LOCAL_BYTES
 
 SEEDS = range(*map(int, os.environ.get("TREADLE_RANDOM_GRIDS", "0:8").split(":")))
 SHAPES = [(64, 80), (71, 67), (130, 41), (1400, 3), (17, 300), (420, 12), (4100, 1)]
@@ -82,6 +83,38 @@ def test_short_rows_are_joined_and_faults_still_name_their_thread(specialised):
         with pytest.raises(AssertionError, match=r"thread \(17, 33, 2\)"):
             wp.launch(scale, out.shape, [image, gains, out])
     assert specialised[0].axis == 1
+
+
+def test_a_lock_that_only_the_edge_takes_does_not_deadlock(specialised):
+    @wp.kernel
+    def count_edge(lock: wp.array[int], count: wp.array[int], out: wp.array[int]):
+        i = wp.tid()
+        if i < 4:
+            while wp.atomic_cas(lock, 0, 0, 1) != 0:
+                pass
+            count[0] = count[0] + 1
+            wp.atomic_exch(lock, 0, 0)
+        out[i] = i * i
+
+    lock, count, out = (np.zeros(size, np.int32) for size in (1, 1, 5000))
+    wp.launch(count_edge, len(out), [lock, count, out])
+    assert count[0] == 4 and specialised[-1].interior
+
+
+def test_local_arrays_at_the_edge_count_against_the_stack(specialised):
+    @wp.kernel
+    def tabulate_edge(out: wp.array[int]):
+        i = wp.tid()
+        if i < 4:
+            table = wp.zeros(20_000, dtype=int)
+            table[out[i]] = 7
+            out[i] = table[i]
+        out[i] = out[i] + i
+
+    out = np.ones(5000, np.int32)
+    wp.launch(tabulate_edge, len(out), [out])
+    np.testing.assert_array_equal(out[:6], [0, 8, 2, 3, 5, 6])
+    assert specialised[-1].width * 80_000 <= MAX_LOCAL_BYTES
 
 
 def test_an_offset_that_changes_at_each_launch_stops_costing_compiles(specialised):

@@ -78,6 +78,19 @@ def test_work_for_the_whole_launch_is_done_once(specialised):
         wp.launch(project, N, [camera[:0], 3.0, x])
 
 
+def test_a_broadcast_element_is_read_ahead_only_if_there_is_one(specialised):
+    @wp.kernel
+    def copy(a: wp.array[float], out: wp.array[float]):
+        out[wp.tid()] = a[wp.tid()]
+
+    out = np.zeros(N, np.float32)
+    wp.launch(copy, N, [np.broadcast_to(np.float32(3), N), out])
+    np.testing.assert_array_equal(out, 3)
+    assert names_in(specialised[-1].kernel.body)[:2] == ["load", "threads"]
+    with pytest.raises(IndexError, match="because it is None"):
+        wp.launch(copy, N, [None, out])
+
+
 def test_a_shared_element_that_the_launch_changes_is_read_by_each_gang():
     @wp.kernel
     def relay(baton: wp.array[int], out: wp.array[int]):

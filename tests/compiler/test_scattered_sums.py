@@ -188,3 +188,15 @@ def test_scattered_extremes_and_integer_sums_with_collisions(dtype):
     np.minimum.at(expected[0], bins, x)
     np.add.at(expected[1], bins, x * (np.arange(len(x)) % 5 != 0)[:, None])
     np.testing.assert_array_equal(found, expected)
+
+
+def test_slices_with_steps_do_not_hide_that_threads_share_elements(specialised):
+    @wp.kernel
+    def count_twice(counts: wp.array[int]):
+        wp.atomic_add(counts[0::2], wp.tid(), 1)
+        wp.atomic_add(counts[2::2], wp.tid(), 1)
+
+    counts = np.zeros(202, np.int32)
+    wp.launch(count_twice, 100, [counts])
+    np.testing.assert_array_equal(counts[::2], [1, *[2] * 99, 1])
+    assert [op.name for op in specialised[-1].kernel.body.walk()].count("atomic") == 2

@@ -52,12 +52,13 @@ class Pipeline:
         interior = None
         if self.is_tuned and self.is_bold and not self.uses_handles:
             kernel, interior = find_interior(reshape_launch(kernel, facts, target.lanes), facts, target.lanes)
+        kernel = self._join(kernel)
         if interior:
-            inner, width = self._choose_width(self._join(interior.kernel))
+            inner = self._join(interior.kernel)
+            width = choose_width([kernel, inner], facts, target.lanes, self.simd_width)
             interior = Interior(self._finish(inner, width), interior.margins)
-            kernel = self._join(kernel)
         else:
-            kernel, width = self._choose_width(self._join(kernel))
+            kernel, width = self._choose_width(kernel)
         kernel = self._finish(kernel, width)
 
         guard = expand_halves(facts.guard(), converts_float16=False)
@@ -79,7 +80,7 @@ class Pipeline:
         if self.uses_handles and self.is_tuned:
             kernel = follow_cell_order(kernel, self.arrays, self.facts)
         for_gangs = form_convoys(kernel) if self.uses_handles and self.target.lanes > 1 else kernel
-        width = choose_width(for_gangs, self.facts, self.target.lanes, self.simd_width)
+        width = choose_width([for_gangs], self.facts, self.target.lanes, self.simd_width)
         return for_gangs if width > 1 else kernel, width
 
     def _finish(self, kernel: Function, width: int) -> Function:

@@ -59,6 +59,16 @@ class Aliasing:
                 conditions.append(pure("or", pure("le", end, other_start), pure("le", other_end, start)))
         return conditions
 
+    def inside(self, root: Value, addresses: Iterable[Value]) -> list[Value]:
+        """That these values of `facts.builder` point into the array, so that they can be used ahead of any check."""
+        pure, array = self.facts.builder.pure, self.arrays[root]
+        start, end = self.span(array)
+        conditions = [pure("lt", const(I64, 0), self.facts.params[size]) for size in array.shape]
+        for address in addresses:
+            number = pure("bitcast", address, attr=I64) if address.type is PTR else address
+            conditions += [pure("le", start, number), pure("lt", number, end)]
+        return conditions
+
     def span(self, array: ArrayParameter) -> tuple[Value, Value]:
         builder, params, zero = self.facts.builder, self.facts.params, const(I64, 0)
         start = builder.pure("bitcast", params[array.data], attr=I64)

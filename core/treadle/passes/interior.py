@@ -8,11 +8,13 @@ the box run a body with none of them, and the others run the kernel as it was.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from treadle.frontend.limits import MAX_LOCAL_BYTES
 from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Value, const
 from treadle.ir.scalars import BOOL, I64
 from treadle.passes.facts import Facts
 from treadle.passes.linear import Sum, Sums
+from treadle.passes.local_memory import local_bytes
 from treadle.passes.ranged import RangedRewriter
 from treadle.passes.ranges import Margins
 
@@ -29,6 +31,8 @@ class Interior(NamedTuple):
 def find_interior(kernel: Function, facts: Facts, native: int) -> tuple[Function, Interior | None]:
     """The kernel for any thread, and one for the interior if that is simpler."""
     if not any(map(_is_question, kernel.body.walk())) or not facts.is_large():
+        return kernel, None
+    if 2 * local_bytes(kernel) > MAX_LOCAL_BYTES:  # Each form has its own.
         return kernel, None
     room = [int(facts.observe(extent)) // _MARGIN_SHARE for extent in facts.grid]
     if facts.observe(facts.grid[-1]) < _SHORTEST_ROW * native:

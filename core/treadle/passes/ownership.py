@@ -25,14 +25,19 @@ class Ownership:
         return told_apart.issuperset(range(self.facts.rank)) and self.facts.holds(self._has_distinct_elements(array))
 
     def _indices(self, root: Value, array: ArrayParameter, pointer: Value) -> dict[Value | None, Value]:
-        """By the stride of each axis."""
+        """By the stride of each axis. None of them if an axis has two, which add up, as in a slice."""
         base, terms = offset_chain(pointer)
         found = {self.facts.lift(stride): index for index, stride in terms}
+        has_one_each = base is root and len(found) == len(terms)
+        return found if has_one_each and all(stride and self._is_axis(stride, array) for stride in found) else {}
+
+    def _is_axis(self, stride: Value, array: ArrayParameter) -> bool:
+        """Whether it is one of the array or within an element, unlike the stride of `a[k::2]`."""
         strides = [self.facts.params[position] for position in array.strides]
-        are_axes = all(stride and (stride.const is not None or stride in strides) for stride in found)
-        return (
-            found if base is root and are_axes and len(found) == len(terms) else {}
-        )  # In a view of a view, they add up.
+        if stride.const is None:
+            return stride in strides
+        is_within_an_element = 0 < stride.const <= array.item_size
+        return is_within_an_element or any(self.facts.grants(self.builder.pure("eq", each, stride)) for each in strides)
 
     def _axes(self, indices: list[Value]) -> list[int]:
         """The launch's axes that can be read off these indices on one axis of an array.

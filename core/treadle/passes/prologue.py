@@ -18,7 +18,7 @@ from treadle.passes.provenance import offset_chain
 def split_prologue(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts) -> None:
     """Changes `kernel` in place, so it must be a pass's own copy. No pass may follow, since it would drop the mark."""
     mover = _Mover(kernel, arrays, facts)
-    mover.visit(kernel.body, is_certain=True)
+    mover.visit(kernel.body)
     if any(op.name not in ops.PURE for op in mover.moved):
         mover.remove_from(kernel.body)
         kernel.body.ops = [*mover.moved, Op("threads", ()), *kernel.body.ops]
@@ -37,16 +37,15 @@ class _Mover:
         self.moved: dict[Op, None] = {}
         self.aliasing: Aliasing | None = None
 
-    def visit(self, region: Region, is_certain: bool) -> None:
-        """A load moves only if it `is_certain`: every thread makes it, and no check can come before."""
+    def visit(self, region: Region) -> None:
+        """A load is worth moving only if every thread makes it."""
         for op in region.ops:
-            if self._is_shared(op, set()) or (is_certain and op.name == "load" and self._is_fixed(op)):
+            if self._is_shared(op, set()) or (region is self.kernel.body and op.name == "load" and self._is_fixed(op)):
                 self.moved[op] = None
                 self.shared.update(op.results)
                 continue
             for inner in op.regions:
-                self.visit(inner, is_certain=False)
-            is_certain = is_certain and not any(each.name in ("require", "call") for each in Region(ops=[op]).walk())
+                self.visit(inner)
 
     def remove_from(self, region: Region) -> None:
         region.ops = [op for op in region.ops if op not in self.moved]
@@ -73,12 +72,16 @@ class _Mover:
         return all(self._is_known(value, inside) for region in op.regions for value in region.yields)
 
     def _is_fixed(self, load: Op) -> bool:
+        """It would move ahead of its checks, and its pointer need not depend on them: a zero stride drops the index."""
         if load.args[0] not in self.shared or not self.facts.is_large():
             return False
         if self.aliasing is None:
             self.facts.bind(self.kernel)
             self.aliasing = Aliasing(self.kernel, self.arrays, self.facts)
-        return self.aliasing.is_unchanging(offset_chain(load.args[0])[0])
+        root, pointer = offset_chain(load.args[0])[0], self.facts.lift(load.args[0])
+        if pointer is None or not self.aliasing.is_unchanging(root):
+            return False
+        return self.facts.holds(*self.aliasing.inside(root, [pointer]))
 
 
 def _is_arithmetic(function: Function) -> bool:

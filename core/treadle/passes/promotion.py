@@ -123,11 +123,9 @@ class _Promoter(RangedRewriter):
             if len(factors) < len(term):
                 return False
             reach = ranges.combine("add", [reach, ranges.combine("mul", factors)])
-        start, end = self.aliasing.span(array)
-        first, last = (const(I64, extreme(element.fields)) for extreme in (min, max))
-        conditions = [pure("lt", const(I64, 0), self.facts.params[size]) for size in array.shape]
-        conditions += [pure("le", start, pure("add", reach.low, first)), pure("lt", pure("add", reach.high, last), end)]
-        return self.facts.holds(reach.valid, *conditions)
+        first = pure("add", reach.low, const(I64, min(element.fields)))
+        last = pure("add", reach.high, const(I64, max(element.fields)))
+        return self.facts.holds(reach.valid, *self.aliasing.inside(element.root, [first, last]))
 
     def _access(self, op: Op, values: list[Value], element: _Element, copy: Value) -> Sequence[Value]:
         offsets = element.offsets[op]

@@ -1,5 +1,7 @@
 """Chooses how many threads run together as a gang."""
 
+from collections.abc import Sequence
+
 from treadle.frontend.limits import MAX_LOCAL_BYTES
 from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Region, const
@@ -20,12 +22,17 @@ _IDLE_LANES = 1.5  # how much longer a loop takes when lanes leave it at differe
 _MISPREDICTION = 4  # what a branch on data costs one thread, in simple ops
 
 
-def choose_width(kernel: Function, facts: Facts, native: int, wanted: int | None) -> int:
-    """`native` lanes fill a vector register. `wanted` is the user's choice."""
-    if native == 1 or may_wait_for_a_thread(kernel) or not any(op.name == "tid" for op in kernel.body.walk()):
+def choose_width(forms: Sequence[Function], facts: Facts, native: int, wanted: int | None) -> int:
+    """One that suits the last of a kernel's `forms`, which most threads run, and is safe for all of them.
+
+    `native` lanes fill a vector register. `wanted` is the user's choice.
+    """
+    if native == 1 or any(map(may_wait_for_a_thread, forms)):
         return 1
-    width = wanted or _fastest(kernel, facts, native)
-    while width > 1 and width * local_bytes(kernel) > MAX_LOCAL_BYTES:
+    if not any(op.name == "tid" for op in forms[-1].body.walk()):
+        return 1
+    width = wanted or (1 if any(map(_moves_huge_elements, forms)) else _fastest(forms[-1], facts, native))
+    while width > 1 and width * sum(map(local_bytes, forms)) > MAX_LOCAL_BYTES:
         width //= 2
     return width
 
@@ -37,9 +44,11 @@ def cost_per_thread(kernel: Function, facts: Facts, native: int) -> float:
     return min(alone, together * (length + -length % native) / length)
 
 
+def _moves_huge_elements(kernel: Function) -> bool:
+    return any(op.name in ("load", "store", "stream") and len(op.attr) > _MAX_FIELDS for op in kernel.reachable_ops())
+
+
 def _fastest(kernel: Function, facts: Facts, native: int) -> int:
-    if any(op.name in ("load", "store", "stream") and len(op.attr) > _MAX_FIELDS for op in kernel.reachable_ops()):
-        return 1
     names = {op.name for op in kernel.reachable_ops()}
     if "overlapping" in names:  # Lanes help a neighbour search only in convoys, which get longer with each lane.
         return native if "least" in names and _has_rows_of(facts, native) else 1

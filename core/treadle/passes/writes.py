@@ -137,18 +137,8 @@ class _Planner(Aliasing):
         if len(set().union(*kinds.values())) > 1 and not self._are_distinct(kinds):
             return False
         pointers = [pointer for op in accesses if (pointer := self.facts.lift(op.args[0]))]
-        return bool(pointers) and self.facts.holds(
-            *self.apart(root, list(self.accesses)), *self._inside(root, pointers)
-        )
-
-    def _inside(self, root: Value, pointers: list[Value]) -> list[Value]:
-        """A reduction is written at the end even if no thread came to it, and so none checked its index."""
-        pure, array = self.facts.builder.pure, self.arrays[root]
-        start, end = self.span(array)
-        conditions = [pure("lt", const(I64, 0), self.facts.params[size]) for size in array.shape]
-        for address in [pure("bitcast", pointer, attr=I64) for pointer in pointers]:
-            conditions += [pure("le", start, address), pure("lt", address, end)]
-        return conditions
+        # A reduction is written at the end even if no thread came to it, and so none checked its index.
+        return bool(pointers) and self.facts.holds(*self.apart(root, list(self.accesses)), *self.inside(root, pointers))
 
     def _are_distinct(self, kinds: dict[Value, set[str]]) -> bool:
         """Whether each pointer sees one kind and names an element of its own, as the two corners of a box do."""
