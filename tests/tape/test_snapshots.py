@@ -3,6 +3,7 @@
 import gc
 import itertools
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -194,6 +195,48 @@ def test_indirect_memory_is_overwritten(device, route, is_late):
         tape.backward(loss)
         check(x.grad, count * 3 * X**2)
         check(x, 10)
+
+
+@pytest.mark.parametrize("route", [through_handle, through_structs])
+def test_an_array_without_a_gradient_is_read_indirectly(route):
+    x, middle, loss = tracked(X), wp.zeros(2), blank(1)
+    launch, _owner = route(middle)
+    with wp.Tape() as tape:
+        run(square, x, middle)
+        launch(loss)
+    with pytest.warns(UserWarning, match="stops at array `y` of kernel `square`"):
+        tape.backward(loss)
+
+
+@wp.struct
+class Step:
+    source: Floats
+    factor: Floats
+    target: Floats
+
+
+@wp.kernel
+def scale_in_structs(steps: wp.array[Step]):
+    i = wp.tid()
+    steps[0].target[i] = steps[0].factor[i] * steps[0].source[i]
+
+
+def test_an_array_without_a_gradient_is_written_indirectly():
+    x, factor = tracked(X), wp.full(2, 3.0)
+
+    def differentiate(last):
+        middle = blank(2)
+        with wp.Tape() as tape:
+            for source, target in (x, middle), (middle, last):
+                wp.launch(scale_in_structs, 2, [wp.array([Step(source, factor, target)], dtype=Step)])
+            loss = summed(last)
+        tape.backward(loss)
+
+    with warnings.catch_warnings(action="error"):  # the constant is no gap
+        differentiate(blank(2))
+    check(x.grad, 9)
+    with pytest.warns(UserWarning, match="stops at an array that kernel `scale_in_structs` may write"):
+        differentiate(wp.zeros(2))
 
 
 def interrupted(work, at):

@@ -47,7 +47,8 @@ class Reach:
         tangents = [record for records in self.tangent_records.values() for record in records.values()]
         self.arrays = dict.fromkeys([*finder.indirect(arrays, self.handles), *tangents, *pointed_to(tangents)])
         self._behind: dict[Any, list[array]] = {}  # for each handle, if some may not be used
-        if self.handles is not self.lookups.named:
+        self.has_guesses = bool(self.handles) and self.handles is not self.lookups.named
+        if self.has_guesses:
             self._behind = {handle: finder.indirect((), [handle]) for handle in self.handles}
             self._behind_arguments = finder.indirect(arrays, ())
         # What records hold is known without reading them, which a capture would not allow.
@@ -58,7 +59,7 @@ class Reach:
 
     def guesses(self, scanned: dict[array, list[Any]]) -> set[array]:
         """Those of its arrays that no ID leads to after all. `scanned` remembers the objects that arrays name."""
-        if not self._behind:
+        if not self.has_guesses:
             return set()
         named = {*self.lookups.named}
         for a in self.lookups.unread:

@@ -93,7 +93,7 @@ class LaunchRecord(Record):
         if (adjoint := self._adjoint_if_any()) is None:
             return
         for number in adjoint.endangered:
-            for key, a in self._members(number):
+            for key, a in self.members(number):
                 regions[a].find_watches()
                 self._keep(key, number, regions[a], adjoint)
 
@@ -110,7 +110,7 @@ class LaunchRecord(Record):
         """Copy what is needed of an array that may be overwritten without notice."""
         adjoint = self._adjoint or self._adjoint_if_any()
         for number in adjoint.needed if adjoint is not None else ():
-            for key, a in self._members(number):
+            for key, a in self.members(number):
                 if a is region.array:
                     if key not in self.kept:
                         self._keep(key, number, region, adjoint)
@@ -124,7 +124,7 @@ class LaunchRecord(Record):
             self.kept = {}
         self.kept[key] = snapshot
 
-    def _members(self, number: int) -> list[tuple[Any, array]]:
+    def members(self, number: int) -> list[tuple[Any, array]]:
         """The key and the array of everything that has a number."""
         if number == self.use.indirect:
             return [(a, a) for a in self.reach.arrays] if self.reach else []
@@ -146,8 +146,8 @@ class LaunchRecord(Record):
     def backward(self, sweep: Sweep) -> None:
         gradients = self.gradients()
         recipe = self._recipe(gradients)
-        if (sweep.may_be_cut or self.reach) and recipe.gaps:
-            self._note_gaps(sweep, recipe)
+        if sweep.gaps.are_possible or self.reach:
+            sweep.gaps.note_launch(self, recipe)
         for message in recipe.cuts:
             sweep.warnings[message] = None
         if not recipe.has_work:
@@ -178,19 +178,9 @@ class LaunchRecord(Record):
         if kept:
             sweep.after_zeroing(kept)
 
-    def _note_gaps(self, sweep: Sweep, recipe: Recipe) -> None:
-        for target, source in recipe.gaps:
-            if target == self.use.indirect and target not in recipe.active:  # its readers cannot be told apart
-                if source in recipe.active:
-                    sweep.warnings[f"the gradient stops at {self.use.labels[target]}, which has none"] = None
-                continue
-            for _, written in self._members(target)[:1]:
-                for _, read in self._members(source)[:1]:
-                    sweep.flow(written, target in recipe.active, read, source in recipe.active, self.use.labels[target])
-
     def _check_versions(self, adjoint: AdjointUse) -> None:
         for number in adjoint.needed:
-            for key, a in self._members(number):
+            for key, a in self.members(number):
                 if a in self._stamps:
                     self._stamps[a].check(self.kept.get(key), self.use.labels[number])
 

@@ -68,7 +68,7 @@ class Copy(Record):
         flowing, sum_ = self._gradient_of(target), self._gradient_of(source)
         if flowing is None or sum_ is None:
             what = f"the copy of shape {target.shape} that was made on the tape"
-            sweep.flow(target, flowing is not None, source, sum_ is not None, what)
+            sweep.gaps.note_flow(target, flowing is not None, source, sum_ is not None, what)
         if flowing is None:
             return
         if sweep.uncleared and sum_ is not None:
@@ -142,7 +142,7 @@ class Operation(Record):
         results = [(a, own) for a in self._results if (own := gradient_of(a)) is not None]
         for a in self._results:
             for source, is_active in sources:
-                sweep.flow(a, gradient_of(a) is not None, source, is_active, f"a result of {self.name}")
+                sweep.gaps.note_flow(a, gradient_of(a) is not None, source, is_active, f"a result of {self.name}")
         if not results:
             return
         if not self.is_prepared and self._backward is not None:

@@ -8,6 +8,7 @@ from treadle.runtime import layout
 from treadle.runtime.array import array
 from treadle.runtime.streams import Stream
 from treadle.tape import arithmetic
+from treadle.tape.gaps import Gaps
 from treadle.tape.snapshots import Snapshot, copied, follow, stream_of
 from treadle.types import scalars
 
@@ -17,11 +18,10 @@ _ALIGNMENT = 64
 class Sweep:
     def __init__(self, retains: bool) -> None:
         self.retains = retains  # whether any array has `retain_grad`
-        self.may_be_cut = False  # whether any result lacks a gradient, without which `flow` finds nothing
         self.warnings: dict[str, None] = {}
+        self.gaps = Gaps(self.warnings)
         self.uncleared: dict[array, str] = {}  # the arrays that snippets overwrote later, and what to call them
         self._retained: list[tuple[array, array]] = []
-        self._wanting: dict[int, list[tuple[int, int]]] = {}
         self._workspaces: dict[Any, list[array]] = {}
         self._followed: set[Stream] = set()
 
@@ -76,26 +76,6 @@ class Sweep:
         for _, position in core.overlapping_pairs((a, *arrays), (0,)):
             problem = f"a snippet overwrites {self.uncleared[arrays[position - 1]]}, which held an earlier result"
             self.warnings[f"{problem}, so its gradient counts twice; zero the element's in the adj_snippet"] = None
-
-    # ---- Chains that a missing gradient breaks ----
-
-    def flow(self, target: array, has_gradient: bool, source: array, is_active: bool, what: str) -> None:
-        """Note that `target`, which `what` names, was computed from `source`. Later work is noted first."""
-        if not has_gradient and not self._wants_gradient(target):
-            return
-        if not is_active:
-            ranges = self._wanting.setdefault(source._root._address, [])
-            if (span := core.address_range(source)) not in ranges[-4:]:
-                ranges.append(span)
-        elif not has_gradient:
-            problem = f"the gradient stops at {what}, which lacks requires_grad=True"
-            self.warnings[f"{problem} but lies between arrays that have it"] = None
-
-    def _wants_gradient(self, a: array) -> bool:
-        if not (ranges := self._wanting.get(a._root._address)):
-            return False
-        low, high = core.address_range(a)
-        return any(start < high and low < end for start, end in reversed(ranges))
 
 
 def same_layout(a: array, other: array) -> bool:

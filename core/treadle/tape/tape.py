@@ -168,8 +168,8 @@ class Tape(Journal):
     def _look_for_cuts(self, sweep: Sweep) -> None:
         gradient_of = self._gradient_of
         written = [region.array for region in self._regions.values() if region.is_written]
-        sweep.may_be_cut = any(gradient_of(a) is None and arithmetic.float_leaves(a.dtype) for a in written)
-        if sweep.may_be_cut:
+        sweep.gaps.are_possible = any(gradient_of(a) is None and arithmetic.float_leaves(a.dtype) for a in written)
+        if sweep.gaps.are_possible:
             sweep.warnings.update(dict.fromkeys(overwritten_results(self.launches, written, gradient_of)))
 
     def _changed_by_backward(self) -> list[array]:

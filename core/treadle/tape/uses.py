@@ -43,6 +43,14 @@ class Use:
         flows = derivatives.usage_of(self.kernel).flows
         return {self.names.index(name): self.numbers(sources) for name, sources in flows.items()}
 
+    @cached_property
+    def float_flows(self) -> list[tuple[int, int]]:
+        """Each (target, source) that a gradient could pass between."""
+        try:
+            return [(target, source) for target, sources in self.flows.items() for source in sources & self.floats]
+        except (GradientError, CompileError):  # if it matters, the adjoint says so
+            return [(target, source) for target in self.writes & self.floats for source in self.reads & self.floats]
+
     def cuts(self, active: Iterable[int]) -> list[str]:
         """A warning for each place where a built-in drops a derivative that comes from these arrays."""
         cuts = derivatives.usage_of(self.kernel).cuts
@@ -87,13 +95,8 @@ class Recipe:
         use, active = self.use, self.active
         if (use.reads | use.writes) & use.floats <= active or not use.writes & use.floats:
             return []
-        try:
-            flows = [(target, source) for target, sources in use.flows.items() for source in sources & use.floats]
-        except (GradientError, CompileError):  # if it matters, the adjoint says so
-            flows = [(target, source) for target in use.writes & use.floats for source in use.reads & use.floats]
-        return [
-            flow for flow in flows if not active.issuperset(flow) and (flow[1] != use.indirect or flow[1] in active)
-        ]
+        flows = [flow for flow in use.float_flows if flow[1] != use.indirect or use.indirect in active]
+        return [flow for flow in flows if not active.issuperset(flow)]
 
     @cached_property
     def cuts(self) -> list[str]:
