@@ -34,4 +34,9 @@ set_target_properties(_core PROPERTIES SUFFIX .abi3.so)
 target_compile_definitions(_core PRIVATE Py_LIMITED_API=0x030b0000)
 target_link_libraries(_core PRIVATE treadle_core)
 
+# At exit, glibc unwinds daemon threads with libgcc. If libc++ brought LLVM's unwinder in first, the mix would crash.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  target_link_libraries(_core PRIVATE gcc_s)
+endif()
+
 install(TARGETS _core LIBRARY DESTINATION treadle/_native)
