@@ -1,6 +1,7 @@
 """Wrap a sphere around a target mesh. The loss is one op, which a torch, JAX or Paddle optimiser minimises."""
 
 import argparse
+import functools
 import itertools
 import re
 from importlib.util import find_spec
@@ -35,10 +36,11 @@ def add_strain(x: Points, hinges: tr.array[tr.vec4i], stiffness: float, loss: tr
 
 
 def make_loss(sphere, target):
-    """The loss as a function of the sphere's vertices and stiffness, for any framework."""
-    moving, fixed = (tr.Mesh(tr.array(each.vertices, tr.vec3), tr.array(each.faces, int)) for each in (sphere, target))
-    hinges = tr.array(np.hstack([sphere.face_adjacency_edges, sphere.face_adjacency_unshared]), tr.vec4i)
-    samples = tr.array(trimesh.sample.sample_surface(target, 2 * len(sphere.vertices), seed=0)[0], tr.vec3)
+    """The loss as a function of the sphere's vertices and stiffness, for any framework's tensors on the CPU."""
+    on_cpu = functools.partial(tr.array, device="cpu")
+    moving, fixed = (tr.Mesh(on_cpu(each.vertices, tr.vec3), on_cpu(each.faces, int)) for each in (sphere, target))
+    hinges = on_cpu(np.hstack([sphere.face_adjacency_edges, sphere.face_adjacency_unshared]), tr.vec4i)
+    samples = on_cpu(trimesh.sample.sample_surface(target, 2 * len(sphere.vertices), seed=0)[0], tr.vec3)
 
     def mismatch(vertices: Points, surface: tr.handle, stiffness: float, loss: tr.array[float]):
         tr.launch(add_gaps, len(vertices), [vertices, fixed, 1.0], [loss])
@@ -76,7 +78,7 @@ def with_jax(loss_of, start, schedule):
         loss, gradient = jax.value_and_grad(loss_of)(vertices_of(state), stiffness)
         return loss, update(0, gradient, state)
 
-    state = initialise(start)
+    state = initialise(jax.device_put(start, jax.devices("cpu")[0]))
     for stiffness in schedule:
         loss, state = step(state, stiffness)
         yield loss.item(), vertices_of(state)

@@ -44,7 +44,7 @@ def main(argv=None):
         "cone": trimesh.creation.cone(0.8, 1.8).apply_translation((0, 0, -0.9)),
     }
     # An ID does not keep its mesh alive. This list does.
-    meshes = [tr.Mesh(tr.array(shape.vertices, tr.vec3), tr.array(shape.faces, int)) for shape in shapes.values()]
+    meshes = [tr.Mesh(jnp.float32(shape.vertices), jnp.int32(shape.faces)) for shape in shapes.values()]
     ids = jnp.array([mesh.id for mesh in meshes])
 
     before = jax.random.uniform(jax.random.key(0), (len(ids), args.points, 3), minval=-1, maxval=1)

@@ -42,8 +42,9 @@ def with_jax():
     import jax.numpy as jnp
 
     # JAX arrays are immutable, so the kernel writes to a Treadle array, which JAX then adopts.
-    out = tr.empty(COUNT, dtype=tr.vec3)
-    tr.launch(attract, dim=COUNT, inputs=[jnp.array(POINTS), SOFTENING], outputs=[out])
+    positions = jnp.array(POINTS)
+    out = tr.empty(COUNT, dtype=tr.vec3, device=tr.device_from_jax(positions.device))
+    tr.launch(attract, dim=COUNT, inputs=[positions, SOFTENING], outputs=[out])
     return tr.to_jax(out)
 
 
@@ -64,7 +65,7 @@ def main():
         if find_spec(name) is None:
             print(f"{name:7} not installed")
             continue
-        result = np.from_dlpack(run())
+        result = np.asarray(run())
         np.testing.assert_allclose(result, expected, rtol=1e-3, atol=0.05)
         print(f"{name:7} first of {COUNT} accelerations: {result[0].round(1)}, which matches plain NumPy")
 

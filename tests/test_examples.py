@@ -15,6 +15,7 @@ pytest.importorskip("jax")
 import cloth  # noqa: E402
 import fit_mesh  # noqa: E402
 import jax_meshes  # noqa: E402
+import quickstart  # noqa: E402
 import raycast  # noqa: E402
 import smoke  # noqa: E402
 import sph  # noqa: E402
@@ -122,3 +123,9 @@ def test_a_bad_target_is_refused(tmp_path, capsys, text):
     with pytest.raises(SystemExit):
         fit_mesh.main([str(tmp_path / "bad.obj")])
     assert re.search(r"cannot read a mesh from .*bad\.obj", capsys.readouterr().err)
+
+
+def test_examples_follow_the_frameworks_device_where_the_default_is_a_gpu(cuda, run):
+    assert np.isfinite(quickstart.with_jax()).all()
+    run(jax_meshes, "--points", 8)
+    run(fit_mesh, "--framework", "jax", "--steps", 1, "--subdivisions", 1)
