@@ -233,7 +233,7 @@ def test_arrays_on_the_wrong_device(double):
         (add, [host, first], {}, "`x` of kernel `add` is on cpu, but the kernel runs on cuda:0, where argument `y` is"),
         (add, [first, second], {}, "`y` of kernel `add` is on cuda:1.*set_peer_access_enabled"),
         (add_one, [first], {"device": "cpu"}, r"is on cuda:0, but the kernel runs on cpu; copy it with `.to\('cpu'\)`"),
-        (add_one, [host], {"stream": wp.Stream("cuda:0")}, "is on cpu"),
+        (add_one, [host], {"stream": wp.Stream("cuda:0")}, "is on cpu.*set_device"),
         (add_one, [host], {"device": "cuda:0", "record_cmd": True}, "is on cpu"),
         (spread, [True, mixed, 0, 0, 0, out], {"device": "cuda:0"}, "field `x` of argument `mixed` .* is on cuda:1"),
     ]:

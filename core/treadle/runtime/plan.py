@@ -166,7 +166,9 @@ def writing_only(arrays: Sequence[array]) -> Iterator[None]:
 
 def _remedy(device: Device, home: Device) -> str:
     copy = f"copy it with `.to('{device}')`"
-    return f"{copy}, or use set_peer_access_enabled" if device.is_cuda and home.is_cuda else copy
+    if home.is_cpu:  # The usual cause is that new arrays went to the GPU by default.
+        return f"{copy}, or call set_device('cpu') first to keep new arrays on the CPU"
+    return f"{copy}, or use set_peer_access_enabled" if device.is_cuda else copy
 
 
 class _WatchedPlan(Plan):
