@@ -1,4 +1,4 @@
-"""The cost of a launch, a graph and each converter, on arrays of eight numbers, for the frameworks that are installed."""
+"""The cost of a launch, a graph and each converter, on arrays of eight numbers, for the installed frameworks."""
 
 import importlib
 import importlib.util
