@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from tape_kernels import blank, check, run, square, square_in_place, sum_cubes, summed, tracked
@@ -148,3 +150,15 @@ def test_a_leaf_without_a_gradient_yet_as_vectors(framework):
         run(energy, framework.convert(t, dtype=wp.vec3), loss)
     tape.backward(loss)
     assert t.grad.numpy().tolist() == [[-3, 2, 4], [7, 0.5, 4]]
+
+
+def test_a_computed_tensor_in_a_launch_warns_that_the_gradient_stops_there(framework):
+    doubled = 2 * framework.tensor(X)
+    with pytest.warns(UserWarning, match="stops at this tensor.*treadle.op"):
+        tape, loss = cubes(doubled)
+    tape.backward(loss)
+    check(tape.gradients[doubled], 3 * (2 * X) ** 2)
+    with warnings.catch_warnings(action="error"):
+        cubes(framework.convert(doubled))
+        with framework.module.no_grad():
+            cubes(doubled)

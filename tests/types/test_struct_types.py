@@ -100,6 +100,7 @@ def test_arrays_of_structs_round_trip():
         ("steps", 1.0, TypeError, "is a float"),
         ("body", 1, TypeError, "must be Body, not int"),
         ("forces", wp.zeros(1), TypeError, r"must be array\(dtype=vec3f\), not array\(dtype=float32\)"),
+        ("forces", np.zeros((1, 3), np.float32), TypeError, "not ndarray; `from_dlpack`"),
         ("forces", np.zeros((1, 3), np.float32), TypeError, "not ndarray"),
         ("step", 1, AttributeError, "has no field `step`"),
     ],

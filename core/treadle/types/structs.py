@@ -124,7 +124,9 @@ class Struct(DataType):
         if is_array_type(wanted):
             given = getattr(value, "__treadle_type__", type(value))
             if value is not None and not accepts(wanted, given):
-                raise TypeError(f"{what} must be {wanted}, not {type_name(given)}")
+                is_foreign = hasattr(value, "__dlpack__") and not hasattr(value, "__treadle_type__")
+                remedy = "; `from_dlpack`, `from_torch` and their kin share a tensor's memory" * is_foreign
+                raise TypeError(f"{what} must be {wanted}, not {type_name(given)}{remedy}")
         elif issubclass(wanted, Struct):
             if not isinstance(value, Struct) or value._canonical_ is not wanted:
                 raise TypeError(f"{what} must be {wanted.__name__}, not {type(value).__name__}")

@@ -1,5 +1,6 @@
 """Paddle tensors as Treadle arrays, and back."""
 
+import warnings
 import weakref
 from typing import Any, cast
 
@@ -257,6 +258,18 @@ def _storage_range(t: paddle.Tensor) -> tuple[int, int] | None:
     return start, start + t._holder_size()
 
 
+def _with_gradient(t: paddle.Tensor, dtype: Any) -> tr.array | None:
+    if t.stop_gradient:
+        return None
+    if not t.is_leaf and paddle.is_grad_enabled():
+        message = (
+            "a tape's gradient stops at this tensor, because paddle computed it from others; call the kernel through "
+            "`treadle.op` to reach those, or convert the tensor with `from_paddle` if it is the one that you want"
+        )
+        warnings.warn(message, stacklevel=2)
+    return from_paddle(t, dtype)
+
+
 CONVERTER = Converter(
     from_tensor=from_paddle,
     to_tensor=to_paddle,
@@ -269,5 +282,5 @@ CONVERTER = Converter(
     on_write=paddle.Tensor._bump_inplace_version,
     version=lambda t: t.inplace_version,
     storage_range=_storage_range,
-    with_gradient=lambda t, dtype: None if t.stop_gradient else from_paddle(t, dtype),
+    with_gradient=_with_gradient,
 )

@@ -206,6 +206,19 @@ def _storage_range(t: torch.Tensor) -> tuple[int, int] | None:
     return (storage.data_ptr(), storage.data_ptr() + size) if (size := storage.nbytes()) else None
 
 
+def _with_gradient(t: torch.Tensor, dtype: Any) -> array | None:
+    if not t.requires_grad:
+        return None
+    # In the `forward` of a `Function`, torch is not recording, and its author passes the gradient on.
+    if not t.is_leaf and torch.is_grad_enabled():
+        message = (
+            "a tape's gradient stops at this tensor, because torch computed it from others; call the kernel through "
+            "`treadle.op` to reach those, or convert the tensor with `from_torch` if it is the one that you want"
+        )
+        warnings.warn(message, stacklevel=2)
+    return from_torch(t, dtype)
+
+
 CONVERTER = Converter(
     from_tensor=from_torch,
     to_tensor=to_torch,
@@ -220,5 +233,5 @@ CONVERTER = Converter(
     on_write=torch.autograd.graph.increment_version,
     version=lambda t: 0 if t.is_inference() else t._version,
     storage_range=_storage_range,
-    with_gradient=lambda t, dtype: from_torch(t, dtype) if t.requires_grad else None,
+    with_gradient=_with_gradient,
 )
