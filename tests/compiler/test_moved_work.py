@@ -78,6 +78,36 @@ def test_work_for_the_whole_launch_is_done_once(specialised):
         wp.launch(project, N, [camera[:0], 3.0, x])
 
 
+def test_a_long_call_stays_in_a_branch_that_no_thread_takes(specialised):
+    @wp.func(inline=False)
+    def settle(x: float):
+        for _ in range(1_000_000):
+            x = wp.cos(x)
+        return x
+
+    @wp.kernel
+    def on_request(is_wanted: bool, x: float, out: wp.array[float]):
+        if is_wanted:
+            out[wp.tid()] = settle(x)
+
+    wp.launch(on_request, 1, [False, 1.0, None])
+    assert all(op.name != "call" for op in specialised[-1].kernel.body.ops)
+
+
+def test_an_element_whose_index_is_a_long_hash_compiles():
+    @wp.kernel
+    def scramble(trips: int, seed: int, out: wp.array[int]):
+        for _ in range(trips):
+            h = seed
+            for _a in range(8):
+                for _b in range(8):
+                    h ^= h >> 1
+            out[h & 15] = out[h & 15] + 1
+
+    wp.launch(scramble, 1, [1, 9, out := np.zeros(16, np.int32)])
+    np.testing.assert_array_equal(out, np.arange(16) == 9)
+
+
 def test_a_broadcast_element_is_read_ahead_only_if_there_is_one(specialised):
     @wp.kernel
     def copy(a: wp.array[float], out: wp.array[float]):

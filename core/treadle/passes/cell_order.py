@@ -7,6 +7,7 @@ grid's order then puts neighbours in one gang, where they share cache lines and 
 
 from collections.abc import Iterator, Sequence
 
+from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Value, const
 from treadle.ir.rewrite import Rewriter
 from treadle.ir.scalars import I32, I64, U32
@@ -48,8 +49,9 @@ def _reads_candidate(op: Op) -> bool:
 
 
 def _leading_lookups(kernel: Function) -> Iterator[Op]:
+    """Those that come before any use of a thread's number, a fault's report included."""
     for op in kernel.body.ops:
-        if op.name == "tid" or op.regions:
+        if op.name in ("tid", "call", *ops.EFFECTS) or op.regions:
             return
         if is_lookup(op):
             yield op

@@ -10,9 +10,11 @@ from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Region, Value
 from treadle.ir.scalars import PTR
 from treadle.passes.aliasing import Aliasing
-from treadle.passes.estimate import is_unbounded
+from treadle.passes.estimate import is_unbounded, work_of
 from treadle.passes.facts import ArrayParameter, Facts
 from treadle.passes.provenance import offset_chain
+
+_MAX_CALL_OPS = 10_000  # A call may come from a branch that no thread takes.
 
 
 def split_prologue(kernel: Function, arrays: Sequence[ArrayParameter], facts: Facts) -> None:
@@ -61,7 +63,7 @@ class _Mover:
         if not all(self._is_known(arg, inside) for arg in op.args):
             return False
         if op.name == "call":
-            return _is_arithmetic(op.attr)
+            return _is_arithmetic(op.attr) and work_of(Region(ops=[op])).shared <= _MAX_CALL_OPS
         if op.name != "if":
             return op.name in ops.PURE and op.name != "tid"
         for region in op.regions:

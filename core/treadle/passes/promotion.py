@@ -98,7 +98,7 @@ class _Promoter(RangedRewriter):
         own = inside.intersection(aliasing.accesses[element.root])
         if element.root not in aliasing.arrays or own != element.offsets.keys() or not own.isdisjoint(self.held):
             return None
-        base = self._ahead(element.base, inside)
+        base = self._ahead(element.base, inside, {})
         if not (self._is_readable(element, base) and self.facts.holds(*aliasing.apart(element.root, touched))):
             return None
         (copy,) = builder.emit("local", (), (PTR,), _SLOT * (len(element.fields) + len(element.stores())))
@@ -109,10 +109,12 @@ class _Promoter(RangedRewriter):
         self.held.update(dict.fromkeys(own, (element, copy)))
         return base, copy
 
-    def _ahead(self, value: Value, inside: set[Op]) -> Value:
+    def _ahead(self, value: Value, inside: set[Op], done: dict[Value, Value]) -> Value:
         if (op := value.op) is None or op not in inside:
             return self.copy_of([value])[0]
-        return self.builder.pure(op.name, *(self._ahead(arg, inside) for arg in op.args), attr=op.attr)
+        if value not in done:
+            done[value] = self.builder.pure(op.name, *(self._ahead(arg, inside, done) for arg in op.args), attr=op.attr)
+        return done[value]
 
     def _is_readable(self, element: _Element, base: Value) -> bool:
         """Whether every thread's element lies in the array, since even those that would not have read it now do."""
