@@ -286,6 +286,8 @@ def test_a_forked_child_learns_of_lost_work_and_goes_on():
     run_script("""
         busy, idle, x = wp.Stream(), wp.Stream(), np.zeros(1, np.int32)
         wp.launch(append_digit, 1, [x, 1], stream=idle)
+        with Gate(busy):  # This starts its thread, which could otherwise hold a sanitizer's own lock at the fork.
+            pass
         wp.synchronize()
         with Gate(busy):
             wp.launch(append_digit, 1, [x, 2], stream=busy)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from treadle.backends import memory, shuffles
+from treadle.backends import addresses, memory, shuffles
 from treadle.backends.gang import Gang
 from treadle.backends.text import Operand, constant, scalar_type
 from treadle.ir import ops
@@ -13,16 +13,16 @@ from treadle.ir.scalars import F32, Type
 
 
 def emit_atomic(gang: Gang, op: Op) -> list[Operand]:
-    address = memory.address_of(gang, op.args[0])
+    address = addresses.address_of(gang, op.args[0])
     is_observed = not gang.used.isdisjoint(op.results)
-    if memory.is_uniform(address) and op.attr.kind in ops.REDUCTIONS and not is_observed:
+    if addresses.is_uniform(address) and op.attr.kind in ops.REDUCTIONS and not is_observed:
         _reduce(gang, op, address.base, [_active_only(gang, op, k) for k in range(len(op.results))])
         return [gang.blank(result) for result in op.results]
-    if memory.is_uniform(address) and op.attr.kind == "add" and gang.width > 1 and _types(op)[0].is_int:
+    if addresses.is_uniform(address) and op.attr.kind == "add" and gang.width > 1 and _types(op)[0].is_int:
         return _take_numbers(gang, op, address.base)
     elements = [scalar_type(result.type) for result in op.results if is_observed]
     # Ahead of the branch, so that later atomics on the same row can share the arithmetic.
-    pointers = address.base if memory.is_uniform(address) else memory.lane_pointers(gang, address)
+    pointers = address.base if addresses.is_uniform(address) else addresses.lane_pointers(gang, address)
 
     def each_lane(alone: bool) -> list[Operand]:
         if alone and (olds := _update_together(gang, op, address, is_observed)) is not None:
@@ -44,7 +44,7 @@ def _take_numbers(gang: Gang, op: Op, pointer: Operand) -> list[Operand]:
     return [gang.binary("add", gang.splat(old, gang.width), each) for old, each in zip(olds, before, strict=True)]
 
 
-def _update_together(gang: Gang, op: Op, address: memory.Address, is_observed: bool) -> list[Operand] | None:
+def _update_together(gang: Gang, op: Op, address: addresses.Address, is_observed: bool) -> list[Operand] | None:
     """With no other worker, whole vectors or rows can be updated. Gives None where that does not apply."""
     kind, types = op.attr.kind, _types(op)
     if gang.width == 1 or gang.is_tail or kind in ("cas", "exch"):
@@ -53,7 +53,7 @@ def _update_together(gang: Gang, op: Op, address: memory.Address, is_observed: b
     if kind in ops.REDUCTIONS and not is_observed and len(set(types)) == 1 and not types[0].is_half:
         _fold_in(gang, op, address, values)
         return []
-    if not memory.has_distinct_lanes(address, types, op.attr.offsets):
+    if not addresses.has_distinct_lanes(address, types, op.attr.offsets):
         return None
     olds = memory.access(gang, address, types, op.attr.offsets)
     news = [combined(gang, kind, *each) for each in zip(types, olds, values, strict=True)]
@@ -61,21 +61,21 @@ def _update_together(gang: Gang, op: Op, address: memory.Address, is_observed: b
     return olds
 
 
-def _fold_in(gang: Gang, op: Op, address: memory.Address, values: list[Operand]) -> None:
+def _fold_in(gang: Gang, op: Op, address: addresses.Address, values: list[Operand]) -> None:
     type_, fields = _types(op)[0], dict(zip(op.attr.offsets, values, strict=True))
     combine = partial(combined, gang, op.attr.kind, type_)
     update_each = partial(memory.update, gang, address, type_, fields, combine)
     is_sliding = address.stride == type_.size and not (address.base.count or address.terms)
     if is_sliding and len(fields) > 1:
         _fold_into_neighbours(gang, address, op.attr.kind, type_, fields)
-    elif gang.mask or not (shared := memory.if_shared(gang, address)):
+    elif gang.mask or not (shared := addresses.if_shared(gang, address)):
         update_each()
     else:  # as when the threads are sorted by the body that they push on
         gang.either(shared[0], lambda: _reduce(gang, op, shared[1], values, alone=True), update_each)
 
 
 def _fold_into_neighbours(
-    gang: Gang, address: memory.Address, kind: str, type_: Type, values: dict[int, Operand]
+    gang: Gang, address: addresses.Address, kind: str, type_: Type, values: dict[int, Operand]
 ) -> None:
     """Sums into `a[i - 1]`, `a[i]` and so on, as in the adjoint of a stencil.
 
