@@ -329,3 +329,20 @@ def test_threads_can_share_a_scope_and_leave_it_in_any_order():
     assert first.run(wp.get_stream, "cpu") != stream and second.run(wp.get_stream) == stream
     second.run(scope.__exit__)
     assert second.run(wp.get_stream, "cpu") != stream
+
+
+def test_exports_wait_only_once_there_are_queues():
+    run_script("""
+        from treadle._native import core
+
+        x = wp.zeros(1, dtype=int)
+        with wp.ScopedCapture() as capture:
+            wp.launch(append_digit, 1, [x, 1])
+            shared = wp.from_dlpack(wp.to_dlpack(x))
+        wp.capture_launch(capture.graph)
+        assert shared.numpy()[0] == 1 and not core.queues_in_use()
+        x.zero_()
+        wp.launch(slowly_store, 1, [x, 30_000_000], stream=wp.Stream())
+        values = wp.from_dlpack(wp.to_dlpack(x))._host_view()
+        assert values[0] == 1
+    """)

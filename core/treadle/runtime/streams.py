@@ -347,7 +347,7 @@ def verify(stream: Stream, what: str) -> None:
 
 def wait_for_host_memory(pinned: bool) -> None:
     """Wait for all queued work that could use some host memory, leaving out devices that are being captured."""
-    if not core.streams_in_use():
+    if not core.queues_in_use():
         return
     for device in devices_in_use() if pinned else [CPU]:
         if device.is_cpu or not lib.tr_device_is_capturing(device.ordinal):

@@ -138,7 +138,8 @@ PyObject* export_dlpack(PyObject*, PyObject* const* arguments, Py_ssize_t count)
 
 // Queued work has to be waited for, and a tape has to be told.
 PyObject* try_to_dlpack(PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
-    if (keywords || count != 1 || !is_array(arguments[0]) || !is_idle(arguments[0]) || open_recorders) return nullptr;
+    if (keywords || count != 1 || !is_array(arguments[0]) || queues_in_use || open_recorders) return nullptr;
+    if (ordinal_of(arguments[0]) != TR_CPU) return nullptr;
     PyObject* const all[] = {arguments[0], Py_False, Py_False, Py_False};
     return export_dlpack(nullptr, all, 4);
 }

@@ -8,6 +8,7 @@
 namespace treadle {
 
 bool streams_in_use = false;
+bool queues_in_use = false;
 
 namespace {
 
@@ -101,7 +102,8 @@ template <class Open>
 PyObject* open_with(PyObject* self, Open open) {
     if (native_of(self)) return PyErr_Format(PyExc_RuntimeError, "a Stream can be initialised only once");
     if (!check(without_gil([&] { return open(&native_of(self)); }))) return nullptr;
-    note_use(!tr_stream_is_immediate(native_of(self)) && !trace_of(self));
+    queues_in_use |= !tr_stream_is_immediate(native_of(self)) && !trace_of(self);
+    note_use(queues_in_use);
     Py_RETURN_NONE;
 }
 
@@ -257,6 +259,8 @@ PyObject* set_tracing(PyObject*, PyObject* arguments) {
 PyObject* release_from_python(PyObject*, PyObject*) { return release_finished(), Py_NewRef(Py_None); }
 PyObject* in_use_from_python(PyObject*, PyObject*) { return PyBool_FromLong(streams_in_use); }
 
+PyObject* queues_from_python(PyObject*, PyObject*) { return PyBool_FromLong(queues_in_use); }
+
 PyMethodDef functions[] = {
     {"configure_streams", configure_streams, METH_VARARGS, nullptr},
     {"current_stream", current_stream_from_python, METH_VARARGS, nullptr},
@@ -264,6 +268,7 @@ PyMethodDef functions[] = {
     {"set_tracing", set_tracing, METH_VARARGS, nullptr},
     {"release_finished", release_from_python, METH_NOARGS, nullptr},
     {"streams_in_use", in_use_from_python, METH_NOARGS, nullptr},
+    {"queues_in_use", queues_from_python, METH_NOARGS, nullptr},
     {},
 };
 

@@ -23,6 +23,8 @@ PyObject* current_stream(int32_t device);
 
 // False until the first CPU queue, CPU capture or CUDA stream. Till then, all work runs at once.
 extern bool streams_in_use;
+// The same, but for captures. Till then, there is never any work to wait for.
+extern bool queues_in_use;
 
 // Memory on a CUDA stream's device. When there is none, it collects garbage, waits for the device and tries again.
 tr_block* allocate_block(PyObject* stream, size_t bytes);
