@@ -16,12 +16,18 @@ class Pretending(Target):
         return feature in self.pretended.split()
 
 
-@pytest.fixture(params=["avx2 f16c avx512f avx512bw", ""], ids=["avx512", "baseline"])
+FEATURES = {"avx512": "avx2 f16c avx512f avx512bw", "avx2": "avx2 f16c", "baseline": ""}
+
+
+@pytest.fixture(params=list(FEATURES))
 def other_processor(request, monkeypatch):
     host = host_target()
     if not host.is_x86:
         pytest.skip("the pretended features are x86's")
-    monkeypatch.setattr(program, "host_target", lambda: Pretending(host.triple, host.cpu, host.features, request.param))
+    other = Pretending(host.triple, host.cpu, host.features, FEATURES[request.param])
+    if other.lanes == host.lanes:
+        pytest.skip("the other tests cover this processor")
+    monkeypatch.setattr(program, "host_target", lambda: other)
 
 
 @pytest.fixture

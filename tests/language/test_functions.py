@@ -138,6 +138,25 @@ def test_a_reference_to_memory_is_written_only_where_the_function_writes(every_w
     assert output_of(one_writer, 3, dim=48) == [[0, 7]] * 3
 
 
+@pytest.mark.parametrize(("scalar", "bits"), [(wp.float32, 0x7F80_0001), (wp.float64, 0x7FF0_0000_0000_0001)])
+def test_a_call_returns_every_bit_of_many_floats(scalar, bits, every_width):
+    row = wp.types.vector(4, scalar)
+
+    @wp.func(inline=False)
+    def fetched(rows: wp.array[row], i: int):
+        return rows[i]
+
+    @wp.kernel
+    def copy(rows: wp.array[row], out: wp.array[row]):
+        out[wp.tid()] = fetched(rows, wp.tid())
+
+    signalling_nans = (bits + np.arange(12).reshape(3, 4)).astype(f"u{wp.types.type_size_in_bytes(scalar)}")
+    rows = wp.array(signalling_nans.view(wp.dtype_to_numpy(scalar)), dtype=row)
+    out = wp.zeros_like(rows)
+    wp.launch(copy, 3, [rows, out])
+    np.testing.assert_array_equal(out.numpy().view(signalling_nans.dtype), signalling_nans)
+
+
 def test_a_reference_needs_a_variable():
     assert "`b` of bump() is a reference, so it needs a variable" in refusal("bump(out[0], x[0] + 1.0)", REFERENCES)
 

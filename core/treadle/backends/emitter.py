@@ -6,7 +6,7 @@ from functools import partial
 
 from treadle.backends import arithmetic, atomics, memory, services, stack, sweeps
 from treadle.backends.gang import STOP, Gang
-from treadle.backends.text import Operand, i32, i64
+from treadle.backends.text import Operand, i32, i64, type_text
 from treadle.backends.unit import ATTRIBUTES, Unit
 from treadle.ir import ops
 from treadle.ir.nodes import Function, Op, Region, Value
@@ -200,7 +200,7 @@ def _invoke(
     passed = ", ".join(map(str, [gang.unit.worker, gang.thread, gang.load("i32", 0, gang.fuel), *args]))
     returned = gang.value(_record(results), 0, f"call fastcc {_record(results)} @{symbol}({passed})")
     fuel, *values = (
-        gang.value(each.element, each.count, f"extractvalue {returned}, {k}")
+        gang.convert("bitcast", gang.value(_carrier(each), each.count, f"extractvalue {returned}, {k}"), each.element)
         for k, each in enumerate([i32(0), *results])
     )
     gang.store(fuel, gang.fuel)
@@ -209,7 +209,12 @@ def _invoke(
 
 
 def _record(results: Sequence[Operand]) -> str:
-    return f"{{{', '.join(['i32', *(result.type for result in results)])}}}"
+    return f"{{{', '.join(['i32', *(type_text(_carrier(result), result.count) for result in results)])}}}"
+
+
+def _carrier(result: Operand) -> str:
+    """LLVM would return some single floats on the x87 stack, which changes NaNs and which it mixes up with AVX-512."""
+    return result.element if result.count else {"float": "i32", "double": "i64"}.get(result.element, result.element)
 
 
 def _define(unit: Unit, lanes: Lanes, args: list[Operand], is_masked: bool) -> str:
@@ -230,7 +235,8 @@ def _define(unit: Unit, lanes: Lanes, args: list[Operand], is_masked: bool) -> s
     results = [memory.to_stored(gang, gang.operand(value)) for value in body.yields]
     record = blank = Operand(_record(results), 0, "zeroinitializer")
     for k, result in enumerate([gang.load("i32", 0, gang.fuel), *results]):
-        record = gang.value(record.element, 0, f"insertvalue {record}, {result}, {k}")
+        carried = gang.convert("bitcast", result, _carrier(result))
+        record = gang.value(record.element, 0, f"insertvalue {record}, {carried}, {k}")
     gang.do(f"ret {record}")
     gang.start(STOP)
     gang.do(f"ret {gang.value(blank.element, 0, f'insertvalue {blank}, i32 -1, 0')}")
