@@ -127,3 +127,24 @@ def test_an_offset_that_changes_at_each_launch_stops_costing_compiles(specialise
         wp.launch(rotate, len(x), [x, shift, out])
         np.testing.assert_array_equal(out, np.roll(x, -shift))
     assert len(specialised) <= 4
+
+
+def test_a_long_recurrence_in_an_index_gets_a_guard_that_tests_each_thing_once(specialised):
+    @wp.kernel
+    def rotate(a: wp.array[int], out: wp.array[int], m: int, trips: int):
+        i = wp.tid()
+        for t in range(trips):
+            x, y = i + t, i
+            for _ in range(8):
+                for _ in range(8):
+                    x, y = x * m - y, x + y * m
+            out[i] += a[x]
+
+    a = np.arange(8200, dtype=np.int32) ** 2
+    for m, expected in (0, a[:8192] + a[1:8193]), (1, 2 * a[0]):  # Whole turns, which for 1 also scale by 2**32.
+        out = np.zeros(8192, np.int32)
+        wp.launch(rotate, 8192, [a, out, m, 2])
+        np.testing.assert_array_equal(out, expected)
+    for variant in specialised:
+        joins = [op for op in variant.guard.body.ops if op.name == "and"]
+        assert len(joins) < len(variant.guard.body.ops) / 2

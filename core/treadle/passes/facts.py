@@ -35,7 +35,7 @@ class Facts:
         self._extent = extent
         self._observed = None if arguments is None else dict(zip(self.params, arguments, strict=True))
         self._evaluated = 0
-        self._guard = TRUE
+        self._demands: list[Value] = []  # of the guard
         self._lifted: dict[Value, Value | None] = {}
 
     def bind(self, kernel: Function) -> None:
@@ -103,9 +103,7 @@ class Facts:
         if self._observed is None:
             return condition is TRUE
         answer = bool(self.observe(condition))
-        self._guard = self.builder.pure(
-            "and", self._guard, condition if answer else self.builder.pure("not", condition)
-        )
+        self._demands.append(condition if answer else self.builder.pure("not", self._conjunction([condition])))
         return answer
 
     def grants(self, *conditions: Value) -> bool:
@@ -126,5 +124,17 @@ class Facts:
 
     def guard(self) -> Function:
         """A function of the kernel's parameters that says whether every answer so far is the same."""
-        self.builder.current.yields = [self._guard]
+        self.builder.current.yields = [self._conjunction(self._demands)]
         return prune(Function("guard", self.builder.current))
+
+    def _conjunction(self, conditions: Sequence[Value]) -> Value:
+        """Each test once. Intervals share theirs in a web of `and`s, which takes LLVM cubic time to untangle."""
+        tests, seen, pending = [], set(), list(reversed(conditions))
+        while pending:
+            if (top := pending.pop()) not in seen:
+                seen.add(top)
+                if top.op and top.op.name == "and":
+                    pending += reversed(top.op.args)
+                else:
+                    tests.append(top)
+        return self.builder.all(tests)
