@@ -25,8 +25,6 @@ def other_processor(request, monkeypatch):
     if not host.is_x86:
         pytest.skip("the pretended features are x86's")
     other = Pretending(host.triple, host.cpu, host.features, FEATURES[request.param])
-    if other.lanes == host.lanes:
-        pytest.skip("the other tests cover this processor")
     monkeypatch.setattr(program, "host_target", lambda: other)
 
 

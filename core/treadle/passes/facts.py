@@ -128,7 +128,7 @@ class Facts:
         return prune(Function("guard", self.builder.current))
 
     def _conjunction(self, conditions: Sequence[Value]) -> Value:
-        """Each test once. Intervals share theirs in a web of `and`s, which takes LLVM cubic time to untangle."""
+        """Each test once. Intervals share theirs in a web of `and`s, which can take LLVM minutes to untangle."""
         tests, seen, pending = [], set(), list(reversed(conditions))
         while pending:
             if (top := pending.pop()) not in seen:
